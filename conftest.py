@@ -1,0 +1,40 @@
+"""Settings common to every package's tests."""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "warpyard", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("warpyard")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the long sweeps")
+
+
+def pytest_configure(config):
+    if "WARPYARD_CACHE_DIR" not in os.environ:
+        cache = os.environ["WARPYARD_CACHE_DIR"] = tempfile.mkdtemp(prefix="warpyard-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture(autouse=True)
+def chosen_device(request, monkeypatch):
+    if request.node.get_closest_marker("emulator"):
+        monkeypatch.setenv("WARPYARD_DEVICE", "emulator")
+    elif request.node.get_closest_marker("gpu"):
+        from warpyard.launcher.devices import gpu_count
+
+        if not gpu_count():
+            pytest.skip("needs a GPU")

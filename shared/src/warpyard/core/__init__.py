@@ -1,0 +1,65 @@
+"""The data that every Warpyard package shares. Nothing here needs CUDA."""
+
+from . import expr, files
+from .arrays import ArraySpec
+from .artifact import Artifact, Record, Resources, Variant, manifest_schema
+from .dtypes import DTYPES, DType, dtype
+from .errors import (
+    ArgumentError,
+    ArtifactError,
+    CompileError,
+    DeviceError,
+    ExpressionError,
+    SpaceError,
+    StorageError,
+    TuningError,
+    UnsupportedError,
+    WarpyardError,
+)
+from .expr import Expr, Scope
+from .recipe import Argument, Guard, Launch, Param, Pointer, Scalar, Struct, TensorMap, TensorMapFields, Workspace, dim3
+from .space import Config, Parameter, Space
+from .targets import Target
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Argument",
+    "ArgumentError",
+    "ArraySpec",
+    "Artifact",
+    "ArtifactError",
+    "CompileError",
+    "Config",
+    "DTYPES",
+    "DType",
+    "DeviceError",
+    "Expr",
+    "ExpressionError",
+    "Guard",
+    "Launch",
+    "Param",
+    "Parameter",
+    "Pointer",
+    "Record",
+    "Resources",
+    "Scalar",
+    "Scope",
+    "Space",
+    "SpaceError",
+    "StorageError",
+    "Struct",
+    "Target",
+    "TensorMap",
+    "TensorMapFields",
+    "TuningError",
+    "UnsupportedError",
+    "Variant",
+    "WarpyardError",
+    "Workspace",
+    "dim3",
+    "dtype",
+    "expr",
+    "files",
+    "manifest_schema",
+]
