@@ -1,0 +1,2 @@
+// NVRTC has assert built in, and honours NDEBUG.
+#pragma once
