@@ -1,0 +1,8 @@
+"""Finding the fastest right configuration of a kernel."""
+
+from .budget import Budget
+from .cache_file import read_cache
+from .recorded import replay
+from .results import Result, Results
+
+__all__ = ["Budget", "Result", "Results", "read_cache", "replay"]
