@@ -1,0 +1,40 @@
+"""Which of an artifact's variants a C program needs. It cannot tune, so most configurations would be dead weight."""
+
+from __future__ import annotations
+
+from warpyard.core import Artifact, Config, Record, Variant
+
+
+def deciding_records(artifact: Artifact) -> list[Record]:
+    """The records that can be chosen, fastest first: those that no faster one for the same case makes needless."""
+    kept: dict[tuple[str, tuple[int, ...]], list[Record]] = {}
+    for record in sorted(artifact.records, key=lambda record: record.time):
+        faster = kept.setdefault((record.device_name, tuple(record.problem_size)), [])
+        rivals = [variant for variant in artifact.variants if any(variant.config == other.config for other in faster)]
+        if any(variant.config == record.config and not _covered(variant, rivals) for variant in artifact.variants):
+            faster.append(record)
+    return sorted((record for records in kept.values() for record in records), key=lambda record: record.time)
+
+
+def needed_variants(artifact: Artifact, records: list[Record]) -> list[Variant]:
+    """Those of the default and the recorded configurations, and any other that admits a call which they refuse."""
+    default = artifact.space.default_config()
+    preferred: list[Config] = [default] if any(variant.config == default for variant in artifact.variants) else []
+    preferred = list(
+        dict.fromkeys((preferred or [artifact.variants[0].config]) + [record.config for record in records])
+    )
+    # For one configuration the newest architecture comes first, since older ones run there too.
+    variants = sorted(artifact.variants, key=lambda variant: variant.target, reverse=True)
+    kept = [variant for config in preferred for variant in variants if variant.config == config]
+    for variant in sorted(variants, key=lambda variant: len(variant.guards)):
+        if not _covered(variant, kept):
+            kept.append(variant)
+    return kept
+
+
+def _covered(variant: Variant, others: list[Variant]) -> bool:
+    promises = {guard.condition.bind(variant.config) for guard in variant.guards}
+    return any(
+        other.target == variant.target and all(guard.condition.bind(other.config) in promises for guard in other.guards)
+        for other in others
+    )
