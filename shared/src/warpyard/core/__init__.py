@@ -17,7 +17,20 @@ from .errors import (
     WarpyardError,
 )
 from .expr import Expr, Scope
-from .recipe import Argument, Guard, Launch, Param, Pointer, Scalar, Struct, TensorMap, TensorMapFields, Workspace, dim3
+from .recipe import (
+    Argument,
+    Field,
+    Guard,
+    Launch,
+    Param,
+    Pointer,
+    Scalar,
+    Struct,
+    TensorMap,
+    TensorMapFields,
+    Workspace,
+    dim3,
+)
 from .space import Config, Parameter, Space
 from .targets import Target
 
@@ -36,6 +49,7 @@ __all__ = [
     "DeviceError",
     "Expr",
     "ExpressionError",
+    "Field",
     "Guard",
     "Launch",
     "Param",

@@ -44,6 +44,17 @@ def _set(node: object, **values: Any) -> None:
 
 
 @dataclass(frozen=True)
+class Field:
+    """`count` numbers at `offset` bytes into a struct. Members of members are named like `origin.x`."""
+
+    name: str
+    dtype: str
+    """`pointer` takes an array or an address."""
+    offset: int
+    count: int = 1
+
+
+@dataclass(frozen=True)
 class Argument:
     """One argument as the caller passes it.
 
@@ -61,7 +72,7 @@ class Argument:
     contiguous: bool = True
     """False if the kernel is told the strides."""
     also: tuple[str, ...] = ()
-    """Other element types that are accepted, such as `bool` for `uint8`."""
+    """Other element types that are accepted, such as `bool` for `uint8`. An integer scalar gains their ranges."""
     raw: bool = False
     """Whether an integer address is accepted in place of an array. `None`, the null pointer, is then accepted too."""
     nullable: bool = False
@@ -69,11 +80,13 @@ class Argument:
     length: Expr | None = None
     """The least number of elements that the array must have."""
     size: int = 0
+    fields: tuple[Field, ...] = ()
+    """With these, a struct may be given as a mapping or a sequence."""
     c_type: str | None = None
     """The type as the source spells it."""
 
     def __post_init__(self) -> None:
-        _set(self, also=tuple(dtypes.dtype(other).name for other in self.also))
+        _set(self, also=tuple(dtypes.dtype(other).name for other in self.also), fields=tuple(self.fields))
         if self.dtype is not None:
             _set(self, dtype=dtypes.dtype(self.dtype).name)
         if self.length is not None:
@@ -220,7 +233,7 @@ class Launch:
     shared: Expr = ZERO
     """Dynamic shared bytes."""
     flags: tuple[Literal["dependent", "cooperative"], ...] = ()
-    """`dependent` lets the kernel start before its predecessor ends; it must `griddepcontrol.wait` before using memory."""
+    """A `dependent` kernel may start before its predecessor ends, and must `griddepcontrol.wait` to use memory."""
     params: tuple[Param, ...] = ()
     """One for each parameter of the PTX entry."""
 

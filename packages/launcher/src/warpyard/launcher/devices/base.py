@@ -1,0 +1,104 @@
+"""What a GPU and the emulator have in common."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from warpyard.core import Target
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ..plan import Plan, Scratch
+
+
+class Memory:
+    """An allocation, aligned to 256 bytes. It is freed when nothing refers to it."""
+
+    def __init__(self, address: int, nbytes: int, owner: object = None) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self.owner = owner
+
+
+class Device(ABC):
+    """Work is queued on `stream`, a driver handle; the emulator finishes each piece before it returns."""
+
+    name: str
+    """The model, as wisdom records it."""
+    label: str
+    """`emulator` or `cuda:N`, which `devices.named` takes."""
+    ordinal: int | None
+    target: Target
+    attributes: Mapping[str, int]
+
+    def __init__(self) -> None:
+        self._workspaces: dict[Any, Memory] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def is_emulator(self) -> bool:
+        return self.ordinal is None
+
+    def __repr__(self) -> str:
+        return self.label
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from . import named
+
+        return named, (self.label, self.target)
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory: ...
+
+    @abstractmethod
+    def copy(self, destination: int, source: int, nbytes: int, stream: int = 0) -> None: ...
+
+    @abstractmethod
+    def fill(self, address: int, byte: int, nbytes: int, stream: int = 0) -> None: ...
+
+    @abstractmethod
+    def read(self, address: int, nbytes: int, stream: int = 0) -> np.ndarray:
+        """The bytes, once the work queued so far is done."""
+
+    @abstractmethod
+    def write(self, address: int, data: np.ndarray, stream: int = 0) -> None:
+        """`data` is contiguous, and may be changed as soon as this returns."""
+
+    @abstractmethod
+    def prepare(self, plan: Plan, stream: int = 0) -> Callable[[], Any]:
+        """Loads the code. Each call of the result launches it once."""
+
+    @abstractmethod
+    def _zeroed(self, nbytes: int) -> Memory:
+        """Memory that is already zero for every stream."""
+
+    def synchronize(self, stream: int | None = None) -> None:  # noqa: B027
+        """Waits for one stream, or for all."""
+
+    def is_capturing(self, stream: int) -> bool:
+        return False
+
+    def order(self, first: int, then: int) -> None:  # noqa: B027
+        """Makes later work on `then` wait for the work now queued on `first`."""
+
+    def workspace(self, plan: Plan, index: int, wanted: Scratch, stream: int) -> Memory:
+        """Kernels on one stream share scratch, but each keeps its own zeroed memory: it alone can spoil that."""
+        key = (stream, index, plan.variant.ptx if wanted.zeroed else None)
+        with self._lock:
+            held = self._workspaces.get(key)
+            if held is None or held.nbytes < wanted.nbytes:
+                nbytes = max(wanted.nbytes, held.nbytes * 3 // 2 if held else 0)
+                grown = self._zeroed(nbytes) if wanted.zeroed else self.allocate(nbytes)
+                grown.owner = (grown.owner, held)  # A captured graph may still point into the smaller one.
+                self._workspaces[key] = held = grown
+            return held
+
+    def clean_workspaces(self) -> None:
+        """For after a launch that may have left a zeroed workspace dirty."""
+        for (stream, _, ptx), memory in self._workspaces.items():
+            if ptx is not None:
+                self.fill(memory.address, 0, memory.nbytes, stream)

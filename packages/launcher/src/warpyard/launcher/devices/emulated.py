@@ -1,0 +1,127 @@
+"""The emulator as a device. Its memory is the host's."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from warpyard.core import ArraySpec, DeviceError, Target, TensorMapFields
+
+from .. import settings
+from ..binding import StructValue
+from ..plan import Plan, Scratch
+from .base import Device, Memory
+
+
+@lru_cache(maxsize=128)
+def _module(ptx: str) -> Any:
+    from ..emulator import Module
+
+    return Module(ptx)
+
+
+def _regions(plan: Plan) -> Iterator[Any]:
+    from ..emulator import Region, mapped_region
+
+    for argument in plan.signature:
+        value = plan.arguments[argument.name]
+        for array in value.views if isinstance(value, StructValue) else [value]:
+            if isinstance(array, ArraySpec):
+                low, high = array.span
+                yield Region(argument.name, array.address + low, high - low, not getattr(array, "readonly", False))
+            elif argument.kind == "array" and array:
+                yield _owner_of(argument.name, array, plan) or mapped_region(argument.name, array)
+
+
+def _owner_of(name: str, address: int, plan: Plan) -> Any:
+    """The allocation of ours, or the array among the arguments, that a raw address points into."""
+    from ..emulator import Region
+
+    known = list(_allocations.items())
+    for array in plan.arguments.values():
+        if isinstance(array, ArraySpec):
+            known.append((array.address + array.span[0], array.span[1] - array.span[0]))
+    return next((Region(name, start, nbytes) for start, nbytes in known if start <= address < start + nbytes), None)
+
+
+_allocations: dict[int, int] = {}
+_running = threading.RLock()
+
+
+class _HostMemory(Memory):
+    def __del__(self, allocations: dict[int, int] = _allocations) -> None:
+        allocations.pop(self.address, None)
+
+
+class Emulator(Device):
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.name, self.label, self.ordinal = f"emulator ({target})", "emulator", None
+        self.target, self.attributes = target, target.attributes
+
+    def allocate(self, nbytes: int) -> Memory:
+        memory = self._zeroed(nbytes)
+        self.fill(memory.address, 0xFF, nbytes)  # NaN or -1, so that reading what nothing wrote shows.
+        return memory
+
+    def _zeroed(self, nbytes: int) -> Memory:
+        try:
+            store = np.zeros(nbytes + 256, np.uint8)
+        except (MemoryError, ValueError):
+            raise DeviceError(f"cannot allocate {nbytes} bytes of host memory") from None
+        address = store.ctypes.data + -store.ctypes.data % 256
+        _allocations[address] = nbytes
+        return _HostMemory(address, nbytes, store)
+
+    def copy(self, destination: int, source: int, nbytes: int, stream: int = 0) -> None:
+        ctypes.memmove(destination, source, nbytes)
+
+    def fill(self, address: int, byte: int, nbytes: int, stream: int = 0) -> None:
+        ctypes.memset(address, byte, nbytes)
+
+    def read(self, address: int, nbytes: int, stream: int = 0) -> np.ndarray:
+        data = np.empty(nbytes, np.uint8)
+        self.copy(data.ctypes.data, address, nbytes)
+        return data
+
+    def write(self, address: int, data: np.ndarray, stream: int = 0) -> None:
+        self.copy(address, data.ctypes.data, data.nbytes)
+
+    def prepare(self, plan: Plan, stream: int = 0) -> Callable[[], Any]:
+        from ..emulator import Region, encode_tensor_map
+
+        if plan.is_empty:
+            return lambda: None
+        module, regions, params = _module(plan.variant.ptx), list(_regions(plan)), []
+        for index, param in enumerate(plan.params):
+            if isinstance(param, Scratch):
+                address = self.workspace(plan, index, param, 0).address if param.nbytes else 0
+                regions += [Region("workspace", address, param.nbytes)] * bool(address)
+                params.append(address.to_bytes(8, "little"))
+            else:
+                params.append(encode_tensor_map(param) if isinstance(param, TensorMapFields) else param)
+
+        def launch() -> None:
+            with _running:  # Threads share the workspaces, and the module's variables.
+                try:
+                    module.launch(
+                        plan.variant.entry,
+                        grid=plan.grid,
+                        block=plan.block,
+                        cluster=plan.cluster,
+                        shared=plan.shared,
+                        params=params,
+                        memory=regions,
+                        check=settings.check(),
+                        cooperative="cooperative" in plan.variant.launch.flags,
+                    )
+                except BaseException:
+                    self.clean_workspaces()
+                    raise
+
+        return launch

@@ -1,0 +1,134 @@
+"""The one kernel class: it checks, builds, chooses, launches and tunes for every frontend."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from warpyard.core import Artifact, Variant
+
+from . import selection
+from .builds import Builds
+from .call import Call
+from .options import Options
+from .source import Source
+from .warm import WarmLaunches
+
+MAX_REMEMBERED = 256
+
+
+class Kernel:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.options = Options()
+        self._builds = Builds(source)
+        self._family: weakref.WeakValueDictionary[int, Kernel] = weakref.WeakValueDictionary()
+        """This kernel and those that `using` derived from it. They share builds and wisdom."""
+        self._shared: dict[str, Any] = {}
+        self._reset()
+
+    def _reset(self) -> None:
+        self._family[id(self)] = self
+        self._always_binds = self.source.always_binds
+        self._warm = WarmLaunches()
+        self._derived: dict[Any, Self] = {}
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    def __repr__(self) -> str:
+        return f"<{self.source.frontend} kernel {self.name}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        """Builds if need be, chooses a configuration, and queues the launch on the caller's current stream."""
+        if kwargs or self._always_binds:
+            args = self.source.bind(args, kwargs)
+            if not self._warm.attempt(args):
+                self._launch(args)
+        elif not self._warm.attempt(args):
+            bound = self.source.bind(args, kwargs)
+            if len(bound) == len(args) or not self._warm.attempt(bound):
+                self._launch(bound)
+
+    def _launch(self, args: tuple[Any, ...]) -> None:
+        call = Call(self._builds, self.options, tuple(args))
+        choice = selection.choose(call)
+        if self._captures(call, choice):
+            return
+        call.launch(choice.variant)
+        if choice.lasting and not call.device.is_emulator:
+            self._warm.learn(call, call.plan(choice.variant))
+
+    def _captures(self, call: Call, choice: selection.Choice) -> bool:
+        """Whether a capture, made now or still to come, has taken care of this launch."""
+        return False
+
+    def using(self, **options: Any) -> Self:
+        """This kernel with `grid`, `block`, `shared`, `cluster`, `stream`, `config`, `target` or `device` fixed.
+
+        Sizes are numbers, tuples of up to three, or expressions. `config` may name only some of the tunables.
+        """
+        key = tuple(options.items())
+        try:
+            return self._derived[key]
+        except (KeyError, TypeError):
+            updated = self.options.updated(options)
+        derived = self._derived.get(updated)
+        if derived is None:
+            derived = copy.copy(self)
+            derived.options = updated
+            derived._reset()
+        if len(self._derived) >= MAX_REMEMBERED:
+            self._derived.clear()
+        self._derived[updated] = derived
+        if all(isinstance(value, int | str) or type(value) is tuple for value in options.values()):
+            self._derived[key] = derived
+        return derived
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Call:
+        """Checks the arguments, and launches nothing."""
+        return Call(self._builds, self.options, tuple(self.source.bind(args, kwargs)))
+
+    def offline_call(self, /, *args: Any, **kwargs: Any) -> Call:
+        """`call`, for arrays that may be `ArraySpec`s and a target that may be absent."""
+        return Call(self._builds, self.options, tuple(self.source.bind(args, kwargs)), offline=True)
+
+    def variant(self, /, *args: Any, **kwargs: Any) -> Variant:
+        """What a launch with these arguments would run."""
+        return selection.choose(self.call(*args, **kwargs)).variant
+
+    def tune(self, /, *args: Any, **options: Any) -> Any:
+        """Checks and times configurations on copies of the arguments, writes wisdom, and returns results, best first.
+
+        Takes `reference`, `budget`, `rtol`, `atol`, `verify` and the other options of `tuning.tune`; a keyword that
+        names one of the kernel's arguments goes to the kernel. The caller's arrays are not changed.
+        """
+        from . import tuning
+
+        named = {name: options.pop(name) for name in self.source.parameters or () if name in options}
+        try:
+            return tuning.tune(self.call(*args, **named), **options)
+        finally:
+            self.forget_choices()
+
+    def build(self, /, *args: Any, configs: Iterable[Mapping[str, Any]] | None = None, **kwargs: Any) -> Artifact:
+        """An artifact for arguments like these, which may be arrays or `ArraySpec`s. It needs no GPU.
+
+        It holds every valid configuration, or those of `configs`, each also in a form that runs other sizes.
+        """
+        from .packaging import build_artifact
+
+        return build_artifact(self.offline_call(*args, **kwargs), configs)
+
+    def forget_choices(self) -> None:
+        """Makes the next launch consult wisdom again. Builds are kept."""
+        for relative in list(self._family.values()):
+            relative._warm = WarmLaunches()
+
+    def clear(self) -> None:
+        """Forgets builds as well, so that the next launch asks the source again."""
+        self._builds.clear()
+        self.forget_choices()

@@ -1,0 +1,88 @@
+"""Which configuration a call runs: the one asked for, else wisdom's, else the tuner's, else the first that works."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from warpyard.core import ArgumentError, CompileError, Config, SpaceError, Variant, WarpyardError
+
+from . import settings
+from .call import Call
+
+MAX_ATTEMPTS = 4096
+"""How many configurations are tried in search of one that builds and fits."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    variant: Variant
+    exact: bool
+    """Whether there is nothing left to tune for this device and problem size."""
+    lasting: bool = True
+    """Whether later calls with like arguments should repeat it."""
+
+
+def choose(call: Call) -> Choice:
+    if call.options.config is not None:
+        return Choice(call.variant(call.space.complete(call.options.config, call.device.attributes)), True)
+    if call.space.size == 1:
+        return Choice(_first_usable(call, _untuned(call)), True)
+    from . import wisdom
+
+    known = next(_usable_records(call, wisdom.ranked(call)), None)
+    if known is not None and known.exact:
+        return known
+    wanted = settings.tune()
+    if wanted is None:
+        wanted = call.source.tunes_on_first_call and not call.device.is_emulator and not call.has_raw_addresses
+    if wanted and 0 not in call.problem_size and not call.device.is_capturing(call.stream):
+        from . import tuning
+
+        return Choice(call.variant(tuning.tune(call, automatic=True)[0].config), True)
+    return Choice(known.variant if known else _first_usable(call, _untuned(call)), False, lasting=not wanted)
+
+
+def _usable_records(call: Call, ranked: Iterable[tuple[Config, bool]]) -> Iterator[Choice]:
+    for config, exact in ranked:
+        try:
+            yield Choice(call.plan(call.variant(config)).variant, exact)
+        except WarpyardError:
+            continue
+
+
+def _untuned(call: Call) -> Iterator[Config]:
+    default = call.space.default_config()
+    if call.space.is_valid(default, call.device.attributes):
+        yield default
+    yield from (config for config in call.configs() if config != default)
+
+
+def _first_usable(call: Call, configs: Iterable[Config]) -> Variant:
+    failures: list[tuple[Config, WarpyardError]] = []
+    for config in itertools.islice(configs, MAX_ATTEMPTS):
+        try:
+            return call.plan(call.variant(config)).variant
+        except WarpyardError as error:
+            failures.append((config, error))
+            repeated = len(failures) >= 8 and len({str(reason) for _, reason in failures}) == 1
+            if not call.source.skips_failures and (repeated or not isinstance(error, ArgumentError)):
+                raise
+    raise all_failed(call.name, failures)
+
+
+def all_failed(kernel: str, failures: list[tuple[Config, WarpyardError]]) -> WarpyardError:
+    """One error that gives each distinct reason once."""
+    if not failures:
+        return SpaceError(f"no configuration of {kernel} meets its restrictions")
+    groups: dict[str, list[Config]] = {}
+    for config, error in failures:
+        groups.setdefault(str(error), []).append(config)
+    if len(groups) == 1:
+        return failures[0][1]
+    ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
+    lines = [f"- {len(configs)} like ({configs[0]}): {reason}" for reason, configs in ranked[:6]]
+    lines += [f"- and {len(ranked) - 6} more reasons"] * (len(ranked) > 6)
+    kind = ArgumentError if all(isinstance(error, ArgumentError) for _, error in failures) else CompileError
+    return kind(f"none of the {len(failures)} configurations of {kernel} can run:\n" + "\n".join(lines))
