@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 # Imported at first use, to keep `import warpyard.launcher` quick.
 _LATER = {
-    ".cuda_cpp": "ConfigSpace KernelBuilder KernelRegistry KernelSource PragmaKernel WisdomKernel default_registry launch",
+    ".cuda_cpp": "ConfigSpace KernelBuilder KernelRegistry KernelSource PragmaKernel WisdomKernel "
+    "default_registry launch",
     ".export": "export_c",
     ".torch_op": "register_torch_op",
     ".wisdom": "CaptureRule WisdomSettings add_global_capture_pattern append_global_wisdom_directory "

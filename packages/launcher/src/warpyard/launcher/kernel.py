@@ -104,15 +104,18 @@ class Kernel:
         """Checks and times configurations on copies of the arguments, writes wisdom, and returns results, best first.
 
         Takes `reference`, `budget`, `rtol`, `atol`, `verify` and the other options of `tuning.tune`; a keyword that
-        names one of the kernel's arguments goes to the kernel. The caller's arrays are not changed.
+        names one of the kernel's arguments goes to the kernel. The winner then runs once on the caller's own arrays.
         """
         from . import tuning
 
         named = {name: options.pop(name) for name in self.source.parameters or () if name in options}
+        call = self.call(*args, **named)
         try:
-            return tuning.tune(self.call(*args, **named), **options)
+            results = tuning.tune(call, **options)
         finally:
             self.forget_choices()
+        call.launch(call.variant(results[0].config))
+        return results
 
     def build(self, /, *args: Any, configs: Iterable[Mapping[str, Any]] | None = None, **kwargs: Any) -> Artifact:
         """An artifact for arguments like these, which may be arrays or `ArraySpec`s. It needs no GPU.

@@ -19,8 +19,8 @@ def _wanted(call: Call, configs: Iterable[Mapping[str, Any]] | None) -> list[Con
     if configs is None:
         listed = list(itertools.islice(call.configs(), MAX_CONFIGS + 1))
     else:
-        given = [configs] if isinstance(configs, Mapping) else configs
-        if not isinstance(given, Iterable) or not all(isinstance(entry, Mapping) for entry in (given := list(given))):
+        given = list(configs) if isinstance(configs, Iterable) and not isinstance(configs, Mapping) else [configs]
+        if not all(isinstance(entry, Mapping) for entry in given):
             raise ArgumentError(f"configs={configs!r} must be a list of mappings from tunables to values")
         pinned = call.options.config or {}
         listed = [call.space.complete({**pinned, **Config(entry)}, call.device.attributes) for entry in given]

@@ -93,8 +93,8 @@ def choose(kernel: str, homes: Mapping[str, int | None], name: Name, target: Tar
         remedy = (
             "pass host arrays, or do not ask for the emulator"
             if device.is_emulator
-            else 'move them to that GPU (launcher.to_device or .cuda()), or ask for the emulator with using(device="emulator") '
-            "or WARPYARD_DEVICE=emulator"
+            else "move them to that GPU (launcher.to_device or .cuda()), or ask for the emulator with "
+            'using(device="emulator") or WARPYARD_DEVICE=emulator'
         )
         raise ArgumentError(f"{kernel} would run on {device.label}, but {whereabouts()}; {remedy}")
     return device

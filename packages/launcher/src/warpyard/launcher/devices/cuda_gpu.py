@@ -172,5 +172,6 @@ def too_new(variant: Variant, driver_version: int, device: Target) -> str:
     wanted = "{}.{}".format(*read_header(variant.ptx).version)
     return (
         f"{variant.entry} is PTX {wanted}, but this driver (CUDA {major}.{minor}) reads only up to about PTX "
-        f"{major - 4}.{minor}, and there is no usable cubin for {device}; update the driver, or build with target={device}"
+        f"{major - 4}.{minor}, and there is no usable cubin for {device}; update the driver, "
+        f"or build with target={device}"
     )
