@@ -1,0 +1,69 @@
+"""The slow part of a build. It may run in a worker process."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+
+from warpyard.core import CompileError, Config, Guard, Launch, Target, Variant
+from warpyard.core.operators import Value
+from warpyard.launcher import toolchain
+
+from .llvm.messages import Entry, Result
+from .program import NEWEST_PTX, Program
+
+_NEEDS_NEWER_PTX = re.compile(r"Cannot select: intrinsic %llvm\.nvvm|requires PTX|needs target feature|PTX ISA")
+
+
+def assemble(
+    program: Program, names: Sequence[str], tunables: Mapping[str, Value], target: Target
+) -> tuple[Result, toolchain.Compiled]:
+    """Uses an old PTX version, which more drivers load, unless the code needs a newer one."""
+
+    def attempt(ptx_version: int) -> tuple[Result, toolchain.Compiled]:
+        result = program.lower(names, tunables, target, "ptx", ptx_version)
+        return result, toolchain.assemble(result.ptx, target, result.entries[0].symbol)
+
+    try:
+        return attempt(0)
+    except CompileError as error:
+        if not _NEEDS_NEWER_PTX.search(str(error)):
+            raise
+    return attempt(NEWEST_PTX)
+
+
+def variant(
+    program: Program,
+    entry: Entry,
+    tunables: Mapping[str, Value],
+    config: Config,
+    target: Target,
+    launch: Launch,
+    guards: tuple[Guard, ...],
+) -> Variant:
+    result, compiled = assemble(program, [entry.name], tunables, target)
+    for before, now in zip(entry.parameters, result.entries[0].parameters, strict=False):
+        if before != now:
+            raise CompileError(
+                f"parameter {before.name} of {entry.name} changes with the configuration ({config}) or the target; "
+                "a kernel has one signature, so give its types as constants="
+            )
+    if len(entry.parameters) != len(result.entries[0].parameters):
+        raise CompileError(f"the number of parameters of {entry.name} changes with the configuration ({config})")
+    return Variant(
+        target,
+        config,
+        entry.symbol,
+        compiled.ptx,
+        compiled.cubin,
+        launch,
+        guards,
+        resources=compiled.resources,
+        notes=result.notes,
+    )
+
+
+def warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=3)

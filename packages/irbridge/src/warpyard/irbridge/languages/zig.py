@@ -1,0 +1,69 @@
+"""Zig. Constants are declarations of the root file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from warpyard.core import DTYPES, CompileError, files
+from warpyard.core.operators import Value
+from warpyard.launcher import settings
+
+from ..llvm.messages import Unit
+from .driver import GET_ZIG, LIBRARY, Compiler, Language, Translation, ask, on_path, set_declared, type_name, zig_wheel
+
+_TYPES = {
+    **{name: f"{name[0]}{entry.bits}" for name, entry in DTYPES.items() if re.fullmatch(r"(u?int|float)\d+", name)},
+    "bfloat16": '@import("warpyard").BF16',
+}
+
+
+class Zig(Language):
+    name, suffixes, variable = "Zig", (".zig",), "WARPYARD_ZIG"
+    pragma, function = r"//[ \t]*#?pragma", r"\bfn\s+(\w+)"
+
+    def find(self, named: tuple[str, ...] | None) -> Compiler:
+        wheel = zig_wheel()
+        command = named or ((str(wheel / "zig"),) if wheel else on_path("zig"))
+        if command is None:
+            raise CompileError(f"Zig's compiler was not found; {GET_ZIG}, or name one in WARPYARD_ZIG")
+        return Compiler(command, f"zig {ask(*command, 'version')}")
+
+    def references(self, code: str, stem: str) -> Iterable[str]:
+        return re.findall(r'@(?:import|embedFile)\(\s*"([^"\n]+)"', code)
+
+    def translate(self, job: Translation) -> Unit:
+        code = files.read_text(job.path)
+        for name, value in job.constants.items():
+            code = _with_constant(code, name, value)
+        job.path.write_text(code, "utf-8")
+        mode = [] if any(option.startswith("-O") for option in job.options) else ["-OReleaseFast"]
+        arguments = [
+            *("build-obj", *mode, "-fno-strip", "-target", "nvptx64-cuda", "--name", job.output.stem, "--color", "off"),
+            *("-mcpu", f"{job.processor}+ptx{job.ptx_version}", *job.options),
+            # Zig keeps its parsed standard library in the global cache; without it each run takes seconds.
+            *(
+                "--cache-dir",
+                str(job.output.parent / "zig"),
+                "--global-cache-dir",
+                str(settings.cache_dir().absolute() / "zig"),
+            ),
+            # The bitcode that Zig means for users has been through its optimiser, which copies barriers.
+            *(
+                "-fno-emit-bin",
+                f"-femit-llvm-bc={job.output.with_suffix('.unused')}",
+                f"--verbose-llvm-bc={job.output}",
+            ),
+            *("--dep", "warpyard", f"-Mroot={job.name}", f"-Mwarpyard={LIBRARY / 'warpyard.zig'}"),
+        ]
+        return job.unit(job.run(arguments))
+
+
+def _with_constant(code: str, name: str, value: Value) -> str:
+    """Sets the file's own `const` of that name, and so keeps its type; otherwise adds one at the end."""
+    literal = type_name(name, value, _TYPES) if isinstance(value, str) else str(value).lower()
+    pattern = rf"(?:pub\s+)?const\s+{name}(?:\s*:[^=;]+)?"
+    return set_declared(code, pattern, literal) or f"{code}\npub const {name} = {literal};\n"
+
+
+ZIG = Zig()

@@ -1,0 +1,51 @@
+"""Cuts debug information down to the `.file` and `.loc` lines that the emulator's reports and profilers use."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from . import text
+from .metadata import Metadata
+
+MIRROR = "/warpyard-sources"
+"""The folder, inside a scratch folder, under which the user's files are copied."""
+
+
+def relative_files(ir: str, folder: str) -> str:
+    """Names the user's files relative to `folder`, so that no scratch path reaches an artifact."""
+    metadata = Metadata(ir)
+
+    def rename(match: re.Match[str]) -> str:
+        path = metadata.path(match[1])
+        if path.startswith(folder.partition(MIRROR)[0] + MIRROR):
+            path = os.path.relpath(path, folder)
+        return f'{match[1]} = !DIFile(filename: {text.quote(path)}, directory: "")'
+
+    return re.sub(r"^(!\d+) = !DIFile\(.*$", rename, ir, flags=re.MULTILINE)
+
+
+def only_lines(ir: str) -> str:
+    """Drops variables and types from the output; with them the PTX would be a `debug` target, left unoptimised."""
+    ir = re.sub(r"^\s+#dbg_\w+\(.*\n", "", ir, flags=re.MULTILINE)
+    return re.sub(
+        r"^(!\d+ = distinct !DICompileUnit\(.*emissionKind: )\w+", r"\1DebugDirectivesOnly", ir, flags=re.MULTILINE
+    )
+
+
+def point_at_user(ir: str) -> str:
+    """Gives each instruction that was inlined from a library the location of the user's call."""
+    metadata = Metadata(ir)
+    return re.sub(
+        r"^(  .*, !dbg )(!\d+)", lambda match: match[1] + metadata.users_location(match[2]), ir, flags=re.MULTILINE
+    )
+
+
+def portable_files(ptx: str) -> str:
+    """Names library files without the folder that they are installed in."""
+    return re.sub(
+        r'^(\s*\.file\s+\d+ ")/.*?/(?:irbridge/library|lib(?=/(?:std|libcxx|include)/))/',
+        r"\1",
+        ptx,
+        flags=re.MULTILINE,
+    )
