@@ -28,7 +28,7 @@ def choose(call: Call) -> Choice:
     if call.options.config is not None:
         return Choice(call.variant(call.space.complete(call.options.config, call.device.attributes)), True)
     if call.space.size == 1:
-        return Choice(_first_usable(call, _untuned(call)), True)
+        return Choice(untuned(call), True)
     from . import wisdom
 
     known = next(_usable_records(call, wisdom.ranked(call)), None)
@@ -41,7 +41,7 @@ def choose(call: Call) -> Choice:
         from . import tuning
 
         return Choice(call.variant(tuning.tune(call, automatic=True)[0].config), True)
-    return Choice(known.variant if known else _first_usable(call, _untuned(call)), False, lasting=not wanted)
+    return Choice(known.variant if known else untuned(call), False, lasting=not wanted)
 
 
 def _usable_records(call: Call, ranked: Iterable[tuple[Config, bool]]) -> Iterator[Choice]:
@@ -52,16 +52,17 @@ def _usable_records(call: Call, ranked: Iterable[tuple[Config, bool]]) -> Iterat
             continue
 
 
-def _untuned(call: Call) -> Iterator[Config]:
+def _default_first(call: Call) -> Iterator[Config]:
     default = call.space.default_config()
     if call.space.is_valid(default, call.device.attributes):
         yield default
     yield from (config for config in call.configs() if config != default)
 
 
-def _first_usable(call: Call, configs: Iterable[Config]) -> Variant:
+def untuned(call: Call) -> Variant:
+    """The default configuration, or else the first that builds and fits."""
     failures: list[tuple[Config, WarpyardError]] = []
-    for config in itertools.islice(configs, MAX_ATTEMPTS):
+    for config in itertools.islice(_default_first(call), MAX_ATTEMPTS):
         try:
             return call.plan(call.variant(config)).variant
         except WarpyardError as error:

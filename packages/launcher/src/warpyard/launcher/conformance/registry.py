@@ -1,0 +1,105 @@
+"""Implementations of the catalogue, which frontends register under the entry-point group `warpyard.operators`.
+
+The entry point names a module with a list `IMPLEMENTATIONS`.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from warpyard.core import ArgumentError, ArraySpec, Artifact, Config
+
+from .. import devices, selection
+from ..kernel import Kernel
+from ..loaded import LoadedKernel, load
+from .case import Case, Placed, Verdict
+from .catalogue import operator_named
+
+
+@dataclass(frozen=True)
+class Implementation:
+    operator: str
+    frontend: str
+    make: Callable[[str], Kernel]
+    """The kernel for an element type's name. It must have at least four configurations."""
+    arguments: Callable[[Mapping[str, Any]], Sequence[Any]] | None = None
+    """The positional arguments, from the operator's arrays, scalars and sizes by name. See `arguments_for`."""
+    language: str | None = None
+    """For a frontend with several."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.frontend} ({self.language})" if self.language else self.frontend
+
+    def __repr__(self) -> str:
+        return "-".join(filter(None, (self.operator, self.frontend, self.language)))
+
+    def arguments_for(self, kernel: Kernel, values: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Without `arguments`, parameters are matched by name.
+
+        If the names are others, a loaded kernel's arrays, floats and integers are each taken in the operator's order;
+        any other kernel gets the arrays, then the scalars, then the sizes, for as many parameters as it has.
+        """
+        if self.arguments is not None:
+            return tuple(self.arguments(values))
+        names = kernel.source.parameters
+        if names is not None and set(names) <= set(values):
+            return tuple(values[name] for name in names)
+        pools = {kind: [v for v in values.values() if isinstance(v, kind)] for kind in (ArraySpec, float, int)}
+        if not isinstance(kernel, LoadedKernel):
+            return tuple(pools[ArraySpec] + pools[float] + pools[int])[: None if names is None else len(names)]
+        signature = kernel.artifact.signature
+        try:
+            return tuple(
+                pools[ArraySpec if entry.kind == "array" else float if "float" in str(entry.dtype) else int].pop(0)
+                for entry in signature
+            )
+        except IndexError:
+            raise ArgumentError(
+                f"{kernel.name}({'; '.join(map(str, signature))}) does not fit {self.operator}, "
+                f"which supplies {', '.join(values)}"
+            ) from None
+
+
+def implementations(operator: str | None = None, frontend: str | None = None) -> list[Implementation]:
+    """Those of the installed frontends. A frontend that cannot be imported draws a warning."""
+    wanted, found = operator and operator_named(operator).name, []
+    for entry in sorted(metadata.entry_points(group="warpyard.operators"), key=lambda entry: entry.name):
+        if frontend in (None, entry.name):
+            try:
+                found += [item for item in entry.load().IMPLEMENTATIONS if wanted in (None, item.operator)]
+            except ImportError as error:
+                warnings.warn(f"the operators of {entry.name} cannot be imported: {error}", stacklevel=2)
+    return found
+
+
+def through_a_file(artifact: Artifact) -> LoadedKernel:
+    with tempfile.TemporaryDirectory() as folder:
+        return load(artifact.save(Path(folder) / "kernel.wyk"))
+
+
+def check(
+    implementation: Implementation, case: Case, config: Mapping[str, Any] | None = None, device: devices.Name = None
+) -> Verdict:
+    """Builds, saves, loads and launches one configuration, by default the first that works.
+
+    A misaligned or strided view may be refused, if the arrays are then untouched.
+    """
+    placed = Placed(case, device)
+    kernel = implementation.make(case.dtype).using(device=device)
+    args = implementation.arguments_for(kernel, placed.values)
+    try:
+        call = kernel.call(*args)
+        chosen = selection.untuned(call).config if config is None else Config(config)
+        loaded = through_a_file(kernel.build(*args, configs=[chosen]))
+        loaded.using(device=device)(*call.args)
+    except ArgumentError as error:
+        untouched = placed.output().tobytes() == case.arrays[case.operator.output].tobytes()
+        return Verdict(None, None if case.layout != "contiguous" and untouched else f"refused: {error}")
+    return placed.judge()
