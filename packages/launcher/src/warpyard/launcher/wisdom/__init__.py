@@ -13,6 +13,7 @@ from .settings import (
     set_global_capture_directory,
     set_global_wisdom_directory,
 )
+from .store import ranked, records_of
 
 __all__ = [
     "CaptureRule",
@@ -25,7 +26,9 @@ __all__ = [
     "load_records",
     "log",
     "process_wisdom_file",
+    "ranked",
     "read_wisdom",
+    "records_of",
     "sanitise",
     "set_global_capture_directory",
     "set_global_wisdom_directory",
