@@ -1,0 +1,271 @@
+"""Finds shared-memory races, uninitialised reads and early use of asynchronous results, with vector clocks.
+
+An *agent* is anything that touches shared memory in its own time: a warp, a warp's bulk stores, a warpgroup's `wgmma`
+reads, or the copies that report to one mbarrier. `seen[w, a]` is the latest time of agent a that warp w has
+synchronised with. Each piece of memory remembers its last write, and the last read by each agent. Two accesses race
+when one writes, and the later one's warp has not seen the earlier one's time.
+
+Example: warp 0 stores at time 1. At a barrier it ticks, so that `seen[0, 0]` is 1, and every warp takes the maximum
+of all rows. Warp 1 now has `seen[1, 0] == 1` and may read. Without the barrier it has 0, and the read is reported.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .barriers import NAMED
+from .errors import Fault
+from .lanes import run_starts
+from .mbarriers import MBarrier
+from .spaces import SHARED_START, SHIFTS
+from .types import U8, Array
+
+if TYPE_CHECKING:
+    from .wave import Wave
+
+_KINDS = ("store", "atomic or volatile store", "cp.async", "bulk copy")
+_PLAIN, _STRONG = 0, 1
+_MBARRIER_AGENTS = 128
+_IN_FLIGHT = 2**40
+
+# A record of an access is one integer. From the top: time (reads only), PTX line, thread within the cluster, kind.
+_THREAD_SHIFT, _LINE_SHIFT, _TIME_SHIFT = 2, 16, 38
+_THREAD_MASK, _LINE_MASK = 2**14 - 1, 2**22 - 1
+
+
+class Checker:
+    def __init__(self, wave: Wave) -> None:
+        self.wave = wave
+        self.width = wave.stride * wave.launch.cluster_size
+        self.warps = self.width // 32
+        self.first_bulk, self.first_wgmma, self.first_mbarrier = self.warps, 2 * self.warps, 3 * self.warps
+        agents = self.first_mbarrier + _MBARRIER_AGENTS
+        self.seen = np.zeros((wave.size // 32, agents), np.int64)
+        self.gathered, self.released = np.zeros((2, wave.blocks * NAMED, agents), np.int64)
+        self.at_cluster_barrier = np.zeros((2, wave.size // self.width, agents), np.int64)
+        self.fenced = np.zeros((wave.size // self.width, agents), np.int64)
+        self.granule = 16
+        """Memory is tracked in pieces of this size, which shrinks to that of the smallest access."""
+        pieces = len(wave.shared.bytes) // self.granule
+        self.write_time, self.write_agent, self.write_record = np.zeros((3, pieces), np.int64)
+        self.reads = np.zeros((pieces, 0), np.int64)
+        self.readers = np.zeros(0, np.int64)
+        self._column = np.full(agents, -1)
+        self._mbarrier_agents: dict[int, int] = {}
+        self._landings = 0
+
+    # Synchronisation
+
+    def tick(self, warps: Array) -> None:
+        self.seen[warps, warps % self.warps] += 1
+
+    def synchronise(self, warps: Array) -> None:
+        """These warps meet, block by block."""
+        self.tick(warps)
+        starts = run_starts(warps // (self.wave.stride // 32))
+        joined = np.maximum.reduceat(self.seen[warps], starts)
+        self.seen[warps] = joined.repeat(np.diff(starts, append=len(warps)), axis=0)
+
+    def arrive(self, warps: Array, slots: Array) -> None:
+        self.tick(warps)
+        np.maximum.at(self.gathered, slots, self.seen[warps])
+
+    def complete(self, slots: Array) -> None:
+        self.released[slots] = self.gathered[slots]
+
+    def depart(self, warps: Array, slots: Array) -> None:
+        self.acquire(warps, self.released[slots])
+
+    def arrive_cluster(self, warps: Array, uses: Array) -> None:
+        self.tick(warps)
+        np.maximum.at(self.at_cluster_barrier, (uses & 1, warps // self.warps), self.seen[warps])
+
+    def depart_cluster(self, warps: Array, uses: Array) -> None:
+        self.acquire(warps, self.at_cluster_barrier[uses & 1, warps // self.warps])
+
+    def acquire(self, warps: Array, times: Array) -> None:
+        if times.ndim == 1:
+            warps = np.unique(warps)
+        self.seen[warps] = np.maximum(self.seen[warps], times)
+
+    def release_to(self, barrier: MBarrier, warps: Array) -> None:
+        warps = np.unique(warps)
+        self.tick(warps)
+        times = self.seen[warps].max(axis=0)
+        barrier.gathered = times if barrier.gathered is None else np.maximum(barrier.gathered, times)
+
+    def fence(self, warps: Array) -> None:
+        """Publishes what these warps have done to whoever next reads a flag in shared memory."""
+        self.tick(warps)
+        np.maximum.at(self.fenced, warps // self.warps, self.seen[warps])
+
+    # Accesses. `ids` has a lane for each place, or one lane for all.
+
+    def read(self, ids: Array, places: Array, size: int, strong: bool = False) -> None:
+        pieces = self._pieces(places, size)
+        warps = ids >> 5
+        if strong:
+            self.acquire(warps, self.fenced[warps // self.warps])
+        self._check_read(ids, pieces, strong, "read")
+        agents = warps % self.warps
+        self._note_read(ids, pieces, agents, self.seen[warps, agents] + 1, strong)
+
+    def write(self, ids: Array, places: Array, size: int, values: Array | None, strong: bool = False) -> None:
+        """Threads that store the same bytes to one place do not race: compilers do that for replicated values."""
+        pieces = self._pieces(places, size)
+        same = None
+        if values is not None:
+            new = np.ascontiguousarray(values).view(U8).reshape(-1, size)
+            old = self.wave.shared.views[size].take(places >> SHIFTS[size]).view(U8).reshape(-1, size)
+            same = (old == new).reshape(*pieces.shape, -1).all(axis=2)
+        self._check_write(ids, pieces, strong, same, "wrote")
+        warps = ids >> 5
+        agents = warps % self.warps
+        records = self._record(ids, _STRONG if strong else _PLAIN, self.wave.line)
+        self._note_write(pieces, records, agents, self.seen[warps, agents] + 1)
+        if values is not None and not strong and (self.write_record[pieces[:, 0]] != records).any():
+            order = np.argsort(places, kind="stable")
+            clash = (np.diff(places[order]) == 0) & (new[order][1:] != new[order][:-1]).any(axis=1)
+            if clash.any():
+                first, second = order[clash.argmax() :][:2]
+                problem = "in a race with a store of another value by {}"
+                raise self._report("race", "wrote", ids[second], pieces[second, 0], problem, records[first])
+
+    def start_copy(self, ids: Array, places: Array, size: int, kind: str) -> None:
+        pieces = self._pieces(places, size)
+        repeated = None
+        if kind == "cp.async":  # replicated lanes copy the same bytes
+            earlier = self.write_record[pieces]
+            other_thread = earlier >> _THREAD_SHIFT & _THREAD_MASK != (ids % self.width)[:, None]
+            repeated = other_thread & (earlier >> _LINE_SHIFT == self.wave.line)
+        self._check_write(ids, pieces, False, None, f"started a {kind} into", repeated)
+        self._note_write(pieces, self._record(ids, _KINDS.index(kind), self.wave.line), 0, _IN_FLIGHT)
+
+    def land_copy(self, ids: Array, places: Array, size: int, kind: str, line: int, barrier: MBarrier | None) -> None:
+        pieces, records = self._pieces(places, size), self._record(ids, _KINDS.index(kind), line)
+        if barrier is None:
+            agents = (ids >> 5) % self.warps
+            self._note_write(pieces, records, agents, self.seen[ids >> 5, agents] + 1)
+            return
+        key = barrier.place % (self.wave.shared.stride * self.wave.launch.cluster_size)
+        agent = (
+            self.first_mbarrier + self._mbarrier_agents.setdefault(key, len(self._mbarrier_agents)) % _MBARRIER_AGENTS
+        )
+        self._landings += 1
+        self._note_write(pieces, records, agent, self._landings)
+        barrier.gathered = np.zeros_like(self.seen[0]) if barrier.gathered is None else barrier.gathered.copy()
+        barrier.gathered[agent] = self._landings
+
+    def start_bulk_read(self, lane: int, places: Array, serial: int) -> None:
+        ids, pieces = np.array([lane]), self._pieces(places, 16)
+        self._check_read(ids, pieces, False, "started a bulk copy from", needs_data=False)
+        self._note_read(ids, pieces, self.first_bulk + (ids >> 5) % self.warps, np.array([serial]), False)
+
+    def finish_bulk_read(self, lane: int, serial: int) -> None:
+        at = lane >> 5, self.first_bulk + (lane >> 5) % self.warps
+        self.seen[at] = max(self.seen[at], serial)
+
+    def _warpgroup_agents(self, warps: Array) -> Array:
+        return self.first_wgmma + warps % self.warps - warps % (self.wave.stride // 32) % 4
+
+    def start_wgmma_read(self, leaders: Array, places: Array, groups: Array) -> None:
+        """`places` has a row for each warpgroup, whose first lane and commit group are given."""
+        ids, pieces = leaders.repeat(places.shape[1]), self._pieces(places.reshape(-1), 16)
+        self._check_read(ids, pieces, False, "started a wgmma that reads")
+        self._note_read(ids, pieces, self._warpgroup_agents(ids >> 5), groups.repeat(places.shape[1]), False)
+
+    def finish_wgmma_reads(self, warps: Array, groups: Array) -> None:
+        at = warps, self._warpgroup_agents(warps)
+        self.seen[at] = np.maximum(self.seen[at], groups)
+
+    # Shadow memory
+
+    def _pieces(self, places: Array, size: int) -> Array:
+        if size < self.granule:
+            factor, self.granule = self.granule // size, size
+            for name in ("write_time", "write_agent", "write_record", "reads"):
+                setattr(self, name, getattr(self, name).repeat(factor, axis=0))
+        return (places >> SHIFTS[self.granule])[:, None] + np.arange(size // self.granule)
+
+    def _record(self, ids: Array, kind: int, line: int) -> Array:
+        return line << _LINE_SHIFT | ids % self.width << _THREAD_SHIFT | kind
+
+    def _note_write(self, pieces: Array, records: Array, agents: Array | int, times: Array | int) -> None:
+        for shadow, value in ((self.write_record, records), (self.write_agent, agents), (self.write_time, times)):
+            shadow[pieces] = np.reshape(value, (-1, 1))
+
+    def _note_read(self, ids: Array, pieces: Array, agents: Array, times: Array, strong: bool) -> None:
+        if (unknown := self._column[agents] < 0).any():
+            self.readers = np.concatenate([self.readers, np.unique(agents[unknown])])
+            self._column[self.readers] = np.arange(len(self.readers))
+            self.reads = np.pad(self.reads, ((0, 0), (0, len(self.readers) - self.reads.shape[1])))
+        records = times << _TIME_SHIFT | self._record(ids, int(strong), self.wave.line)
+        self.reads[pieces, self._column[agents][:, None]] = records[:, None]
+
+    def _unordered_writes(self, ids: Array, pieces: Array, strong: bool) -> Array:
+        agents = self.write_agent[pieces]
+        late = self.write_time[pieces] > self.seen[(ids >> 5)[:, None], agents]
+        if late.any():
+            records = self.write_record[pieces]
+            own = (records >> _THREAD_SHIFT & _THREAD_MASK == (ids % self.width)[:, None]) & (agents < self.warps)
+            late &= ~own | (self.write_time[pieces] == _IN_FLIGHT)
+            if strong:
+                late &= records & 3 != _STRONG
+        return late
+
+    def _check_read(self, ids: Array, pieces: Array, strong: bool, action: str, needs_data: bool = True) -> None:
+        if (late := self._unordered_writes(ids, pieces, strong)).any():
+            raise self._write_conflict(action, ids, pieces, late)
+        if needs_data and (blank := ~self.write_time[pieces].any(axis=1)).any():
+            row = blank.argmax()
+            problem = "which is uninitialised, or is written later with no barrier between"
+            raise self._report("uninitialised", action, ids[row % len(ids)], pieces[row, 0], problem)
+
+    def _check_write(
+        self, ids: Array, pieces: Array, strong: bool, same: Array | None, action: str, excused: Array | None = None
+    ) -> None:
+        late = self._unordered_writes(ids, pieces, strong)
+        if same is not None:
+            late &= ~same | (self.write_time[pieces] == _IN_FLIGHT)
+        if excused is not None:
+            late &= ~excused
+        if late.any():
+            raise self._write_conflict(action, ids, pieces, late)
+        records = self.reads[pieces]
+        late = records >> _TIME_SHIFT > self.seen[(ids >> 5)[:, None, None], self.readers]
+        if late.any():
+            own = records >> _THREAD_SHIFT & _THREAD_MASK == (ids % self.width)[:, None, None]
+            late &= ~(own & (self.readers < self.warps))
+            if strong:
+                late &= records & 3 != _STRONG
+        if late.any():
+            row, column, reader = np.argwhere(late)[0]
+            agent = self.readers[reader]
+            kind, problem = "race", "in a race with a read by {}: no barrier lies between them"
+            if agent >= self.first_bulk:
+                operation = "wgmma" if agent >= self.first_wgmma else "bulk copy"
+                kind, problem = "async", f"while a {operation} of {{}} may still be reading it: no wait covers that"
+            raise self._report(
+                kind, action, ids[row % len(ids)], pieces[row, column], problem, records[row, column, reader]
+            )
+
+    def _write_conflict(self, action: str, ids: Array, pieces: Array, late: Array) -> Fault:
+        row, column = np.argwhere(late)[0]
+        piece = pieces[row, column]
+        record = self.write_record[piece]
+        kind, problem = "race", f"in a race with a {_KINDS[record & 3]} by {{}}: no barrier lies between them"
+        if self.write_time[piece] == _IN_FLIGHT or self.write_agent[piece] >= self.first_mbarrier:
+            kind, problem = "async", f"before the wait for a {_KINDS[record & 3]} into it by {{}}"
+        return self._report(kind, action, ids[row % len(ids)], piece, problem, record)
+
+    def _report(self, kind: str, action: str, lane: int, piece: int, problem: str, record: int | None = None) -> Fault:
+        wave = self.wave
+        block, offset = divmod(piece * self.granule, wave.shared.stride)
+        owner = "" if block == lane // wave.stride else f" of {wave.block_name(block)}"
+        message = f"{action} shared memory{owner} at offset {offset - SHARED_START}, {problem}"
+        if record is not None:
+            other = wave.thread_name(lane - lane % self.width + (record >> _THREAD_SHIFT & _THREAD_MASK))
+            message = f"{message.format(other)}\n  the other access is{wave.where(record >> _LINE_SHIFT & _LINE_MASK)}"
+        return Fault(kind, message, lane)

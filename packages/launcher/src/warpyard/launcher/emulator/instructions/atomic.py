@@ -1,0 +1,124 @@
+"""`atom` and `red`. Lanes that meet at one address take effect in the order of their numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import floats
+from ..decode import Instruction, instruction
+from ..errors import NotEmulated
+from ..lanes import Lanes, run_starts
+from ..signals import Op
+from ..spaces import SHIFTS, GlobalSpace, SharedSpace
+from ..types import F32, TYPES, U64, Array, columns, spread
+from .memory import drop_hints, locator, vector_width
+
+
+def _same_bits(a: Array, b: Array) -> Array:
+    return (a.real.view(U64) == b.real.view(U64)) & (a.imag.view(U64) == b.imag.view(U64)) if a.itemsize > 8 else a == b
+
+
+OPERATIONS: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "min": np.fmin,
+    "max": np.fmax,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: np.where(_same_bits(old, expected), new, old),
+}
+
+
+def number_type(type_name: str, operation: str) -> np.dtype[Any]:
+    """The NumPy type whose arithmetic is that of one element."""
+    element = floats.FORMATS.get(type_name.removesuffix("x2"), TYPES[type_name])
+    if element.kind not in "iu" and operation not in ("add", "min", "max", "exch", "cas"):
+        raise NotEmulated
+    return element
+
+
+def _in_sequence(operation: str, first: Array, operands: list[Array]) -> Array:
+    """The values that one address goes through: before each of the lanes, and after the last."""
+    function = OPERATIONS[operation]
+    values = np.concatenate([first, operands[0]])
+    if isinstance(function, np.ufunc):
+        return function.accumulate(values, dtype=values.dtype)
+    done = 0
+    while operation != "exch" and done < len(operands[0]):
+        current = values[done : done + 1]
+        if operation == "cas":  # every lane up to the next that changes the value sees the same one
+            changes = _same_bits(current, operands[0][done:]) & ~_same_bits(current, operands[1][done:])
+            skipped = int(changes.argmax()) if changes.any() else len(changes) - 1
+            values[done : done + skipped + 1] = current[0]
+            done += skipped
+        values[done + 1] = function(current, *(operand[done : done + 1] for operand in operands))[0]
+        done += 1
+    return values
+
+
+def update(memory: Array, index: Array, operation: str, operands: list[Array]) -> Array:
+    """Applies the operation at each index in turn, and gives the values that were there."""
+    order = np.argsort(index, kind="stable")
+    starts = run_starts(index[order])
+    lengths = np.diff(starts, append=len(index))
+    old = np.empty(len(index), memory.dtype)
+    if len(starts) < lengths.max():
+        for start, length in zip(starts, lengths, strict=True):
+            turn = order[start : start + length]
+            values = _in_sequence(operation, memory[index[turn[:1]]], [operand[turn] for operand in operands])
+            old[turn], memory[index[turn[0]]] = values[:-1], values[-1]
+        return old
+    for number in range(lengths.max()):
+        turn = order[starts[lengths > number] + number]
+        old[turn] = memory[index[turn]]
+        memory[index[turn]] = OPERATIONS[operation](old[turn], *(operand[turn] for operand in operands))
+    return old
+
+
+@instruction("atom", "red")
+def _atomic(ins: Instruction) -> Op:
+    drop_hints(ins)
+    ins.flag("noftz")
+    releases = ins.choice("relaxed", "acquire", "release", "acq_rel") in ("release", "acq_rel")
+    operation, width, carrier = ins.one_of(*OPERATIONS), vector_width(ins), TYPES[ins.type]
+    element, size, first = number_type(ins.type, operation), width * carrier.itemsize, int(ins.name == "atom")
+    ins.expect(first + 2 + (operation == "cas"))
+    locate = locator(ins, first)
+    readers = [ins.sources(position, ins.type, width) for position in range(first + 1, len(ins.operands))]
+    writers = ins.targets(0, ins.type, width) if first else []
+    parts = np.arange(size // element.itemsize)
+
+    def run(lanes: Lanes) -> None:
+        checker = lanes.wave.checker
+        if releases and checker:
+            checker.fence(lanes.warp_list)
+        for space, part, address in locate(lanes):
+            pieces = spread(space.locate(part, address, size, True), part.count)
+            if checker and isinstance(space, SharedSpace):
+                if operation != "exch":
+                    checker.read(part.ids, pieces << SHIFTS[size], size, True)
+                checker.write(part.ids, pieces << SHIFTS[size], size, None, True)
+            index = (pieces[:, None] * len(parts) + parts).reshape(-1)
+            operands = [
+                columns([read(part) for read in each], part.count).view(element).reshape(-1) for each in readers
+            ]
+            memory = space.views[element.itemsize].view(element)
+            flushes = element is F32 and isinstance(space, GlobalSpace)  # the L2's float32 adder has no subnormals
+            before = memory[index]
+            if flushes:
+                operands, memory[index] = [floats.flush(operands[0])], floats.flush(before)
+            old = update(memory, index, operation, operands)
+            if flushes:
+                memory[index] = floats.flush(memory[index])
+                old = np.where(old == floats.flush(before), before, old)
+            if isinstance(space, GlobalSpace):
+                space.changes += memory[index].tobytes() != before.tobytes()
+            for write, value in zip(writers, old.view(carrier).reshape(-1, width).T, strict=False):
+                write(part, value)
+        lanes.wave.polled |= bool(writers)
+
+    return run

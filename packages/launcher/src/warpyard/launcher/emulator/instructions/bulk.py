@@ -1,0 +1,281 @@
+"""Bulk asynchronous copies, with and without tensor maps, and asynchronous stores to other blocks."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from .. import floats
+from ..decode import Instruction, instruction, split_operands
+from ..errors import Malformed, NotEmulated
+from ..lanes import Lanes
+from ..signals import Op, Reader
+from ..spaces import OFFSET_MASK, RANK_SHIFT, SHARED_START, SHARED_WINDOW, check_alignment, resolve
+from ..tensor_maps import RECORD, TensorMap, decode_tensor_map, swizzle
+from ..types import B128, TYPES, U8, UNSIGNED, Array, columns
+from .atomic import OPERATIONS, number_type
+from .memory import drop_hints, vector_width
+
+_SPACES = ("global", "shared::cta", "shared::cluster", "shared")
+_ON_MBARRIER = "mbarrier::complete_tx::bytes"
+_ELEMENT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
+
+
+def _each_thread(action: Callable[[Lanes], None]) -> Op:
+    def run(lanes: Lanes) -> None:
+        for position in range(lanes.count):
+            action(lanes.child(np.array([position])))
+
+    return run
+
+
+def _box_places(thread: Lanes, address: Array, offsets: Array, span: int, write: bool, alignment: int) -> Array:
+    """The places of 16-byte pieces at `offsets` from a shared address."""
+    shared = thread.wave.shared
+    start = int(shared.places(thread, address, 16, write, alignment)[0])
+    places = swizzle(start + offsets, span)
+    if (last := int(places.max()) - (start - start % shared.stride)) + 16 > SHARED_START + shared.size:
+        raise thread.fault("bounds", shared.outside(start % shared.stride, last + 16 - start % shared.stride, write))
+    return places
+
+
+def _byte_count(thread: Lanes, size: Reader) -> int:
+    nbytes = int(size(thread)[0])
+    if nbytes % 16:
+        raise thread.fault("alignment", f"asked a bulk copy for {nbytes} bytes, which is not a multiple of 16")
+    if nbytes > OFFSET_MASK:
+        raise thread.fault("bounds", f"asked a bulk copy for {nbytes} bytes, more than shared memory holds")
+    return nbytes
+
+
+def _global_bytes(thread: Lanes, address: Array, nbytes: int, write: bool) -> Array:
+    memory = thread.wave.launch.memory
+    memory.check(thread, address, nbytes, write)
+    check_alignment(thread, address, 16, "global")
+    return memory.host.read(int(address[0]), nbytes)
+
+
+def _deliverer(ins: Instruction, position: int) -> Callable[[Lanes, Array, Array, int, int], None]:
+    """Sends data to operand 0, or to that address in each block of a multicast, reporting to operand `position`."""
+    destination, barrier = ins.address(0), ins.address(position)
+    mask = ins.source(position + 1, "b16") if ins.flag("multicast::cluster") else None
+
+    def receivers(thread: Lanes) -> Iterator[tuple[Array, Array]]:
+        to, at = destination(thread), barrier(thread)
+        if mask is None:
+            yield to, at
+            return
+        ranks, size = int(mask(thread)[0]), thread.wave.launch.cluster_size
+        if ranks >> size:
+            raise thread.fault("bounds", f"multicast to the blocks {ranks:#b} in a cluster of {size}")
+        for rank in range(size):
+            if ranks >> rank & 1:
+                yield to & OFFSET_MASK | rank << RANK_SHIFT, at & OFFSET_MASK | rank << RANK_SHIFT
+
+    def deliver(thread: Lanes, data: Array, offsets: Array, span: int, alignment: int) -> None:
+        wave, lane = thread.wave, int(thread.ids[0])
+        for to, at in receivers(thread):
+            places = _box_places(thread, to, offsets, span, True, alignment)
+            mbarrier = wave.mbarriers.find(int(wave.mbarriers.places(thread, at)[0]), lane)
+            wave.copies.start_load(thread.ids, places, data.reshape(-1).view(B128), mbarrier)
+
+    return deliver
+
+
+def _combine(operation: str, type_name: str, destination: Array, data: Array) -> None:
+    if not operation:
+        destination[...] = data
+        return
+    element = number_type(type_name, operation)
+    result = OPERATIONS[operation](destination.view(element), data.view(element))
+    destination.view(element)[...] = floats.flush(result) if type_name == "f32" else result
+
+
+def _reduction(ins: Instruction) -> str:
+    ins.flag("noftz")
+    return ins.one_of("add", "min", "max", "inc", "dec", "and", "or", "xor") if "reduce" in ins.name else ""
+
+
+@instruction("cp.async.bulk", "cp.reduce.async.bulk")
+def _bulk_copy(ins: Instruction) -> Op:
+    to, of, operation = ins.one_of(*_SPACES), ins.one_of(*_SPACES), _reduction(ins)
+    drop_hints(ins)
+    source, size = ins.address(1), ins.source(2, "u32")
+    if to == "global":
+        ins.one_of("bulk_group")
+        destination, type_name = ins.address(0), ins.type if operation else "b8"
+        number_type(type_name, operation)
+
+        def store(thread: Lanes) -> None:
+            if nbytes := _byte_count(thread, size):
+                places = _box_places(thread, source(thread), np.arange(0, nbytes, 16), 0, False, 16)
+                write = partial(
+                    _combine, operation, type_name, _global_bytes(thread, destination(thread), nbytes, True)
+                )
+                thread.wave.copies.start_store(int(thread.ids[0]), places, lambda data: write(data.view(U8)))
+
+        return _each_thread(store)
+    ins.one_of(_ON_MBARRIER)
+    if operation:
+        raise NotEmulated
+    deliver = _deliverer(ins, 3)
+
+    def load(thread: Lanes) -> None:
+        if nbytes := _byte_count(thread, size):
+            offsets = np.arange(0, nbytes, 16)
+            if of == "global":
+                data = _global_bytes(thread, source(thread), nbytes, False).copy()
+            else:
+                places = _box_places(thread, source(thread), offsets, 0, False, 16)
+                if thread.wave.checker:
+                    thread.wave.checker.read(thread.ids, places, 16)
+                    thread.wave.checker.tick(thread.warps)
+                data = thread.wave.shared.views[16].take(places >> 4)
+            deliver(thread, data, offsets, 0, 16)
+
+    return _each_thread(load)
+
+
+def _map_bytes(thread: Lanes, address: Array, write: bool) -> Array:
+    """The 128 bytes of a tensor map at a generic address, in place."""
+    ((space, _, at),) = resolve(thread, address)
+    space.locate(thread, at + RECORD.itemsize - 16, 16, write)
+    start = int(space.locate(thread, at, 16, write)[0]) * 16
+    return space.views[1][start : start + RECORD.itemsize]
+
+
+def _box_reader(ins: Instruction, position: int, rank: int) -> Callable[[Lanes], tuple[TensorMap, list[int]]]:
+    """Reads the operand `[map, {x, y, ...}]`."""
+    parts = split_operands(ins.text(position)[1:-1])
+    if len(parts) != 2:
+        raise Malformed("expected [tensor map, {coordinates}]")
+    address, coordinates = ins.address(f"[{parts[0]}]"), ins.sources(parts[1], "s32", rank)
+
+    def read(thread: Lanes) -> tuple[TensorMap, list[int]]:
+        check_alignment(thread, address(thread), 64, "tensor map")
+        tensor_map = decode_tensor_map(_map_bytes(thread, address(thread), False).tobytes())
+        if isinstance(tensor_map, str):
+            raise thread.fault("tensor map", f"used a tensor map that {tensor_map}")
+        if len(tensor_map.shape) != rank:
+            raise thread.fault("tensor map", f"gave {rank} coordinates to a tensor map of rank {len(tensor_map.shape)}")
+        corner = [int(coordinate(thread)[0]) for coordinate in coordinates]
+        if corner[0] * tensor_map.itemsize % 16:
+            message = f"started a box at the misaligned inner coordinate {corner[0]}: it must be a multiple of 16 bytes"
+            raise thread.fault("alignment", message)
+        return tensor_map, corner
+
+    return read
+
+
+def _window(
+    thread: Lanes, tensor_map: TensorMap, corner: list[int], write: bool
+) -> tuple[Array, tuple[slice, ...]] | None:
+    window = tensor_map.window(thread.wave.launch.memory.host, corner, write)
+    if isinstance(window, str):
+        raise thread.fault("bounds", window)
+    return window
+
+
+@instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
+def _tensor_copy(ins: Instruction) -> Op:
+    rank = int(ins.one_of("1d", "2d", "3d", "4d", "5d")[0])
+    to, _, operation = ins.one_of(*_SPACES), ins.one_of(*_SPACES), _reduction(ins)
+    ins.flag("tile")
+    drop_hints(ins)
+    if to != "global":
+        ins.one_of(_ON_MBARRIER)
+        read_box, deliver = _box_reader(ins, 1, rank), _deliverer(ins, 2)
+
+        def load(thread: Lanes) -> None:
+            tensor_map, corner = read_box(thread)
+            box = tensor_map.blank()
+            if window := _window(thread, tensor_map, corner, False):
+                box[window[1]] = window[0]
+            deliver(thread, box, tensor_map.offsets, tensor_map.fields.swizzle, 128)
+
+        return _each_thread(load)
+    ins.one_of("bulk_group")
+    read_box, source = _box_reader(ins, 0, rank), ins.address(1)
+
+    def store(thread: Lanes) -> None:
+        tensor_map, corner = read_box(thread)
+        if min(corner) < 0:
+            raise thread.fault("bounds", f"stored a box at {tuple(corner)}; a store's coordinates cannot be negative")
+        places = _box_places(thread, source(thread), tensor_map.offsets, tensor_map.fields.swizzle, False, 128)
+        window, name = _window(thread, tensor_map, corner, True), tensor_map.fields.dtype
+        type_name = _ELEMENT_NAMES.get(name) or f"{'u' if name[0] == 'u' else 's'}{8 * tensor_map.itemsize}"
+        if name in _ELEMENT_NAMES and operation not in ("", "add", "min", "max"):
+            raise thread.fault("tensor map", f"asked for the reduction .{operation} of {name}")
+
+        def write(data: Array) -> None:
+            if window:
+                box = data.view(UNSIGNED[tensor_map.itemsize]).reshape(tensor_map.shape[::-1])
+                _combine(operation, type_name, window[0], box[window[1]])
+
+        thread.wave.copies.start_store(int(thread.ids[0]), places, write)
+
+    return _each_thread(store)
+
+
+@instruction("cp.async.bulk.commit_group")
+def _commit(ins: Instruction) -> Op:
+    def run(lanes: Lanes) -> None:
+        lanes.wave.copies.bulk_committed[lanes.ids] += 1
+
+    return run
+
+
+@instruction("cp.async.bulk.wait_group")
+def _wait(ins: Instruction) -> Op:
+    allowed, only_read = ins.integer(0) % 2**32, ins.flag("read")
+    return lambda lanes: lanes.wave.copies.wait_bulk(lanes, allowed, only_read)
+
+
+@instruction("st.async")
+def _store_async(ins: Instruction) -> Op:
+    ins.flag("shared::cluster")
+    ins.one_of(_ON_MBARRIER)
+    drop_hints(ins)
+    width = vector_width(ins)
+    size = width * TYPES[ins.type].itemsize
+    destination, readers, barrier = ins.address(0), ins.sources(1, ins.type, width), ins.address(2)
+
+    def run(lanes: Lanes) -> None:
+        wave = lanes.wave
+        data = columns([read(lanes) for read in readers], lanes.count).view(UNSIGNED[size])[:, 0]
+        places = wave.shared.places(lanes, destination(lanes), size, True)
+        for mbarrier, part in wave.mbarriers.runs(lanes, barrier(lanes)):
+            wave.copies.start_load(lanes.ids[part], places[part], data[part], mbarrier)
+
+    return run
+
+
+@instruction("tensormap.replace")
+def _replace_field(ins: Instruction) -> Op:
+    ins.one_of("tile")
+    ins.one_of("b1024")
+    window = SHARED_WINDOW if ins.choice("global", "shared::cta") == "shared::cta" else 0
+    name = ins.one_of(*RECORD.names or ())
+    address, value = ins.address(0), ins.source(len(ins.operands) - 1, ins.type)
+    ordinal = ins.integer(1) if RECORD[name].shape else ...
+    if ordinal is not ... and not 0 <= ordinal < RECORD[name].shape[0]:
+        raise Malformed(f"a tensor map has no {name} number {ordinal}")
+
+    def replace(thread: Lanes) -> None:
+        field = _map_bytes(thread, address(thread) | window, True).view(RECORD)[name]
+        field[0, ordinal] = value(thread).astype(field.dtype)[0]
+
+    return _each_thread(replace)
+
+
+@instruction("tensormap.cp_fenceproxy")
+def _publish_map(ins: Instruction) -> Op:
+    ins.modifiers.clear()
+    destination, source = ins.address(0), ins.address(1)
+
+    def run(lanes: Lanes) -> None:
+        for position in lanes.warp_starts:
+            thread = lanes.child(np.array([position]))
+            _map_bytes(thread, destination(thread), True)[:] = _map_bytes(thread, source(thread) | SHARED_WINDOW, False)
+
+    return run

@@ -1,0 +1,245 @@
+"""A function made ready to run: its statements decoded into closures, laid out as one list of steps."""
+
+from __future__ import annotations
+
+import bisect
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import flow
+from .accumulators import guard_accumulators
+from .decode import Instruction
+from .errors import Malformed, NotEmulated, PtxError, UnsupportedPtx
+from .flow import Block, Step
+from .instructions.integer import CARRY
+from .lanes import CARRIERS, Lanes
+from .signals import EXIT, RETURN, Op, Reader, Split
+from .spaces import RANK_SHIFT
+from .syntax import Function, Scope, Statement, Variable
+from .types import BOOL, S64, TYPES, UNSIGNED, Array
+
+if TYPE_CHECKING:
+    from .module import Module
+
+_JUMPS = ("bra", "brx", "ret", "exit")
+
+
+def align(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment
+
+
+class Code:
+    def __init__(self, function: Function, module: Module) -> None:
+        self.function, self.module = function, module
+        self.shared: set[Variable] = set()
+        self.callees: set[Function] = set()
+        self.frame_size = 0
+        self._offsets: dict[Variable, int] = {}
+        self._registers: dict[tuple[Scope, str], int | None] = {}
+        self._line = function.line
+        function.scope.registers[CARRY] = "pred"
+        try:
+            if not function.is_entry:
+                for formal in function.parameters + function.results:
+                    self.frame_offset(formal)
+            self.blocks = flow.arrange(self._decode(function.body or []))
+        except Malformed as error:
+            raise PtxError(f"Invalid PTX: {error}.{module.syntax.where(self._line)}") from None
+        self.frame_size = align(self.frame_size, 16)
+        guard_accumulators(self.blocks)
+        flow.mark_dead_registers(self.blocks)
+        self.steps = _lay_out(self.blocks)
+
+    def register(self, name: str, scope: Scope) -> int | None:
+        """The key of the register that `name` means in `scope`, unique in the module."""
+        try:
+            return self._registers[scope, name]
+        except KeyError:
+            pass
+        if type_name := scope.register_type(name):
+            carrier = BOOL if type_name == "pred" else UNSIGNED[TYPES[type_name].itemsize]
+            key: int | None = next(self.module.serials) * 8 + CARRIERS.index(carrier)
+        else:
+            key = self.register(name, scope.parent) if scope.parent and name not in scope.variables else None
+        self._registers[scope, name] = key
+        return key
+
+    def is_kernel_parameter(self, variable: Variable | None) -> bool:
+        return self.function.is_entry and variable in self.function.parameters
+
+    def frame_offset(self, variable: Variable) -> int:
+        """Local variables, and the parameters of calls, live in the function's frame of local memory."""
+        if variable not in self._offsets:
+            self._offsets[variable] = align(self.frame_size, variable.alignment)
+            self.frame_size = self._offsets[variable] + variable.size
+        return self._offsets[variable]
+
+    def address_of(self, variable: Variable, offset: int) -> Reader:
+        if abs(offset) >= 2**40:
+            raise Malformed(f"the offset {offset} is too large")
+        if variable.space == "shared":
+            self.shared.add(variable)
+
+            def shared_address(lanes: Lanes) -> Array:
+                launch = lanes.wave.launch
+                address = np.array([launch.addresses[variable] + offset], S64)
+                if launch.cluster_size == 1:
+                    return address
+                return address + (lanes.blocks % launch.cluster_size << RANK_SHIFT)
+
+            return shared_address
+        if variable.space in ("global", "const") or self.is_kernel_parameter(variable):
+            return lambda lanes: np.array([lanes.wave.launch.addresses[variable] + offset], S64)
+        place = self.frame_offset(variable) + offset
+        return lambda lanes: np.array([lanes.stack + place], S64)
+
+    def function_address(self, name: str) -> Reader | None:
+        if name not in self.module.function_addresses:
+            return None
+        self.callees.add(self.module.syntax.functions[name])
+        address = np.array([self.module.function_addresses[name]], S64)
+        return lambda lanes: address
+
+    def block_at(self, step: int) -> Block:
+        return self.blocks[bisect.bisect_right(self.blocks, step, key=lambda block: block.start) - 1]
+
+    def _decode(self, body: list[Statement]) -> Block:
+        jumps = {
+            position: self._destinations(statement)
+            for position, statement in enumerate(body)
+            if statement.opcode.partition(".")[0] in _JUMPS
+        }
+        leaders = {0, len(body), *(position + 1 for position in jumps), *(to for ways in jumps.values() for to in ways)}
+        blocks = {position: Block(line=self.function.line) for position in leaders}
+        # Registers that hold results are live until the function returns.
+        results = [self.register(result.name, self.function.scope) for result in self.function.results]
+        returning = Step(lambda lanes: RETURN, self.function.line, [key for key in results if key is not None], [])
+        block = blocks[0]
+        for position, statement in enumerate(body):
+            self._line = block.line = statement.line
+            decoded = Instruction(statement, self)
+            if position not in jumps:
+                block = self._add(decoded, block)
+                if position + 1 in blocks:
+                    block.successors, block = [blocks[position + 1]], blocks[position + 1]
+                continue
+            after = blocks[position + 1]
+            if statement.opcode.startswith(("ret", "exit")):
+                signal = RETURN if statement.opcode.startswith("ret") else EXIT
+                taken = Block([Step(_signal(signal), statement.line, returning.uses, [], "end")])
+            elif statement.opcode.startswith("brx"):
+                ways = [blocks[to] for to in jumps[position]]
+                taken = Block([], ways, decoded.source(0, "u32"), decoded.uses, statement.line)
+            else:
+                taken = blocks[jumps[position][0]]
+            block.successors = [taken]
+            if statement.guard:
+                block.successors, block.selector = [after, taken], decoded.source(statement.guard, "pred")
+                block.selector_uses = decoded.uses
+            block = after
+        returning.name = "end"
+        block.steps.append(returning)
+        return blocks[0]
+
+    def _destinations(self, statement: Statement) -> list[int]:
+        self._line = statement.line
+        if statement.opcode.startswith(("ret", "exit")):
+            return []
+        scopes = statement.scope.outwards()
+        names = [statement.operands.rpartition(",")[2].strip()]
+        if statement.opcode.startswith("brx"):
+            names = next((scope.branch_tables[names[0]] for scope in scopes if names[0] in scope.branch_tables), [""])
+        positions = []
+        for name in names:
+            if (owner := next((scope for scope in scopes if name in scope.labels), None)) is None:
+                raise Malformed(f"the label {name[:40]!r} is not defined")
+            positions.append(owner.labels[name])
+        return positions
+
+    def _add(self, decoded: Instruction, block: Block) -> Block:
+        """Adds an instruction's steps, and returns the block that the next instruction goes in."""
+        statement = decoded.statement
+        try:
+            ops = decoded.build()
+        except NotEmulated:
+            ops = [self._refusal(statement)]
+        uses, defines = decoded.uses, decoded.defines
+        if decoded.name == "call" and not decoded.may_wait:
+            uses += defines  # a system call writes its results a thread at a time
+        if statement.guard and ops:
+            guard = decoded.source(statement.guard, "pred")
+            if decoded.may_wait:
+                steps, after = _steps(ops, decoded), Block(line=statement.line)
+                block.successors = [after, Block(steps, [after], line=statement.line)]
+                block.selector, block.selector_uses = guard, uses[-1:]
+                return after
+            ops = [_predicated(op, guard) for op in ops]
+            uses += defines  # lanes that skip the instruction keep the old value
+        block.steps += _steps(ops, decoded)
+        return block
+
+    def _refusal(self, statement: Statement) -> Op:
+        def refuse(lanes: Lanes) -> None:
+            blackwell = statement.opcode.startswith(("tcgen05", "clusterlaunchcontrol"))
+            remedy = "Blackwell-only instructions are not supported." if blackwell else "Run this kernel on a GPU."
+            where = self.module.syntax.where(statement.line)
+            raise UnsupportedPtx(f"The emulator does not know the instruction {statement.opcode}. {remedy}{where}")
+
+        return refuse
+
+
+def _steps(ops: list[Op], decoded: Instruction) -> list[Step]:
+    line = decoded.statement.line
+    return [Step(op, line, decoded.uses, decoded.defines if op is ops[-1] else [], decoded.name) for op in ops]
+
+
+def _signal(signal: Any) -> Op:
+    return lambda lanes: signal
+
+
+def _predicated(op: Op, guard: Reader) -> Op:
+    def run(lanes: Lanes) -> None:
+        mask = guard(lanes)
+        chosen = np.count_nonzero(mask)
+        if chosen == len(mask):
+            op(lanes)
+        elif chosen:
+            part = lanes.child(np.flatnonzero(mask))
+            op(part)
+            part.write_back()
+
+    return run
+
+
+def _jump(block: Block) -> Op:
+    selector, starts = block.selector, [successor.start for successor in block.successors]
+    if selector is None:
+        return _signal(starts[0])
+
+    def jump(lanes: Lanes) -> int | Split:
+        value = selector(lanes)
+        if value.dtype is BOOL:
+            taken = np.count_nonzero(value)
+            if taken in (0, len(value)):
+                return starts[1 if taken else 0]
+            return Split([(~value, starts[0]), (value, starts[1])])
+        if value.max() >= len(starts):
+            raise lanes.fault("bounds", f"took branch {value.max()} of a table of {len(starts)}", value.argmax())
+        ways = [(value == way, starts[way]) for way in np.unique(value)]
+        return Split(ways) if len(ways) > 1 else ways[0][1]
+
+    return jump
+
+
+def _lay_out(blocks: list[Block]) -> list[tuple[Op, int, tuple[int, ...]]]:
+    position = 0
+    for block in blocks:
+        block.start = position
+        position += len(block.steps) + bool(block.successors)
+    steps = []
+    for block in blocks:
+        steps += [(step.op, step.line, step.dead) for step in block.steps]
+        if block.successors:
+            steps.append((_jump(block), block.line, ()))
+    return steps
