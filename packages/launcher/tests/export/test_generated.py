@@ -181,7 +181,7 @@ def test_every_kind_of_parameter(tmp_path):
     assert "mode == 'sum'" in run.refusal(array(5, 40), *rest[:2], b"max", b"abc")
 
 
-@pytest.mark.parametrize(("frontend", "for_wide"), [("cuda_cpp", 2), ("tile_dsl", 3)])
+@pytest.mark.parametrize(("frontend", "for_wide"), [("cuda", 2), ("tile_dsl", 3)])
 def test_tuned_choices(tmp_path, frontend, for_wide):
     space = Space()
     space.tune("b", [1, 2, 3, 4, 5, 6])

@@ -101,7 +101,7 @@ class _Writer:
     def length(self, argument: Argument) -> Iterator[str]:
         if argument.kind == "array" and argument.length is not None:
             null = f"!{self.interface.arguments[argument.name].access}.data || " * (argument.raw or argument.nullable)
-            enough = self.render(expr.numel(argument.name) >= argument.length)
+            enough = self.render(expr.extent(argument.name) >= argument.length)
             yield _must(f"{null}wy_holds({enough})", f"{argument.name} must have at least {argument.length} elements")
 
     def geometry(self, variant: Variant) -> Iterator[str]:
@@ -162,14 +162,18 @@ class _Writer:
         element = _MAP_TYPES.get(param.dtype, f"UINT{dtype(param.dtype).itemsize * 8}")
         yield "{"
         yield "    wy_map *map = wy_pass_map(plan);"
-        yield f"    map->rank = {rank}, map->type = CU_TENSOR_MAP_DATA_TYPE_{element}, map->nan_fill = {int(param.nan_fill)};"
+        yield f"    map->rank = {rank}, map->type = CU_TENSOR_MAP_DATA_TYPE_{element};"
+        yield f"    map->nan_fill = {int(param.nan_fill)};"
         yield f"    map->swizzle = {(0, 32, 64, 128).index(param.swizzle)}, map->interleave = {param.interleave // 16};"
         yield f"    map->l2_promotion = {(0, 64, 128, 256).index(param.l2_promotion)};"
-        yield f"    map->address = {data} + (uint64_t){self.within(param.offset, -_INT64_MAX, _INT64_MAX, 'an offset')};"
+        offset = self.within(param.offset, -_INT64_MAX, _INT64_MAX, f"the offset of {what}")
+        yield f"    map->address = {data} + (uint64_t){offset};"
         yield "    " + _must("map->address % 16 == 0", f"{what} needs an address that is a multiple of 16 bytes")
         for axis in range(rank):
-            yield f"    map->box[{axis}] = {param.box[axis]}, map->element_strides[{axis}] = {param.element_strides[axis]};"
-            yield f"    map->sizes[{axis}] = (cuuint64_t){self.within(param.sizes[axis], 1, 2**32, f'a size in {what}')};"
+            yield f"    map->box[{axis}] = {param.box[axis]};"
+            yield f"    map->element_strides[{axis}] = {param.element_strides[axis]};"
+            size = self.within(param.sizes[axis], 1, 2**32, f"a size in {what}")
+            yield f"    map->sizes[{axis}] = (cuuint64_t){size};"
         for axis, stride in enumerate(param.strides):
             yield f"    map->strides[{axis}] = (cuuint64_t){self.within(stride, 0, 2**40 - 1, f'a stride in {what}')};"
             yield "    " + _must(

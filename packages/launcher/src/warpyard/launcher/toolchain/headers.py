@@ -60,7 +60,7 @@ def standard_headers() -> dict[str, str]:
     # Only the complex overloads of these: libcu++'s real ones would clash with NVRTC's.
     for name in ("abs", "cos", "exp", "log", "sin", "sqrt"):
         headers["complex"] += (
-            f"namespace std {{ template <class T> __device__ auto {name}(const complex<T> &z) "
+            f"namespace std {{ template <class _Tp> __device__ auto {name}(const complex<_Tp> &z) "
             f"{{ return ::cuda::std::{name}(z); }} }}\n"
         )
     return {name: f"#pragma once\n{text}" for name, text in headers.items()}

@@ -1,44 +1,44 @@
-// The part of <algorithm> that makes sense within one thread.
+// The part of <algorithm> that makes sense within one thread. Reserved names keep clear of users' macros.
 #pragma once
 
 namespace std {
 
-template <class T> __device__ constexpr const T &min(const T &a, const T &b) { return b < a ? b : a; }
-template <class T> __device__ constexpr const T &max(const T &a, const T &b) { return a < b ? b : a; }
+template <class _Tp> __device__ constexpr const _Tp &min(const _Tp &a, const _Tp &b) { return b < a ? b : a; }
+template <class _Tp> __device__ constexpr const _Tp &max(const _Tp &a, const _Tp &b) { return a < b ? b : a; }
 
-template <class T, class Less> __device__ constexpr const T &min(const T &a, const T &b, Less less) {
+template <class _Tp, class _Less> __device__ constexpr const _Tp &min(const _Tp &a, const _Tp &b, _Less less) {
     return less(b, a) ? b : a;
 }
 
-template <class T, class Less> __device__ constexpr const T &max(const T &a, const T &b, Less less) {
+template <class _Tp, class _Less> __device__ constexpr const _Tp &max(const _Tp &a, const _Tp &b, _Less less) {
     return less(a, b) ? b : a;
 }
 
-template <class T> __device__ constexpr const T &clamp(const T &value, const T &low, const T &high) {
+template <class _Tp> __device__ constexpr const _Tp &clamp(const _Tp &value, const _Tp &low, const _Tp &high) {
     return value < low ? low : high < value ? high : value;
 }
 
-template <class In, class Out> __device__ Out copy(In first, In last, Out out) {
+template <class _In, class _Out> __device__ _Out copy(_In first, _In last, _Out out) {
     while (first != last) *out++ = *first++;
     return out;
 }
 
-template <class Out, class T> __device__ void fill(Out first, Out last, const T &value) {
+template <class _Out, class _Tp> __device__ void fill(_Out first, _Out last, const _Tp &value) {
     while (first != last) *first++ = value;
 }
 
-template <class In, class T> __device__ In lower_bound(In first, In last, const T &value) {
+template <class _In, class _Tp> __device__ _In lower_bound(_In first, _In last, const _Tp &value) {
     while (first < last) {
-        In middle = first + (last - first) / 2;
+        _In middle = first + (last - first) / 2;
         if (*middle < value) first = middle + 1;
         else last = middle;
     }
     return first;
 }
 
-template <class In, class T> __device__ In upper_bound(In first, In last, const T &value) {
+template <class _In, class _Tp> __device__ _In upper_bound(_In first, _In last, const _Tp &value) {
     while (first < last) {
-        In middle = first + (last - first) / 2;
+        _In middle = first + (last - first) / 2;
         if (value < *middle) last = middle;
         else first = middle + 1;
     }
