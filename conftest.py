@@ -30,6 +30,11 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
+def private_wisdom(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("KERNEL_LAUNCHER_WISDOM", str(tmp_path_factory.mktemp("wisdom")))
+
+
+@pytest.fixture(autouse=True)
 def chosen_device(request, monkeypatch):
     if request.node.get_closest_marker("emulator"):
         monkeypatch.setenv("WARPYARD_DEVICE", "emulator")

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 _LATER = {
     ".cuda_cpp": "ConfigSpace KernelBuilder KernelRegistry KernelSource PragmaKernel WisdomKernel "
     "default_registry launch",
+    ".conformance": "compare",
     ".export": "export_c",
+    ".tuning": "Budget load_tuning_problem write_wisdom_for_problem",
     ".torch_op": "register_torch_op",
     ".wisdom": "CaptureRule WisdomSettings add_global_capture_pattern append_global_wisdom_directory "
     "default_wisdom_settings load_best_config process_wisdom_file read_wisdom set_global_capture_directory "

@@ -96,9 +96,12 @@ class Kernel:
         """`call`, for arrays that may be `ArraySpec`s and a target that may be absent."""
         return Call(self._builds, self.options, tuple(self.source.bind(args, kwargs)), offline=True)
 
+    def choice(self, /, *args: Any, **kwargs: Any) -> selection.Choice:
+        """What a launch with these arguments would run, and whether it is tuned for them."""
+        return selection.choose(self.call(*args, **kwargs))
+
     def variant(self, /, *args: Any, **kwargs: Any) -> Variant:
-        """What a launch with these arguments would run."""
-        return selection.choose(self.call(*args, **kwargs)).variant
+        return self.choice(*args, **kwargs).variant
 
     def tune(self, /, *args: Any, **options: Any) -> Any:
         """Checks and times configurations on copies of the arguments, writes wisdom, and returns results, best first.

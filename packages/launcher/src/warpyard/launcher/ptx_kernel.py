@@ -74,11 +74,12 @@ def _assemble(ptx: str, entry: str, target: Target, launch: Launch) -> Variant:
 class PtxSource(Source):
     frontend = "ptx"
 
-    def __init__(self, name: str, ptx: str, label: str, signature: Sequence[str] | None) -> None:
+    def __init__(self, name: str | None, ptx: str, label: str, signature: Sequence[str] | None) -> None:
         try:
             self.header = read_header(ptx)
         except CompileError as error:
             raise CompileError(f"{label}: {error}") from None
+        name = name or " or ".join(self.header.entries)  # That is an entry's name if there is only one.
         matches = [entry for entry in self.header.entries if f"{len(name)}{name}" in entry and entry.startswith("_Z")]
         if name not in self.header.entries and len(matches) != 1:
             raise CompileError(f"{label} has no one entry {name!r}; it has {', '.join(self.header.entries) or 'none'}")
@@ -121,7 +122,12 @@ class PtxKernel(Kernel):
     """
 
     def __init__(
-        self, name: str, path: files.PathLike = "", signature: Sequence[str] | None = None, *, text: str | None = None
+        self,
+        name: str | None,
+        path: files.PathLike = "",
+        signature: Sequence[str] | None = None,
+        *,
+        text: str | None = None,
     ) -> None:
         ptx = files.read_text(path, MAX_PTX_BYTES) if text is None else text
         super().__init__(PtxSource(name, ptx, str(path) or "the PTX", signature))

@@ -2,7 +2,8 @@
 
 from .case import Case, Placed, Verdict
 from .catalogue import OPERATORS, Operator, operator_named
-from .registry import Implementation, check, implementations
+from .comparison import Row, compare
+from .registry import Implementation, check, implementations, prebuild
 from .strategies import cases, fixed_cases
 
 __all__ = [
@@ -11,10 +12,13 @@ __all__ = [
     "Implementation",
     "Operator",
     "Placed",
+    "Row",
     "Verdict",
     "cases",
     "check",
+    "compare",
     "fixed_cases",
     "implementations",
     "operator_named",
+    "prebuild",
 ]

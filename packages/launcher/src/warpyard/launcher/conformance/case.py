@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -11,7 +14,7 @@ import numpy as np
 
 from warpyard.core import ArgumentError, dtype
 
-from .. import devices
+from .. import devices, settings
 from ..arrays import Array, View, to_device
 from .catalogue import Operator
 
@@ -20,6 +23,7 @@ Layout = Literal["contiguous", "misaligned", "strided"]
 _MARGIN = 256
 """Bytes before and after each array, which the kernel must leave alone."""
 _POISON = 0xFF
+_PART_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -88,38 +92,58 @@ class Case:
         return sum(array.nbytes for array in self.arrays.values()) + again
 
     @cached_property
-    def expected(self) -> tuple[np.ndarray, np.ndarray]:
-        """The reference, and how far each element may be from it."""
-        operator, output = self.operator, self.arrays[self.operator.output]
-        inputs = {name: array for name, array in self.arrays.items() if name != operator.output or operator.in_place}
+    def _parts(self) -> list[tuple[slice, np.ndarray, np.ndarray]]:
+        """Slices of the output's first axis, each with its reference and the distance allowed from it."""
+        length = len(self.arrays[self.operator.output])
+        count = min(length, 1 + self.nbytes // _PART_BYTES) if self.operator.batched and length else 1
+        return _in_parallel(self._expect, [slice(length * i // count, length * (i + 1) // count) for i in range(count)])
+
+    def _expect(self, rows: slice) -> tuple[slice, np.ndarray, np.ndarray]:
+        operator, element = self.operator, self.arrays[self.operator.output].dtype
+        inputs = {
+            name: (array[rows] if name in operator.batched else array).astype(np.float64)
+            for name, array in self.arrays.items()
+            if name != operator.output or operator.in_place
+        }
         with np.errstate(all="ignore"):
-            result, slack = operator.reference(
-                **{name: array.astype(np.float64) for name, array in inputs.items()},
-                **self.scalars,
-                unit=float(ml_dtypes.finfo(dtype(self.dtype).numpy).eps) / 2,
-            )
-            if slack is None or output.dtype.kind == "i":
-                return result, np.zeros(result.shape)
-            limits = ml_dtypes.finfo(output.dtype)
+            unit = float(ml_dtypes.finfo(dtype(self.dtype).numpy).eps) / 2
+            result, slack = operator.reference(**inputs, **self.scalars, unit=unit)
+            if slack is None or element.kind == "i":
+                return rows, np.ascontiguousarray(result), np.zeros(result.shape)
+            limits = ml_dtypes.finfo(element)
             least = max(float(limits.smallest_subnormal), 2.0**-126)  # float32 subnormals may be flushed.
-            return result, abs(result) * float(limits.eps) + slack + least
+            return rows, result, abs(result) * float(limits.eps) + slack + least
 
     def judge(self, output: np.ndarray) -> Verdict:
         """Infinities and NaNs must stand exactly where the reference has them."""
-        (wanted, bound), got = self.expected, output.astype(np.float64)
-        finite = np.isfinite(wanted)
-        with np.errstate(all="ignore"):
-            distance = abs(got - wanted)
-            right = np.where(finite, distance <= bound, (got == wanted) | (np.isnan(got) & np.isnan(wanted)))
-            error = float(np.linalg.norm(distance[finite]) / (np.linalg.norm(wanted[finite]) or 1))
-        if right.all():
+
+        def examine(part: tuple[slice, np.ndarray, np.ndarray]) -> tuple[float, float, int, str]:
+            rows, wanted, bound = part
+            got, finite = output[rows].astype(np.float64), np.isfinite(wanted)
+            with np.errstate(all="ignore"):
+                distance = abs(got - wanted)
+                right = np.where(finite, distance <= bound, (got == wanted) | (np.isnan(got) & np.isnan(wanted)))
+                missed, whole = np.square(distance).sum(where=finite), np.square(wanted).sum(where=finite)
+            if right.all():
+                return missed, whole, 0, ""
+            at = np.unravel_index(right.argmin(), right.shape)
+            place = [int(at[0]) + rows.start, *map(int, at[1:])]
+            first = f"{place} is {got[at]:.7g}, and should be {wanted[at]:.7g} within {bound[at]:.2g}"
+            return missed, whole, right.size - int(right.sum()), first
+
+        missed, whole, wrong, firsts = zip(*_in_parallel(examine, self._parts), strict=True)
+        error = math.sqrt(sum(missed) / (sum(whole) or 1))
+        if not any(wrong):
             return Verdict(error)
-        at = tuple(map(int, np.unravel_index(right.argmin(), right.shape)))
+        first = self.operator.output + next(filter(None, firsts))
         return Verdict(
-            error if np.isfinite(error) else None,
-            f"{right.size - right.sum()} of {right.size} elements are wrong; {self.operator.output}{list(at)} is "
-            f"{got[at]:.7g}, and should be {wanted[at]:.7g} within {bound[at]:.2g}",
+            error if math.isfinite(error) else None, f"{sum(wrong)} of {output.size} elements are wrong; {first}"
         )
+
+
+def _in_parallel(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    with ThreadPoolExecutor(settings.workers()) as pool:
+        return list(pool.map(function, items))
 
 
 class Placed:

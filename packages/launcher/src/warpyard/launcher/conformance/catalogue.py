@@ -45,6 +45,8 @@ class Operator:
     dtypes: tuple[str, ...] = ("float16", "float32", "bfloat16")
     in_place: bool = False
     """Whether the output is also an input."""
+    batched: tuple[str, ...] = ()
+    """The inputs whose first axis is the output's. Slices along it are independent, and are checked in parallel."""
     choices: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The sizes that take only some values."""
     multiples: Mapping[str, int] = field(default_factory=dict)
@@ -165,8 +167,8 @@ def _heads(heads: int, length: int, dim: int) -> tuple[int, ...]:
     return heads, length, dim
 
 
-_FLAT: dict[str, Any] = {"sizes": ("n",), "small": (4096,), "large": (16384, 4096)}
-_ROWS: dict[str, Any] = {"sizes": ("rows", "cols"), "small": (16, 256), "large": (16384, 4096)}
+_FLAT: dict[str, Any] = {"sizes": ("n",), "small": (4096,), "large": (16384, 4096), "batched": ("x", "y")}
+_ROWS: dict[str, Any] = {"sizes": ("rows", "cols"), "small": (16, 256), "large": (16384, 4096), "batched": ("x",)}
 _HALVES = ("float16", "bfloat16")
 
 OPERATORS: dict[str, Operator] = {
@@ -204,7 +206,7 @@ OPERATORS: dict[str, Operator] = {
             arrays={"x": _matrix, "out": lambda rows, cols: (cols, rows)},
             reference=lambda x, unit: (x.T, None),
             torch=lambda torch, x, out: lambda: out.copy_(x.T),
-            **_ROWS,
+            **_ROWS | {"batched": ()},
         ),
         Operator(
             "row_sum",
@@ -295,6 +297,7 @@ OPERATORS: dict[str, Operator] = {
             dtypes=_HALVES,
             choices={"dim": (64, 128)},
             specials=(math.nan,),
+            batched=("q", "k", "v"),
             reference=_attention,
             torch=lambda torch, q, k, v, out, scale: (
                 lambda: torch.nn.functional.scaled_dot_product_attention(q[None], k[None], v[None], scale=scale)

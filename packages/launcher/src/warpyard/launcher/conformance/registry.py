@@ -5,15 +5,17 @@ The entry point names a module with a list `IMPLEMENTATIONS`.
 
 from __future__ import annotations
 
+import os
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from warpyard.core import ArgumentError, ArraySpec, Artifact, Config
+from warpyard.core import ArgumentError, ArraySpec, Artifact, Config, files
 
 from .. import devices, selection
 from ..kernel import Kernel
@@ -76,7 +78,34 @@ def implementations(operator: str | None = None, frontend: str | None = None) ->
                 found += [item for item in entry.load().IMPLEMENTATIONS if wanted in (None, item.operator)]
             except ImportError as error:
                 warnings.warn(f"the operators of {entry.name} cannot be imported: {error}", stacklevel=2)
-    return found
+    folder = os.environ.get("WARPYARD_PREBUILT")
+    return [_preferring(Path(folder), item) for item in found] if folder else found
+
+
+def _preferring(folder: Path, implementation: Implementation) -> Implementation:
+    @cache
+    def make(element: str) -> Kernel:
+        path = folder / f"{implementation!r}-{element}.wyk"
+        return load(path) if path.exists() else implementation.make(element)
+
+    return replace(implementation, make=make)
+
+
+def prebuild(folder: files.PathLike, frontend: str | None = None, target: str = "sm_90a") -> list[Path]:
+    """Saves every implementation for every element type, for a machine that lacks their compilers.
+
+    There, `WARPYARD_PREBUILT` names the folder.
+    """
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    saved = []
+    for implementation in implementations(frontend=frontend):
+        operator = operator_named(implementation.operator)
+        for element in operator.dtypes:
+            kernel = implementation.make(element).using(target=target)
+            values = Placed(Case(operator, operator.small, element), "emulator").values
+            artifact = kernel.build(*implementation.arguments_for(kernel, values))
+            saved.append(artifact.save(Path(folder) / f"{implementation!r}-{element}.wyk"))
+    return saved
 
 
 def through_a_file(artifact: Artifact) -> LoadedKernel:
