@@ -1,0 +1,32 @@
+"""Arrange-and-apply kernels: say how tensors are cut into tiles, then what happens to one tile."""
+
+from . import language
+from .dtype import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
+from .kernel import ArrangedKernel, jit, make
+from .symbolic.evaluation import eval, subs
+from .symbolic.symbol import Symbol, block_size
+from .symbolic.tensor import Tensor
+
+__all__ = [
+    "ArrangedKernel",
+    "Symbol",
+    "Tensor",
+    "bfloat16",
+    "block_size",
+    "eval",
+    "float16",
+    "float32",
+    "float64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "jit",
+    "language",
+    "make",
+    "subs",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]

@@ -1,0 +1,252 @@
+"""Pointers and masks: an index map run backwards from the lanes of a tile to the elements of its argument."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from warpyard.core import DType
+
+from ..errors import ArrangementError
+from ..symbolic.algebra import ZERO, Term, Variable, divisions, rejoin, term
+from ..symbolic.index_map import Axis, IndexMap, Step
+from .code import tidy
+from .facts import Facts, expression, on_host
+from .plan import Parameter
+from .printer import Printer, invariant
+from .programs import Programs
+from .spans import Bounds, Span
+from .values import literal
+
+MAX_TILE = 2**20
+"""Triton's limit on the elements of a block."""
+
+
+def rounded(size: int) -> int:
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def lane(axis: Axis, position: int, rank: int) -> Term:
+    spread = ", ".join(":" if at == position else "None" for at in range(rank))
+    text = f"tl.arange(0, {rounded(axis.size.constant or 0)})" + (f"[{spread}]" if rank > 1 else "")
+    return term(Variable(text, "lane", detail=position))
+
+
+def _lanes_in(values: Sequence[Term]) -> set[int]:
+    return {variable.detail for value in values for variable in value.variables if variable.kind == "lane"}
+
+
+@dataclass
+class Access:
+    """One load or store in the making."""
+
+    shape: tuple[int, ...]
+    conditions: list[tuple[Term, Term | None]] = field(default_factory=list)
+    """`(index, limit)` for `index < limit`, and `(index, None)` for `index >= 0`."""
+    dense: set[Variable] = field(default_factory=set)
+    """The sizes of the dimensions along which elements are neighbours in memory."""
+
+    def covered_by(self, lanes: set[int]) -> bool:
+        return not self.shape or (bool(lanes) and all(at in lanes or n == 1 for at, n in enumerate(self.shape)))
+
+
+class Array:
+    """One array argument within one variant."""
+
+    def __init__(self, parameter: Parameter, facts: Facts, printer: Printer, reaches: list[Term], wide: bool) -> None:
+        """`reaches` collects everything that must be small for 32-bit indices to be safe."""
+        self.parameter, self.facts, self.printer, self.reaches = parameter, facts, printer, reaches
+        self.dtype: DType = facts.values[parameter.name].dtype
+        self.pointer = printer.code.names.fresh(parameter.local)
+        self.offsets_pointer = printer.code.names.fresh(parameter.offsets_name) if parameter.jagged_dim else ""
+        self.map = parameter.index_map.substitute(facts.symbols)
+        self.source_map = IndexMap(((), self.map.source), (), self.map.source, ())
+        self.programs: Programs
+        self.wide = wide
+        self.read = self.written = self.exposed = self.measured = False
+        """`exposed` says that the application holds the bare pointer, and `measured` that it holds strides."""
+
+    def check_requirements(self) -> None:
+        for requirement in self.map.requirements:
+            self.facts.require(expression(requirement.condition), f"{self.parameter.name}: {requirement.message}")
+
+    @functools.cached_property
+    def outer(self) -> dict[Variable, Span]:
+        """Only a parameter that the application uses has to fit the grid."""
+        self.check_requirements()
+        return self.programs.indices(self.parameter, self.map.levels[0]) if self.map.levels[0] else {}
+
+    def load(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]) -> str:
+        self.read = True
+        access, pointer, lanes = self._address(index_map, given, free)
+        # Lanes that share an address are read once, unless their masks differ.
+        repeat = not access.covered_by(lanes)
+        if repeat and not _lanes_in([index for index, _ in access.conditions]) <= lanes:
+            pointer, repeat = f"tl.broadcast_to({pointer}, {access.shape})", False
+        mask = self._mask(access)
+        text = f"tl.load({pointer}, {mask}, other={self._other()})" if mask else f"tl.load({pointer})"
+        return f"tl.broadcast_to({text}, {access.shape})" if repeat else text
+
+    def store(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis], value: str) -> str:
+        self.written = True
+        access, pointer, lanes = self._address(index_map, given, free)
+        if not access.covered_by(lanes):
+            pointer = f"tl.broadcast_to({pointer}, {access.shape})"
+        return f"tl.store({', '.join(filter(None, [pointer, value, self._mask(access)]))})"
+
+    def _other(self) -> str:
+        other = self.parameter.source.other or 0
+        if self.dtype.kind == "float":
+            return literal(float(other))
+        if self.dtype.kind == "bool":
+            return literal(bool(other > 0))
+        low, high = self.dtype.limits  # The infinities stand for these.
+        return literal(0 if math.isnan(other) else int(min(max(other, low), high)))
+
+    def _address(
+        self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]
+    ) -> tuple[Access, str, set[int]]:
+        spans = {**(self.outer if index_map is self.map else {}), **given}
+        self.printer.begin(self.parameter.local)
+        access = Access(tuple(rounded(axis.size.constant or 0) for axis in free))
+        if math.prod(access.shape) > MAX_TILE:
+            raise ArrangementError(
+                f"a tile may have {MAX_TILE} elements; that of {self.parameter.name} is {access.shape}"
+            )
+        for at, (axis, extent) in enumerate(zip(free, access.shape, strict=True)):
+            index = lane(axis, at, len(free))
+            spans[axis.variable] = Span(index, Bounds.below(term(extent))) if extent > 1 else Span.of(0)
+        self.reaches += [axis.size for axis in index_map.levels[0]]
+        for axis in (axis for level in index_map.levels[1:] for axis in level):
+            spans[axis.variable] = self._check(access, spans[axis.variable], axis.size)
+        for step in index_map.steps:
+            spans[step.axis.variable] = self._follow(access, step, spans)
+
+        indices = [spans[axis.variable].value for axis in index_map.source]
+        if (jagged := self.parameter.jagged_dim) is not None:
+            start, length = self.sequence(indices[0])
+            access.conditions.append((indices[jagged], length))
+            indices[jagged] += start
+        parts = self._strided(access, indices)
+        # An index that is a block shapes the result, even where the address does not depend on it.
+        used = frozenset().union(*(index.variables for index, _ in parts))
+        unused = [v.name for span in given.values() for v in span.value.variables - used if v.detail == "block"]
+        pointer = " + ".join([self._pointer(parts), *(f"0 * {name}" for name in unused)])
+        vector = max(16 // self.dtype.itemsize, 1)
+        for _, limit in access.conditions:
+            if limit is not None:
+                self.printer.name(limit)
+        for value, measure in self.printer.measures.items():
+            if value.variables & access.dense or any(value == stride for _, stride in parts):
+                measure.useful_multiple = max(measure.useful_multiple, vector)
+        return access, pointer, _lanes_in([index for index, _ in parts])
+
+    def _follow(self, access: Access, step: Step, spans: Mapping[Variable, Span]) -> Span:
+        index = step.index
+        for atom in set(index.atoms()):
+            if getattr(atom, "operation", None) == "<":  # Whether `expand` repeats this dimension or keeps it.
+                holds = expression(term(atom))
+                for value, condition in ((0, ~holds), (1, holds)):
+                    if self.facts.promise(condition, f"{self.parameter.name} is {'not ' * value}broadcast"):
+                        index = index.exact_quotient(term(atom)) * value  # type: ignore[operator]
+        span = index.fold(lambda v: spans[v] if v.kind == "axis" else Span.of(term(v)), Span.combine, Span.of)
+        if step.checked:
+            return self._check(access, span, step.axis.size)
+        self.reaches.append(step.axis.size)
+        return span if on_host(span.value) else Span(span.value, Bounds.below(step.axis.size))
+
+    def _check(self, access: Access, span: Span, size: Term) -> Span:
+        """Masks the lanes where `span` is outside `size`, unless there can be none."""
+        low, high = span.bounds.low, span.bounds.high
+        message = f"every tile of {self.parameter.name} is whole"
+        self.reaches.append(size)
+        if not self.facts.at_most(ZERO, low, message):
+            access.conditions.append((span.value, None))
+            self.reaches += [] if low is None else [low * -1]
+        if not self.facts.at_most(high, size - 1, message):
+            access.conditions.append((span.value, size))
+            self.reaches += [] if high is None else [high]
+        if span.bounds.exact is not None:
+            return span
+        tight = high is not None and (size - 1 - high).nonnegative
+        return Span(span.value, Bounds(low if span.bounds.nonnegative else ZERO, high if tight else size - 1))
+
+    def sequence(self, batch: Term) -> tuple[Term, Term]:
+        """Where sequence `batch` of a jagged tensor starts, and how long it is."""
+        printer, count = self.printer, self.map.source[0].size
+        at = printer.name(batch)
+        inside = f"({at} >= 0) & ({at} < {printer.name(count)})"
+        start, end = (f"tl.load({self.offsets_pointer} + {at}{more}, {inside}, other=0)" for more in ("", " + 1"))
+        steady = invariant(batch) and not _lanes_in([batch])
+
+        def define(text: str, suffix: str) -> Term:
+            name = printer.hoist(text, suffix) if steady else printer.code.temporary(f"{printer.stem}_{suffix}", text)
+            return term(Variable(name, "program" if steady else "run"))
+
+        first = define(start, "start")
+        return first, define(f"{end} - {first}", "length")
+
+    def _strided(self, access: Access, indices: list[Term]) -> list[tuple[Term, Term]]:
+        """`(index, stride)` pairs. Dimensions that `flatten` merged and that are contiguous need no division."""
+        facts, name = self.facts, self.parameter.name
+        groups: list[tuple[Term, int, frozenset[Variable]]] = []
+        for dim, (index, axis) in enumerate(zip(indices, self.map.source, strict=True)):
+            sizes = axis.size.variables
+            if index == 0 or (self.parameter.jagged_dim and dim == 0):
+                continue
+            if groups and divisions(index):
+                before, stride_dim, earlier = groups[-1]
+                joined = rejoin(before * axis.size + index)
+                if divisions(joined) < divisions(before + index):
+                    if facts.equal(axis.size, term(1), f"dimension {dim} of {name} has size 1"):
+                        groups[-1] = joined, stride_dim, earlier
+                        continue
+                    outer, inner = facts.raw_stride(self.parameter, stride_dim), facts.raw_stride(self.parameter, dim)
+                    if facts.equal(
+                        outer, inner * axis.size, f"dimensions {stride_dim} and {dim} of {name} are adjacent"
+                    ):
+                        groups[-1] = joined, dim, earlier | sizes
+                        continue
+            groups.append((index, dim, sizes))
+        parts = []
+        for index, dim, sizes in groups:
+            stride = facts.stride(self.parameter, dim)
+            access.dense |= sizes if stride == 1 else set()
+            parts += [(index, stride)] if stride != 0 else []
+        return parts
+
+    def _pointer(self, parts: list[tuple[Term, Term]]) -> str:
+        """What does not change within a loop is added to the base once, outside it."""
+        steady, moving = [], []
+        for index, stride in parts:
+            still = Term({atoms: n for atoms, n in index.parts.items() if invariant(Term({atoms: n}))})
+            steady.append((still, stride))
+            moving.append((index - still, stride))
+        fixed, change = self.offset(steady), self.offset(moving)
+        if not (fixed and change):
+            return f"{self.pointer} + ({fixed or change})" if fixed or change else self.pointer
+        if all(factor > 0 for index, _ in parts for factor in index.parts.values()):
+            return f"{self.printer.hoist(f'{self.pointer} + ({fixed})', 'start')} + ({change})"
+        # Either part alone may overflow 32 bits where their sum does not.
+        return f"{self.pointer} + ({self.printer.hoist(fixed, 'offsets')} + ({change}))"
+
+    def offset(self, parts: Sequence[tuple[Term, Term]]) -> str:
+        printer = self.printer
+        texts = []
+        for index, stride in parts:
+            if index != 0 and stride != 0:
+                text = printer.name(index) if invariant(index) else f"({printer.write(index)})"
+                texts.append(text if stride == 1 else f"{text} * {printer.name(stride)}")
+        return tidy(" + ".join(texts)) if texts else ""
+
+    def _mask(self, access: Access) -> str:
+        printer = self.printer
+        steady, moving = [], []
+        for index, limit in dict.fromkeys(access.conditions):
+            text = f"({printer.name(index)} {'>= 0' if limit is None else '< ' + printer.name(limit)})"
+            (steady if invariant(index + (limit or ZERO)) else moving).append(text)
+        if steady and (moving or len(steady) > 1):
+            steady = [printer.hoist(" & ".join(steady), "mask")]
+        return f"mask={' & '.join(steady + moving)}" if access.conditions else ""

@@ -1,0 +1,155 @@
+"""Python functions as the compiler reads them: their syntax, and what their free names meant when they were read."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from types import FunctionType, ModuleType
+from typing import Any
+
+from ..errors import ApplicationError
+from ..symbolic.algebra import Variable
+from ..symbolic.symbol import Symbol
+from .code import Origin
+from .exits import structure
+
+MISSING: Any = object()
+
+_LIBRARIES = {"numpy", "torch", "triton", *sys.stdlib_module_names} - {"__main__"}
+_LANGUAGE = ("warpyard.arrange.language", "triton")
+
+
+@dataclass(eq=False)
+class Function:
+    """An application or a helper. One that was defined inside another has that one's frame as its `parent`."""
+
+    node: ast.FunctionDef | ast.Lambda
+    file: str
+    signature: inspect.Signature
+    captured: Mapping[str, Any] = field(default_factory=dict)
+    module: Mapping[str, Any] = field(default_factory=dict)
+    parent: Any = None
+    by_value: bool = False
+    """Whether assigning to a parameter leaves the caller's variable alone, as in a `triton.jit` function."""
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "function")
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.file, self.node.lineno)
+
+    @functools.cached_property
+    def body(self) -> list[ast.stmt]:
+        if isinstance(self.node, ast.Lambda):
+            return [ast.copy_location(ast.Return(self.node.body), self.node)]
+        return structure(self.node.body, self.origin)
+
+    def lookup(self, name: str) -> Any:
+        for scope in (self.captured, self.module, vars(builtins)):
+            if name in scope:
+                return scope[name]
+        return MISSING
+
+
+def is_users(value: Any) -> bool:
+    """Whether `value` is a Python function to inline, not one of a library to call."""
+    return isinstance(value, FunctionType) and (value.__module__ or "").partition(".")[0] not in _LIBRARIES
+
+
+def is_jit(value: Any) -> bool:
+    return type(value).__module__.startswith("triton.runtime") and isinstance(getattr(value, "fn", None), FunctionType)
+
+
+class Library:
+    """The functions of one kernel. Each is read once, so later edits and assignments do not reach the kernel."""
+
+    def __init__(self) -> None:
+        self._functions: dict[FunctionType, Function] = {}
+        self.symbols: dict[Variable, str] = {}
+        """The symbols that the functions mention, with the names that they go by there."""
+        self.mentions: set[str] = set()
+        """Every name and attribute in the functions."""
+
+    def read(self, function: FunctionType, by_value: bool = False) -> Function:
+        function = inspect.unwrap(function)
+        if function not in self._functions:
+            found = self._functions[function] = _read(function, by_value)
+            for value, name in self._references(found):
+                self._follow(value, name)
+        return self._functions[function]
+
+    def _follow(self, value: Any, name: str) -> None:
+        if isinstance(value, Symbol):
+            self.symbols |= {v: name if v == value.term.atom else v.name for v in sorted(value.term.variables, key=str)}
+        elif isinstance(value, functools.partial):
+            for part in (value.func, *value.args, *value.keywords.values()):
+                self._follow(part, name)
+        elif isinstance(value, tuple | list) and len(value) <= 64:
+            for part in value:
+                self._follow(part, name)
+        elif is_users(value) or (is_jit(value) and is_users(value.fn)):
+            with contextlib.suppress(ApplicationError):  # It is reported if the function is really called.
+                self.read(value.fn if is_jit(value) else value, is_jit(value))
+
+    def _references(self, function: Function) -> Iterator[tuple[Any, str]]:
+        def resolve(node: ast.AST) -> Any:
+            if isinstance(node, ast.Name):
+                return function.captured.get(node.id)
+            owner = resolve(node.value) if isinstance(node, ast.Attribute) else None
+            if owner is None or (isinstance(owner, ModuleType) and owner.__name__.startswith(_LANGUAGE)):
+                return None
+            found = inspect.getattr_static(owner, node.attr, None)  # type: ignore[attr-defined]
+            return found.__func__ if isinstance(found, staticmethod) else found
+
+        for name, parameter in function.signature.parameters.items():
+            yield parameter.default, name
+        for node in _body_nodes(function.node):
+            if isinstance(node, ast.Name | ast.Attribute):
+                name = node.id if isinstance(node, ast.Name) else node.attr
+                self.mentions.add(name)
+                yield resolve(node), name
+
+
+def _body_nodes(node: ast.FunctionDef | ast.Lambda) -> Iterator[ast.AST]:
+    for part in node.body if isinstance(node.body, list) else [node.body]:
+        yield from ast.walk(part)
+
+
+@functools.lru_cache(maxsize=32)
+def _definitions(text: str) -> list[ast.FunctionDef | ast.Lambda]:
+    return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef | ast.Lambda)]
+
+
+def _read(function: FunctionType, by_value: bool) -> Function:
+    code = function.__code__
+    try:
+        definitions = _definitions("".join(inspect.findsource(code)[0]))
+    except (OSError, SyntaxError):
+        definitions = []
+    matches = [
+        node
+        for node in definitions
+        if getattr(node, "name", "<lambda>") == code.co_name
+        and min(each.lineno for each in [node, *getattr(node, "decorator_list", [])]) == code.co_firstlineno
+    ]
+    if len(matches) != 1:
+        raise ApplicationError(
+            f"{code.co_filename}:{code.co_firstlineno}: the source of {function.__qualname__} cannot be found; "
+            "define it with `def` in a file or a notebook cell, and import the file again if it has changed"
+        )
+    free = {node.id for node in _body_nodes(matches[0]) if isinstance(node, ast.Name)}
+    free -= {*code.co_varnames, *code.co_cellvars}
+    captured = {name: function.__globals__[name] for name in free if name in function.__globals__}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The cell is still empty.
+            captured[name] = cell.cell_contents
+    signature = inspect.signature(function)
+    return Function(matches[0], code.co_filename, signature, captured, function.__globals__, by_value=by_value)

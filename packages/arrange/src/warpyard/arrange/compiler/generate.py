@@ -1,0 +1,218 @@
+"""One variant's Triton module, with the guards and the launch recipe that go with it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from warpyard.core import DTYPES, Expr, Guard, Param, Pointer, Scalar, expr
+
+from ..dtype import signature_name
+from ..errors import ApplicationError, ArrangementError
+from ..symbolic.algebra import Call, Term
+from .addressing import MAX_TILE, Array
+from .code import Code, Names, Origin, walk
+from .facts import Facts, expression
+from .plan import Parameter, Plan
+from .printer import Printer
+from .programs import Programs
+from .scopes import Frame
+from .statements import Restart, Translator
+from .values import Runtime
+from .views import View
+
+GROUP = "program_group"
+"""The tunable that says how many rows of the grid are walked together."""
+
+_IMPORTS = ["import triton", "import triton.language as tl"]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A parameter of the Triton kernel."""
+
+    name: str
+    type: str
+    param: Param
+    multiple: int = 1
+
+
+@dataclass
+class Module:
+    entry: str
+    text: str
+    origins: tuple[Origin, ...]
+    """One for each line of the text."""
+    slots: tuple[Slot, ...]
+    grid: Expr
+    guards: tuple[Guard, ...]
+    required: tuple[Guard, ...]
+    counts: tuple[Guard, ...]
+    access: dict[str, str] = field(default_factory=dict)
+    """`r`, `w`, both or neither, by argument."""
+    streamed: tuple[str, ...] = ()
+    """The argument behind each load in a loop."""
+    decided: bool = False
+    """Whether code was skipped that another configuration might keep."""
+    multiplies: bool = False
+    """Whether a loop holds a matrix product."""
+
+
+def scalar_type(value: Any) -> str:
+    """Triton's choice for a Python number."""
+    if isinstance(value, bool | float):
+        return "bool" if isinstance(value, bool) else "float32"
+    return "int32" if -(2**31) <= value < 2**31 else "int64" if value < 2**63 else "uint64"
+
+
+def generate(
+    plan: Plan, values: Mapping[str, Any], config: Mapping[str, Any], general: bool, asked: dict[Expr, None]
+) -> Module:
+    """`asked` collects every condition on `values` that the result depends on."""
+    wide = general
+    marked_loops: set[ast.stmt] = set()
+    while True:
+        writer = _Writer(Facts(plan, values, config, general, asked), config, wide)
+        try:
+            writer.translate(marked_loops)
+        except Restart:
+            continue
+        except RecursionError:
+            raise ApplicationError(plan.application.origin.quote("the application is nested too deeply")) from None
+        if wide or writer.fits_32_bits():
+            return writer.finish()
+        wide = True
+
+
+def _follows(reach: Term, others: list[Term]) -> bool:
+    """Whether it is small, or at most one tile beyond another, as `64 * cdiv(n, 64) - 1` is beyond `n`."""
+    constant = reach.parts.get((), 0)
+    match list((reach - constant).parts.items()):
+        case []:
+            return constant < 2**30
+        case [((Call(operation="cdiv") as atom,), factor)] if constant <= 0 and atom.left in others:
+            return 0 < factor <= (atom.right.constant or 0) <= MAX_TILE
+    return False
+
+
+class _Writer:
+    def __init__(self, facts: Facts, config: Mapping[str, Any], wide: bool) -> None:
+        self.facts, self.config, self.wide, self.plan = facts, config, wide, facts.plan
+        names = Names()
+        self.entry = names.fresh(self.plan.name)
+        self.code = Code(names, self.plan.application.origin)
+        self.printer = Printer(self.code)
+        self.reaches: list[Term] = []
+        self.arrays = {
+            parameter: Array(parameter, facts, self.printer, self.reaches, wide)
+            for parameter in self.plan.parameters
+            if facts.is_array(parameter)
+        }
+        self.scalars: dict[Parameter, str] = {}
+
+    def translate(self, marked_loops: set[ast.stmt]) -> None:
+        facts, plan = self.facts, self.plan
+        translator = self.translator = Translator(self.code, facts, self.printer, marked_loops)
+        leader = next((array for array in self.arrays.values() if array.map.levels[0]), None)
+        axes = leader.map.levels[0] if leader else ()
+        if leader:
+            leader.check_requirements()
+        group = self.config.get(GROUP, 1)
+        self.programs = Programs(facts, self.printer, leader and leader.parameter, axes, group, self.wide)
+
+        frame = Frame(plan.application)
+        for parameter in plan.parameters:
+            if parameter in self.arrays:
+                self.arrays[parameter].programs = self.programs
+                frame.slots[parameter.local] = View.of(self.arrays[parameter])
+                continue
+            local = frame.slots[parameter.local] = translator.new_local(parameter.local)
+            if parameter.source.constexpr or facts.values[parameter.name] is None:
+                translator.set_local(local, facts.pin(expr.argument(parameter.name)), constant=True)
+            else:
+                local.value, self.scalars[parameter] = Runtime(local.name, scalar=True), local.name
+        for name, value in plan.preset.items():
+            local = frame.slots[name] = translator.new_local(name)
+            translator.set_local(local, translator.lift(value), constant=True)
+        try:
+            translator.enter(frame)
+        except ArrangementError as error:
+            raise ApplicationError(self.code.origin.quote(str(error))) from None
+
+    def _addressed(self) -> list[Array]:
+        return [each for each in self.arrays.values() if each.read or each.written or each.exposed or each.measured]
+
+    def fits_32_bits(self) -> bool:
+        """Indices get half the range, since those of masked lanes overshoot."""
+        limits = [expr.extent(array.parameter.name) < 2**31 for array in self._addressed()]
+        limits += [expression(reach) < 2**30 for reach in self.reaches if not _follows(reach, self.reaches)]
+        for value, measure in self.printer.measures.items():
+            if value not in self.reaches:
+                limits.append(expr.maximum(measure.value, -measure.value) < 2**31)
+        return self.facts.promise(expr.all_of(dict.fromkeys(limits)), "offsets fit in 32 bits")
+
+    def _slots(self, used: set[str]) -> list[Slot]:
+        facts, slots = self.facts, []
+        for parameter in self.plan.parameters:
+            name = parameter.name
+            if (array := self.arrays.get(parameter)) is not None:
+                for local, argument in ((array.pointer, name), (array.offsets_pointer, parameter.offsets_name)):
+                    if local in used:
+                        aligned = facts.promise(expr.alignment(argument) >= 16, f"{argument} is aligned to 16 bytes")
+                        element = signature_name(facts.values[argument].dtype)
+                        slots.append(Slot(local, f"*{element}", Pointer(argument), 16 if aligned else 1))
+            elif self.scalars.get(parameter) in used:
+                kind = scalar_type(facts.values[name])
+                slots.append(
+                    Slot(self.scalars[parameter], signature_name(DTYPES[kind]), Scalar(kind, expr.argument(name)))
+                )
+        kind = "int64" if self.wide else "int32"
+        for measure in self.printer.measures.values():
+            if measure.name in used:
+                value, multiple = measure.value, measure.useful_multiple
+                if multiple > 1 and not facts.promise(value % multiple == 0, f"{value} is a multiple of {multiple}"):
+                    multiple = 1
+                slots.append(Slot(measure.name, signature_name(DTYPES[kind]), Scalar(kind, value), multiple))
+        return slots
+
+    def finish(self) -> Module:
+        translator, origin = self.translator, self.plan.application.origin
+        used = self.code.prune()
+        slots = self._slots(used)
+        functions = [
+            *translator.outlined.values(),
+            (f"def {self.entry}({', '.join(s.name for s in slots)}):", self.code),
+        ]
+        chosen = {name: self.config[name] for name in self.plan.tunables}
+        chosen |= {name: self.facts.values[name] for name in self.plan.constants}
+        lines = [(f"# {name} = {value}", origin) for name, value in chosen.items()]
+        lines += [(line, origin) for line in _IMPORTS]
+        if any("libdevice" in code.prune() for _, code in functions):
+            lines.append(("from triton.language.extra import libdevice", origin))
+        for header, code in functions:
+            code.prune()
+            lines += [(line, origin) for line in ("", "", "@triton.jit", header)] + code.lines()
+
+        statements = list(walk(self.code.root))
+        has_effects = translator.writes_through_pointers
+        access = {}
+        for parameter, array in self.arrays.items():
+            reads, writes = array.read or array.exposed, array.written or (array.exposed and has_effects)
+            access[parameter.name] = "r" * reads + "w" * writes
+        loops = [each for each in statements if each.text.startswith(("for ", "while "))]
+        return Module(
+            self.entry,
+            "".join(f"{text}\n" for text, _ in lines),
+            tuple(place for _, place in lines),
+            tuple(slots),
+            expression(self.programs.count),
+            tuple(self.facts.guards.values()),
+            tuple(self.facts.required),
+            tuple(self.facts.counts),
+            access,
+            tuple(parameter.name for parameter in translator.streamed),
+            translator.decided,
+            any("tl.dot(" in each.text for loop in loops for each in walk(loop.body or [])),
+        )

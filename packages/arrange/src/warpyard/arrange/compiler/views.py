@@ -1,0 +1,210 @@
+"""A parameter as the application sees it: a place among its levels, and what may be asked of that place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..dtype import language_name
+from ..errors import NotSourceError
+from ..symbolic.algebra import ZERO, Term, Variable, term
+from ..symbolic.index_map import Axis, IndexMap
+from .addressing import Array, lane, rounded
+from .code import tidy
+from .facts import expression
+from .spans import Bounds, Span
+from .values import Language, Refusal, Runtime, bounds_of, known
+
+
+def size_value(array: Array, size: Term) -> int | Runtime:
+    if size.constant is not None:
+        return size.constant
+    array.reaches.append(size)
+    array.printer.begin(array.parameter.local)
+    return Runtime(_narrowed(array, tidy(array.printer.name(size)), size), Bounds.of(size), scalar=True, stable=True)
+
+
+def _narrowed(array: Array, text: str, size: Term) -> str:
+    """The application sees 32-bit integers wherever they fit, so that its types do not depend on the variant."""
+    if array.wide and array.facts.assume(expression(size) < 2**30, f"a size of {array.parameter.name} is below 2**30"):
+        return f"tl.cast({text}, tl.int32)"
+    return text
+
+
+@dataclass(frozen=True)
+class Method:
+    call: Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    array: Array
+    index_map: IndexMap
+    levels: tuple[tuple[Axis, ...], ...]
+    """The axes that are not indexed yet."""
+    given: Mapping[Variable, Span]
+    role: str = "parameter"
+    """`parameter`; `block` once subscripts have reached the tile; `level` if reached through `.dtype`; `source`."""
+
+    @staticmethod
+    def of(array: Array) -> View:
+        return View(array, array.map, array.map.levels[1:] or ((),), {})
+
+    def __str__(self) -> str:
+        return self.array.parameter.local + {"source": ".source", "level": ".dtype"}.get(self.role, "")
+
+    @property
+    def loadable(self) -> bool:
+        if self.role == "source":
+            return not self.levels[0]
+        return len(self.levels) == 1 and self.role != "level"
+
+    def _check_loadable(self) -> None:
+        if not self.loadable:
+            raise Refusal(
+                f"{self} is not one tile, so it cannot be loaded or stored; "
+                + ("it only describes a level" if self.role == "level" else f"index it first, as in {self}[i]")
+            )
+
+    def load(self) -> str:
+        self._check_loadable()
+        return self.array.load(self.index_map, self.given, self.levels[0])
+
+    def store(self, text: str) -> str:
+        self._check_loadable()
+        return self.array.store(self.index_map, self.given, self.levels[0], text)
+
+    def subscript(self, entries: tuple[Any, ...]) -> tuple[View, tuple[Any, ...]]:
+        """The view at the integer `entries`, and the `None`s and `:`s that are left to apply to the loaded block."""
+        if self.role == "level":
+            raise Refusal(f"{self} only describes a level; index the parameter itself")
+        levels, given = [list(level) for level in self.levels], dict(self.given)
+        kept: list[Axis] = []
+        left: list[Any] = []
+        for entry in entries:
+            if entry is None or isinstance(entry, slice):
+                if len(levels) > 1 or self.role == "source" or entry not in (None, slice(None)):
+                    raise Refusal(f"{self} takes integers here, and a tile also `:` and None; slice in the arrangement")
+            if entry is not None and not levels[0]:
+                raise Refusal(f"too many indices for {self}")
+            if entry is None or isinstance(entry, slice):
+                left.append(entry)
+                kept += [] if entry is None else [levels[0].pop(0)]
+                continue
+            given[levels[0].pop(0).variable] = self._index(entry)
+            while len(levels) > 1 and not levels[0]:
+                del levels[0]
+        if len(levels) > 1 and not entries and not levels[0]:
+            del levels[0]
+        levels[0] = kept + levels[0]
+        role = "block" if len(levels) == 1 and self.role != "source" else self.role
+        return View(self.array, self.index_map, tuple(map(tuple, levels)), given, role), tuple(left) * (None in left)
+
+    def _index(self, value: Any) -> Span:
+        bounds = bounds_of(value)
+        if bounds.exact is not None:
+            return Span.of(bounds.exact)
+        if not isinstance(value, Runtime):
+            raise Refusal(f"an index of {self} must be an integer, not {value!r}")
+        code = self.array.printer.code
+        text = f"tl.cast({value.text}, tl.int64)" if self.array.wide else value.text
+        if not value.scalar and not self.array.wide:
+            text = f"({value.text}) + tl.zeros((), tl.int32)"  # A loaded index may be too narrow to be scaled.
+        if not (value.stable and text.isidentifier()):
+            text = code.temporary(f"{self.array.parameter.local}_at", text)
+        variable = Variable(text, "run", nonnegative=False, detail="scalar" if value.scalar else "block")
+        return Span(term(variable), bounds)
+
+    def attribute(self, name: str) -> Any:
+        """`NotImplemented` if only the loaded block has it."""
+        array, source = self.array, self.role == "source"
+        if name == "shape":
+            return self._shape()
+        if name == "ndim":
+            return len(self.levels[0])
+        if name == "dtype":
+            if len(self.levels) > 1:
+                return replace(self, levels=self.levels[1:], role="level")
+            return Language(f"tl.{language_name(array.dtype)}")
+        if name == "source":
+            return View(array, array.source_map, (array.map.source,), {}, "source")
+        if name == "other":
+            return array.parameter.source.other
+        if name in ("stride", "data_ptr") and not source:
+            message = f"{name}() belongs to the whole argument; write {array.parameter.local}.source.{name}()"
+            raise NotSourceError(array.printer.code.origin.quote(message))
+        method = {"size": self._size, "offsets": self._offsets, "stride": self._stride, "data_ptr": self.pointer}
+        return Method(method[name]) if name in method else NotImplemented
+
+    def _shape(self) -> tuple[Any, ...]:
+        if self.role == "block":
+            return tuple(rounded(axis.size.constant or 0) for axis in self.levels[0])
+        jagged = self.array.parameter.jagged_dim
+        ragged = None if jagged is None else self.array.map.source[jagged]
+        return tuple(self._length() if axis is ragged else size_value(self.array, axis.size) for axis in self.levels[0])
+
+    def _length(self) -> Runtime:
+        """The length of this program's sequence."""
+        array = self.array
+        batch = array.map.source_indices({axis: span.value for axis, span in array.outer.items()})[0]
+        if any(variable.kind == "axis" for variable in batch.variables):
+            raise Refusal(f"{self} has no one shape here, as a program sees several of its sequences")
+        array.printer.begin(array.parameter.local)
+        return Runtime(f"tl.cast({array.sequence(batch)[1]}, tl.int32)", Bounds(ZERO), scalar=True)
+
+    def _dimension(self, dim: Any, count: int) -> int:
+        dim = known(dim)
+        if type(dim) is not int or not -count <= dim < count:
+            raise Refusal(f"the dimension of {self} must be a constant from {-count} to {count - 1}")
+        return dim % count
+
+    def _size(self, dim: Any = None) -> Any:
+        return self._shape() if dim is None else self._shape()[self._dimension(dim, len(self.levels[0]))]
+
+    def _stride(self, dim: Any) -> int | Runtime:
+        array = self.array
+        stride = array.facts.stride(array.parameter, self._dimension(dim, array.parameter.rank))
+        if stride.constant is not None:
+            return stride.constant
+        measure = array.printer.measure(stride)
+        measure.useful_multiple = max(16 // array.dtype.itemsize, 1)
+        array.measured = True
+        return Runtime(measure.name, scalar=True, stable=True)
+
+    def pointer(self) -> Runtime:
+        self.array.exposed = True
+        return Runtime(self.array.pointer, scalar=True, stable=True)
+
+    def _offsets(self, dim: Any = None) -> Runtime:
+        """Unmasked, so nothing that holds only of live lanes may be used to simplify them."""
+        array, tile = self.array, self.levels[-1]
+        if self.role in ("source", "level") and not self.loadable:
+            raise Refusal(f"{self} has no lanes; ask a tile for its offsets")
+        spans = {**(array.outer if self.index_map is array.map else {}), **self.given}
+        array.printer.begin(array.parameter.local)
+        indices = self.index_map.source_indices({axis: span.value for axis, span in spans.items()})
+        array.reaches += [step.axis.size for step in self.index_map.steps]
+        if dim is not None:
+            dim = self._dimension(dim, len(indices))
+            indices = [indices[dim]]
+        axes = {variable for index in indices for variable in index.variables if variable.kind == "axis"}
+        if axes - {axis.variable for axis in tile}:
+            raise Refusal(f"these offsets differ from one tile of {self} to the next; write {self}[i].offsets(...)")
+        lanes = {axis.variable: lane(axis, at, len(tile)) for at, axis in enumerate(tile)}
+        if dim is None:
+            if (jagged := array.parameter.jagged_dim) is not None:
+                indices[jagged] += array.sequence(indices[0].substitute(lanes))[0]
+            parts = [(i.substitute(lanes), array.facts.stride(array.parameter, d)) for d, i in enumerate(indices)]
+            array.measured = True
+            shape = tuple(rounded(axis.size.constant or 0) for axis in tile)
+            return Runtime(f"{array.offset(parts) or 0} + tl.zeros({shape}, tl.int32)")
+
+        used = [axis for axis in tile if axis.variable in axes]
+        along = [axis for axis in used if axis.size != 1] or used[:1]
+        if len(along) == 1:
+            lanes = {**dict.fromkeys(lanes, ZERO), along[0].variable: lane(along[0], 0, 1)}
+        index = indices[0].substitute(lanes)
+        text = f"tl.full((), {index}, tl.int32)" if index.constant is not None else array.printer.write(index)
+        scalar = not along and all(variable.detail != "block" for variable in index.variables if variable.kind == "run")
+        return Runtime(_narrowed(array, text, array.map.source[dim].size), scalar=scalar)

@@ -1,0 +1,35 @@
+"""The errors of `arrange`. Each is a `WarpyardError` and the built-in type that NineToothed programs catch."""
+
+from warpyard.core import CompileError, WarpyardError
+
+
+class ArrangementError(WarpyardError, ValueError):
+    """A declaration or a meta-operation makes no sense."""
+
+
+class ArrangementTypeError(WarpyardError, TypeError):
+    """A declaration or a meta-operation was given the wrong kind of object."""
+
+
+class ArrangementIndexError(ArrangementError, IndexError):
+    """A meta-operation names a dimension that is not there."""
+
+
+class MissingShapeError(ArrangementError, AssertionError):
+    """A tensor was declared with neither a rank nor a shape."""
+
+
+class UnboundSymbolError(ArrangementError, NameError):
+    """A symbol is needed and nothing gives it a value."""
+
+
+class ApplicationError(CompileError):
+    """An application cannot be compiled. The message quotes its line."""
+
+
+class UndefinedNameError(ApplicationError, NameError):
+    """An application uses a name that is not defined."""
+
+
+class NotSourceError(ApplicationError, AssertionError):
+    """An application asks a tile for what only `.source` has."""

@@ -1,0 +1,166 @@
+"""`make` and `jit`: from an arrangement and an application to a kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from warpyard.launcher import Kernel
+
+from .compiler.plan import Plan
+from .errors import ArrangementError, ArrangementTypeError
+from .source import ArrangedSource
+from .space import Choices
+from .symbolic.algebra import Variable
+from .symbolic.symbol import Symbol
+from .symbolic.tensor import Tensor
+
+Candidates = int | Iterable[int] | None
+
+
+class ArrangedKernel(Kernel):
+    """Called with one argument for each parameter of the application, and then the constexpr symbols."""
+
+    source: ArrangedSource
+    application: Callable[..., Any]
+
+    def _launch(self, args: tuple[Any, ...]) -> None:
+        backed = self.source.unbacked.replace(args)
+        if backed is None or not self._warm.attempt(backed):
+            super()._launch(backed or args)
+
+    def triton_source(self, /, *args: Any, **kwargs: Any) -> str:
+        """The Triton module for these arguments, which may be `ArraySpec`s. Nothing is compiled or launched."""
+        call = self.offline_call(*args, **kwargs)
+        config = call.space.complete(self.options.config or {}, call.device.attributes)
+        return self.source.module(call.specialisation, config).text
+
+
+def make(
+    arrangement: Callable[..., Any],
+    application: Callable[..., Any],
+    tensors: Iterable[Any],
+    caller: str = "torch",
+    kernel_name: str | None = None,
+    output_dir: str | os.PathLike[str] | None = None,
+    num_warps: Candidates = None,
+    num_stages: Candidates = None,
+    max_num_configs: int | None = None,
+) -> Any:
+    """A kernel that runs `application` on each element of the outermost level of `arrangement(*tensors)`.
+
+    With `caller="cuda"` it is built now, with a C interface, into `output_dir`.
+    """
+    arranged = arrange(arrangement, tensors)
+    kernel = from_arranged(application, arranged, kernel_name, num_warps, num_stages, max_num_configs, arrangement)
+    if inspect.isfunction(application):
+        application.__annotations__ = dict(zip(inspect.signature(application).parameters, arranged, strict=False))
+    return _for_caller(kernel, caller, output_dir)
+
+
+def jit(
+    func: Callable[..., Any] | None = None,
+    *,
+    caller: str = "torch",
+    kernel_name: str | None = None,
+    num_warps: Candidates = None,
+    num_stages: Candidates = None,
+    max_num_configs: int | None = None,
+) -> Any:
+    """`make` as a decorator, for an application whose parameters are annotated with arranged tensors."""
+    if caller not in ("torch", "cuda"):
+        raise _unknown_caller(caller)
+
+    def decorate(application: Callable[..., Any]) -> ArrangedKernel:
+        arranged = annotations_of(application)
+        return from_arranged(application, arranged, kernel_name, num_warps, num_stages, max_num_configs)
+
+    return decorate if func is None else decorate(func)
+
+
+def arrange(arrangement: Callable[..., Any], tensors: Iterable[Any]) -> tuple[Any, ...]:
+    if not callable(arrangement):
+        raise ArrangementTypeError(f"the arrangement must be a function, not {arrangement!r}")
+    given = tuple(tensors)
+    try:
+        inspect.signature(arrangement).bind(*given)
+    except TypeError as error:
+        raise ArrangementTypeError(f"the arrangement does not take {len(given)} tensors: {error}") from None
+    arranged = arrangement(*given)
+    if not isinstance(arranged, Tensor | Iterable):
+        raise ArrangementTypeError(f"the arrangement must return a Tensor or a tuple of them, not {arranged!r}")
+    return (arranged,) if isinstance(arranged, Tensor) else tuple(arranged)
+
+
+def annotations_of(application: Callable[..., Any]) -> list[Any]:
+    if not callable(application):
+        raise ArrangementTypeError(f"the application must be a Python function, not {application!r}")
+    try:
+        parameters = inspect.signature(application, eval_str=True).parameters.values()
+    except NameError as error:
+        raise ArrangementError(
+            f"an annotation of {application.__name__} is a string, and cannot be evaluated here ({error}); "
+            "use make, or drop `from __future__ import annotations`"
+        ) from None
+    return [
+        None if each.annotation is each.empty else each.annotation
+        for each in parameters
+        if isinstance(each.annotation, Tensor) or each.default is each.empty
+    ]
+
+
+def from_arranged(
+    application: Callable[..., Any],
+    arranged: Iterable[Any],
+    name: str | None,
+    num_warps: Candidates,
+    num_stages: Candidates,
+    max_num_configs: int | None,
+    arrangement: Callable[..., Any] | None = None,
+) -> ArrangedKernel:
+    if name is not None and not (isinstance(name, str) and name.isidentifier()):
+        raise ArrangementError(f"kernel_name must be an identifier, not {name!r}")
+    hints: dict[Variable, str] = {}
+    for label, value in _named_values(arrangement or application):
+        if isinstance(value, Symbol) and isinstance(value.term.atom, Variable):
+            hints.setdefault(value.term.atom, label)
+    plan = Plan(application, list(arranged), name, hints)
+    kernel = ArrangedKernel(ArrangedSource(plan, Choices(plan, num_warps, num_stages, max_num_configs)))
+    kernel.application = application
+    return kernel
+
+
+def _named_values(function: Any) -> Iterator[tuple[str, Any]]:
+    """What a function's keywords, defaults, closure and globals hold: where block sizes get their names."""
+    while isinstance(function, functools.partial):
+        yield from function.keywords.items()
+        function = function.func
+    if inspect.isfunction(function):
+        yield from ((name, each.default) for name, each in inspect.signature(function).parameters.items())
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            yield name, _contents(cell)
+        yield from list(function.__globals__.items())
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # The enclosing function has not assigned it yet.
+        return None
+
+
+def _unknown_caller(caller: Any) -> ArrangementError:
+    return ArrangementError(f'caller must be "torch" or "cuda", not {caller!r}')
+
+
+def _for_caller(kernel: ArrangedKernel, caller: str, output_dir: str | os.PathLike[str] | None) -> Any:
+    if caller == "torch":
+        return kernel
+    if caller != "cuda":
+        raise _unknown_caller(caller)
+    from .aot import build_one
+
+    return build_one(kernel, output_dir)

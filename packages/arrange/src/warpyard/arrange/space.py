@@ -1,0 +1,130 @@
+"""The tuning space of a kernel: its meta symbols, warps, pipeline stages and order of programs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from warpyard.core import Space
+
+from .compiler.generate import GROUP
+from .compiler.plan import Plan
+from .errors import ArrangementError, ArrangementTypeError
+from .symbolic.algebra import Variable
+
+WARPS, STAGES = "num_warps", "num_stages"
+DEFAULT_WARPS = 8
+MAX_TILE_ELEMENTS = 32768
+"""Half the registers of a block."""
+MAX_COMBINATIONS = 100_000
+FEW = 4
+"""With no more rows of meta values than this, each is tried with every setting."""
+
+Row = dict[str, int]
+
+
+def _candidates(value: Any, name: str) -> list[int] | None:
+    if value is None:
+        return None
+    listed = list(value) if isinstance(value, Iterable) else [value]
+    if not listed or not all(isinstance(each, numbers.Integral) for each in listed):
+        raise ArrangementTypeError(f"{name} must be an integer or several, not {value!r}")
+    if name == WARPS and not set(listed) <= {1, 2, 4, 8, 16, 32}:
+        raise ArrangementError(f"num_warps must be a power of two up to 32, not {value!r}")
+    if min(listed) < 0:
+        raise ArrangementError(f"{name} cannot be negative, as in {value!r}")
+    return [int(each) for each in listed]
+
+
+class Choices:
+    """What the user asked for. Where warps or stages are left open, `space` chooses what is worth trying."""
+
+    def __init__(self, plan: Plan, num_warps: Any, num_stages: Any, max_num_configs: int | None) -> None:
+        if max_num_configs is not None and not (isinstance(max_num_configs, numbers.Integral) and max_num_configs > 0):
+            raise ArrangementError(f"max_num_configs must be a positive integer, not {max_num_configs!r}")
+        if taken := {WARPS, STAGES, GROUP} & set(plan.tunables):
+            raise ArrangementError(f"{min(taken)} is a setting of every kernel, and cannot name a meta symbol")
+        self.plan, self.limit = plan, max_num_configs
+        self.warps, self.stages = _candidates(num_warps, WARPS), _candidates(num_stages, STAGES)
+        self.rows = self._combinations()
+        """The values of the meta symbols whose tiles fit."""
+        self.usual = min(self.rows, key=self._unusualness)
+        """The row to start from: tiles of a moderate size."""
+
+    def _elements(self, row: Mapping[str, int], others: Mapping[Variable, int]) -> list[int]:
+        values = {**others, **{symbol: row[name] for name, symbol in self.plan.tunables.items()}}
+        return [size.evaluate(values) for size in self._tiles]
+
+    def _combinations(self) -> list[Row]:
+        plan = self.plan
+        self._tiles = plan.tile_elements()
+        others = {v for size in self._tiles for v in size.variables if v.kind != "meta"}
+        self._at_most = {symbol: symbol.detail.upper or 1 for symbol in others}
+        candidates = {name: symbol.detail.candidates() for name, symbol in plan.tunables.items()}
+        if math.prod(map(len, candidates.values())) > MAX_COMBINATIONS:
+            raise ArrangementError(f"the meta symbols may have {MAX_COMBINATIONS} combinations; narrow their bounds")
+        rows = [dict(zip(candidates, values, strict=True)) for values in itertools.product(*candidates.values())]
+        if candidates:
+            rows = [row for row in rows if all(1 <= n <= MAX_TILE_ELEMENTS for n in self._elements(row, self._at_most))]
+        if not rows:
+            raise ArrangementError(
+                f"no values of {', '.join(candidates)} keep every tile of {plan.name} within {MAX_TILE_ELEMENTS} "
+                f"elements (the tiles have {', '.join(map(str, self._tiles))}); lower their bounds, or give each "
+                "constexpr size an upper_bound, as it counts as 2**20 without one"
+            )
+        return rows
+
+    def _unusualness(self, row: Row) -> tuple[float, int]:
+        target = 4096 if "dot" in self.plan.library.mentions else 1024
+        distance = sum(abs(math.log2(max(n, 1) / target)) for n in self._elements(row, self._at_most))
+        return distance, max((row[name] for name in self.plan.tunables), default=0)
+
+    def space(self, multiplies: bool, stages_that_fit: Callable[[Row], int]) -> Space:
+        """`multiplies` says that a loop holds a matrix product, which Triton pipelines through shared memory."""
+        ordered = multiplies and self._reuses_tiles()
+        rows = self.rows
+        if multiplies and self.limit is None and self.stages is None:
+            rows = [row for row in rows if stages_that_fit(row) >= 2] or rows
+        table: list[Row] = []
+        for row in rows:
+            settings = self._settings(row, multiplies, stages_that_fit(row))
+            candidates = [
+                row | {WARPS: warps, STAGES: stages} | ({GROUP: 8} if ordered else {}) for warps, stages in settings
+            ]
+            if ordered and self.limit is None:
+                candidates += [each | {GROUP: 1} for each in (candidates if len(rows) <= FEW else candidates[:1])]
+            table += candidates
+        if self.limit is not None and self.limit < len(table):
+            table = [table[at * len(table) // self.limit] for at in range(self.limit)]
+        table.insert(0, min(table, key=self._unusualness))
+        space = Space()
+        space.tune_together(list(table[0]), [list(entry.values()) for entry in table])
+        return space
+
+    def _settings(self, row: Row, multiplies: bool, fitting: int) -> list[tuple[int, int]]:
+        """Warps and stages for one row, the likeliest first."""
+        explores = self.limit is None and (multiplies or len(self.rows) > 1)
+        largest = max(self._elements(row, self._at_most), default=1)
+        if self.warps or not explores or (multiplies and largest >= MAX_TILE_ELEMENTS):
+            warps = self.warps or [DEFAULT_WARPS]
+        else:
+            warps = [4] if multiplies and largest <= 2048 and len(self.rows) > FEW else [DEFAULT_WARPS, 4]
+        if self.stages or not multiplies:
+            stages = self.stages or [3]
+        else:
+            stages = [min(3, fitting)] + [min(fitting, 5) if fitting > 3 else 2] * (explores and fitting > 2)
+        return list(itertools.product(warps, stages))
+
+    def _reuses_tiles(self) -> bool:
+        """Whether programs in one column of the grid share a parameter's tiles, and those in one row another's."""
+        shared: set[int] = set()
+        for parameter in self.plan.parameters:
+            index_map = parameter.index_map
+            spread = [axis for axis in index_map.levels[0] if axis.size != 1]
+            used = {v for index in index_map.source_indices({}) for v in index.variables}
+            if len(spread) >= 2 and len(index_map.levels) > 2:
+                shared |= {at for at in (-2, -1) if spread[at].variable not in used}
+        return len(shared) == 2

@@ -1,0 +1,1 @@
+"""Symbols, tensors and meta-operations: what an arrangement works with."""

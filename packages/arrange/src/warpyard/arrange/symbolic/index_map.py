@@ -1,0 +1,93 @@
+"""How the indices of an arranged tensor lead back to the indices of its argument.
+
+Every dimension that a chain of meta-operations ever had is an axis. An operation retires axes and says, in a step, how
+each follows from the new ones. `Tensor(1).tile((4,))` retires the source's axis `s` with the step `s = 4 * i + j`, where
+`i` is the axis of the outer level and `j` that of the inner. A lane is live if every axis is within its size.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from .algebra import Term, Variable, term
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True)
+class Axis:
+    variable: Variable
+    size: Term
+
+    @staticmethod
+    def new(size: Term) -> Axis:
+        serial = next(_serials)
+        return Axis(Variable(f"{serial:012}", "axis", detail=serial), size)
+
+    @property
+    def index(self) -> Term:
+        return term(self.variable)
+
+    def substitute(self, values: Mapping[Variable, Term]) -> Axis:
+        return Axis(self.variable, self.size.substitute(values))
+
+
+@dataclass(frozen=True)
+class Step:
+    axis: Axis
+    index: Term
+    checked: bool = True
+    """False if the axis is in range whenever the axes that it follows from are."""
+
+    def substitute(self, values: Mapping[Variable, Term]) -> Step:
+        return Step(self.axis.substitute(values), self.index.substitute(values), self.checked)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What a meta-operation needs of symbolic sizes. It is checked when they are known."""
+
+    condition: Term
+    message: str
+
+    def substitute(self, values: Mapping[Variable, Term]) -> Requirement:
+        return Requirement(self.condition.substitute(values), self.message)
+
+
+@dataclass(frozen=True)
+class IndexMap:
+    levels: tuple[tuple[Axis, ...], ...]
+    """Outermost first."""
+    steps: tuple[Step, ...]
+    """Newest first, so each uses only the levels' axes and those of the steps before it."""
+    source: tuple[Axis, ...]
+    requirements: tuple[Requirement, ...]
+
+    def substitute(self, values: Mapping[Variable, Term]) -> IndexMap:
+        return IndexMap(
+            tuple(tuple(axis.substitute(values) for axis in level) for level in self.levels),
+            tuple(step.substitute(values) for step in self.steps),
+            tuple(axis.substitute(values) for axis in self.source),
+            tuple(requirement.substitute(values) for requirement in self.requirements),
+        )
+
+    def terms(self) -> Iterator[Term]:
+        for axis in itertools.chain(self.source, *self.levels):
+            yield axis.size
+        for step in self.steps:
+            yield from (step.axis.size, step.index)
+        for requirement in self.requirements:
+            yield requirement.condition
+
+    def symbols(self) -> list[Variable]:
+        found = (v for each in self.terms() for v in sorted(each.variables, key=str) if v.kind != "axis")
+        return list(dict.fromkeys(found))
+
+    def source_indices(self, given: Mapping[Variable, Term]) -> list[Term]:
+        """The source's indices, unmasked, in terms of what is `given` for the levels' axes."""
+        known = dict(given)
+        for step in self.steps:
+            known[step.axis.variable] = step.index.substitute(known)
+        return [axis.index.substitute(known) for axis in self.source]
