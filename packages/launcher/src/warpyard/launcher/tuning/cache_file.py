@@ -21,6 +21,10 @@ _STATUS: dict[str, Status] = {"InvalidConfig": "invalid", "CompilationFailedConf
 _ERROR = {status: name for name, status in _STATUS.items()}
 
 
+class ReservedName(SpaceError):
+    """An entry holds the tunables beside fields of its own."""
+
+
 def cache_path(path: files.PathLike) -> Path:
     given = Path(path)
     return given if given.name.endswith((".json", ".gz")) or given.is_file() else Path(f"{given}.json")
@@ -32,7 +36,7 @@ def _text(path: Path) -> str:
         data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ValueError(f"it unpacks to more than {MAX_BYTES} bytes")
-    return data.decode("utf-8-sig").rstrip()
+    return data.decode("utf-8-sig", "replace").rstrip()  # An interrupted file may end within a character.
 
 
 def _parse(text: str) -> Any:
@@ -117,7 +121,7 @@ def entry_line(result: Result, names: list[str]) -> str:
         "warpyard": {"status": result.status, "message": result.message, **result.evidence},
     }
     if clashes := set(names) & {"time", "times", *entry}:
-        raise SpaceError(f"a cache file cannot hold a tunable named {', '.join(sorted(clashes))}; rename it")
+        raise ReservedName(f"a cache file cannot hold a tunable named {', '.join(sorted(clashes))}; rename it")
     values = {name: result.config[name] for name in names}
     return f"\n{json.dumps(','.join(map(str, values.values())))}: {json.dumps(values | entry)},"
 

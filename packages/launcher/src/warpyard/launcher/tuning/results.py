@@ -69,6 +69,10 @@ class Results(list[Result]):
         self.by_device: dict[str, Results] = {device_name: self}
         """On a cluster, the results for each model of GPU."""
 
+    def with_trials(self, trials: Iterable[Result]) -> Results:
+        names = {"kernel_name": self.kernel_name, "device_name": self.device_name}
+        return Results(trials, space=self.space, problem_size=self.problem_size, **names)
+
     @property
     def best(self) -> Result:
         return self[0]

@@ -3,6 +3,7 @@
 Two configurations are alike by exp(-sum of weight * difference) over features. A numeric tunable gives up to three:
 where its value lies in its range, how well aligned it is, and whether it is the same value at all. Among block sizes
 16 to 256, 128 is near 112 by the first and near 256 by the second; the third lets one value be an exception to both.
+One more feature is the product of all sizes, which registers, shared memory and the work of a block tend to follow.
 The weights are fitted to the measurements, starting from priors that scale with the number of tunables.
 """
 
@@ -21,9 +22,13 @@ from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 
 from .domain import Domain, Point
 
-_POSITION, _ALIGNMENT, _IDENTITY, _SWITCH = 0.45, 0.4, 0.06, 0.3
+_POSITION, _ALIGNMENT, _IDENTITY, _SWITCH, _PRODUCT = 0.45, 0.4, 0.06, 0.3, 0.3
 _AMPLITUDE, _NOISE = 1.0, 0.01
 _SHORTLIST = 128
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int) and value > 0
 
 
 def _features(column: Sequence[Any]) -> Iterator[tuple[bool, float, np.ndarray]]:
@@ -41,7 +46,7 @@ def _features(column: Sequence[Any]) -> Iterator[tuple[bool, float, np.ndarray]]
     if values.min() > 0:
         position = (position + np.log(values / values.min()) / np.log(values.max() / values.min())) / 2
     yield False, _POSITION, position
-    if len(distinct) > 4 and all(isinstance(v, int) and v > 0 for v in distinct) and any(v & v - 1 for v in distinct):
+    if len(distinct) > 4 and all(map(_is_size, distinct)) and any(v & v - 1 for v in distinct):
         zeros = np.array([(value & -value).bit_length() for value in column])
         yield False, _ALIGNMENT, np.minimum(zeros - zeros.min(), 2) / 2
 
@@ -86,24 +91,30 @@ def _expected_gain(gain: np.ndarray, deviation: np.ndarray) -> np.ndarray:
 
 class Model:
     def __init__(self, domain: Domain) -> None:
-        features = [
-            (axis, *feature)
+        columns = [
+            (axis, column)
             for axis, (_, rows) in enumerate(domain.space.axes)
             if len(domain.choices[axis]) > 1
             for column in zip(*rows, strict=True)
-            for feature in _features(column)
         ]
+        features = [(axis, *feature) for axis, column in columns for feature in _features(column)]
+        sizes = [(axis, np.log(np.array(column, float))) for axis, column in columns if all(map(_is_size, column))]
+        reach = sum(np.ptp(logs) for _, logs in sizes) or 1
+        self._factors = [(axis, logs / reach) for axis, logs in sizes]
         features.sort(key=lambda feature: not feature[1])
         labels = sum(is_label for _, is_label, _, _ in features)
         self._tables = [(axis, table) for axis, _, _, table in features]
-        priors = np.array([prior * math.sqrt(6 / labels) for _, _, prior, _ in features] + [_AMPLITUDE, _NOISE])
+        priors = np.array(
+            [prior * math.sqrt(6 / labels) for _, _, prior, _ in features] + [_PRODUCT, _AMPLITUDE, _NOISE]
+        )
         self._prior = np.log(priors)
         self._kernel = Likeness(priors, labels)
         self._fitted_at = 0
 
     def _encode(self, points: Sequence[Point]) -> np.ndarray:
         rows = np.array(points)
-        return np.stack([table[rows[:, axis]] for axis, table in self._tables], axis=1)
+        product = sum((logs[rows[:, axis]] for axis, logs in self._factors), np.zeros(len(rows)))
+        return np.stack([*(table[rows[:, axis]] for axis, table in self._tables), product], axis=1)
 
     def _most_probable(self, misfit: Callable[..., Any], start: np.ndarray, bounds: np.ndarray) -> tuple[Any, float]:
         """A few steps from the last weights, under a log-normal prior: tens of points cannot fix them alone."""

@@ -49,7 +49,7 @@ class Search:
         return sorted(worked, key=self.times.__getitem__)
 
     def evaluate(self, points: Iterable[Point]) -> None:
-        """Points that are known already cost nothing. The first call also takes the `first` points, ahead of its own."""
+        """Known points cost nothing. The first call also takes the `first` points, ahead of its own."""
         fresh = [point for point in dict.fromkeys([*self._first, *points]) if point not in self.times]
         self._first = []
         if len(fresh) > self.remaining:

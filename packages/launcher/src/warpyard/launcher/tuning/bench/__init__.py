@@ -1,0 +1,1 @@
+"""Running one candidate: on copies of the arguments, checked and timed, in a process that may be lost."""
