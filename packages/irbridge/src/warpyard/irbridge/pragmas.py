@@ -34,7 +34,7 @@ class Pragmas:
         return Pragmas(blocks, program.constants)
 
     def read(self, kernel: str, extra: Sequence[str], parameters: Sequence[Parameter] | None = None) -> Directives:
-        """Without `parameters` any name passes for one: they are known only after compiling, which needs the tunables."""
+        """Without `parameters` any name passes for one. They are known after compiling, which needs the tunables."""
         lines = [*self.blocks.get(kernel.rpartition("::")[2], ()), *extra]
         if parameters is None:
             return parse_directives(lines, constants=self.constants)

@@ -158,7 +158,7 @@ def type_name(name: str, value: str, spellings: Mapping[str, str]) -> str:
 
 
 def set_declared(code: str, pattern: str, value: str) -> str | None:
-    """Replaces the value of a top-level constant, up to its semicolon, keeping line numbers; `None` if there is none."""
+    """Replaces the value of a top-level constant, keeping line numbers; `None` if there is no such constant."""
     edited, count = re.subn(
         rf"^({pattern}\s*=)([^;]*);",
         lambda match: f"{match[1]} {value}{chr(10) * match[2].count(chr(10))};",

@@ -36,6 +36,8 @@ class Zig(Language):
         code = files.read_text(job.path)
         for name, value in job.constants.items():
             code = _with_constant(code, name, value)
+        if not re.search(r"\b(const|fn)\s+panic\b", code):  # The usual handler formats a message that nobody sees.
+            code += '\npub const panic = @import("std").debug.no_panic;\n'
         job.path.write_text(code, "utf-8")
         mode = [] if any(option.startswith("-O") for option in job.options) else ["-OReleaseFast"]
         arguments = [

@@ -27,8 +27,7 @@ def optimised(module: llvm.ModuleRef, ir: str) -> None:
         return Refusal(Metadata(ir).where(instruction) + message)
 
     def first_use(name: str) -> str:
-        use = re.compile(re.escape(text.symbol(name)) + r"(?![-\w$.])")
-        return next(filter(use.search, instructions), "")
+        return next(filter(text.mention(name).search, instructions), "")
 
     # Local names are the user's own words, so they are taken out before looking for LLVM's.
     bare = re.sub(rf"%{text.NAME}|@(?!llvm\.){text.NAME}", "%", "\n".join(instructions))
@@ -37,7 +36,8 @@ def optimised(module: llvm.ModuleRef, ir: str) -> None:
             raise refuse(message.format(found[found.lastindex or 0]), instructions[bare.count("\n", 0, found.start())])
     for function in module.functions:
         name = function.name
-        if function.is_declaration and not name.startswith("llvm.") and name not in supplied.DRIVER:
+        undefined = function.is_declaration and not name.startswith("llvm.") and name not in supplied.DRIVER
+        if undefined and len(text.mention(name).findall(ir)) > 1:
             raise refuse(
                 f"function {text.demangle(name)} is not defined; define it, or link a file that does", first_use(name)
             )

@@ -88,7 +88,7 @@ def _enter(ir: str, metadata: Metadata, entry: Entry, body: text.Definition, alo
     """The function itself becomes the entry point if it can. Otherwise a new one calls it, and inlines it."""
     pairs = list(zip(entry.parameters, body.operands, strict=True))
     repack = [parameter.kind == "struct" and not operand.has("byval") for parameter, operand in pairs]
-    uses = len(re.findall(re.escape(text.symbol(body.name)) + r"(?![-\w$.])", ir))
+    uses = len(text.mention(body.name).findall(ir))
     if alone and uses == 1 and not any(repack):
         operands = ", ".join(f"{operand.type} {operand.attributes} {operand.value}" for operand in body.operands)
         return ir.replace(body.line, f"define ptx_kernel void @{entry.symbol}({operands}) {body.suffix} {{")

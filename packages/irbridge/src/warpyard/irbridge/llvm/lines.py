@@ -41,11 +41,11 @@ def point_at_user(ir: str) -> str:
     )
 
 
-def portable_files(ptx: str) -> str:
-    """Names library files without the folder that they are installed in."""
-    return re.sub(
-        r'^(\s*\.file\s+\d+ ")/.*?/(?:irbridge/library|lib(?=/(?:std|libcxx|include)/))/',
-        r"\1",
-        ptx,
-        flags=re.MULTILINE,
+def used_files(ptx: str) -> str:
+    """Drops the files that no line refers to, and names library files without the folder that they are installed in."""
+    used = set(re.findall(r"^\s*\.loc\s+(\d+)", ptx, re.MULTILINE))
+    ptx = re.sub(
+        r"^\s*\.file\s+(\d+) .*\n", lambda match: match[0] if match[1] in used else "", ptx, flags=re.MULTILINE
     )
+    installed = r"/.*/(?:irbridge/library|lib(?=/(?:std|libcxx|include)/))/"
+    return re.sub(rf'^(\s*\.file\s+\d+ "){installed}', r"\1", ptx, flags=re.MULTILINE)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
 import llvmlite.binding as llvm
 
-from . import checks, entries, lines, resolve, units
+from . import checks, entries, lines, resolve, text, units
 from .messages import Request, Result
 
 llvm.initialize_all_targets()
@@ -38,10 +40,12 @@ def run(request: Request) -> Result:
     builder.getModulePassManager().run(module, builder)
 
     ir = lines.point_at_user(str(module))
+    # rustc names an unwinding handler even though nothing unwinds.
+    ir = re.sub(rf"^(define .*) personality ptr @{text.NAME}", r"\1", ir, flags=re.MULTILINE)
     checks.optimised(module, ir)
     module = units.parse(ir, layout)
     if request.stop_after == "ir":
         return Result(kernels, tuple(notes), ir=ir, bitcode=module.as_bitcode())
-    ptx = lines.portable_files(machine.emit_assembly(module))
+    ptx = lines.used_files(machine.emit_assembly(module))
     checks.emitted(ptx)
     return Result(kernels, tuple(notes), ptx=ptx)

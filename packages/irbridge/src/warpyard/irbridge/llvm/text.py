@@ -28,6 +28,10 @@ def symbol(name: str) -> str:
     return "@" + (name if re.fullmatch(r"[-A-Za-z$._][-\w$.]*", name, re.ASCII) else quote(name))
 
 
+def mention(name: str) -> re.Pattern[str]:
+    return re.compile(re.escape(symbol(name)) + r"(?![-\w$.])")
+
+
 def replace_symbols(ir: str, replacements: Mapping[str, str]) -> str:
     """Puts text in place of each use of the named globals, leaving strings and inline assembly alone."""
     if not replacements:
@@ -114,13 +118,13 @@ def definitions(ir: str) -> dict[str, Definition]:
 
 
 def demangle(name: str) -> str:
-    """The qualified name of a plain C++ function (`_ZN2ns5scaleEPf` is `ns::scale`); any other name as it is."""
-    start = re.match(r"_Z(N?)L?", name)
+    """The path of a plain C++ or Rust item (`_ZN2ns5scaleEPf` is `ns::scale`); any other name as it is."""
+    start = re.match(r"_Z(N?)L?|_R((?:N\w)+)C(?:s[^_]*_)?", name)
     if start is None:
         return name
     parts: list[str] = []
     rest = name[start.end() :]
-    while (length := re.match(r"\d+", rest)) and (start[1] or not parts):
+    while (length := re.match(r"\d+", rest)) and (start[1] or start[2] or not parts):
         end = length.end() + int(length[0])
         parts.append(rest[length.end() : end])
         rest = rest[end:]

@@ -66,8 +66,6 @@ def _adapt(unit: Unit, constants: Mapping[str, Any], notes: list[str]) -> str:
     if unit.folder:
         ir = lines.relative_files(ir, unit.folder)
     ir = re.sub(r"^attributes #.*", _device_attributes, ir, flags=re.MULTILINE)
-    if not re.search(r"^  .* = landingpad ", ir, re.MULTILINE):  # rustc names a handler even if nothing unwinds.
-        ir = re.sub(rf"^(define .*) personality ptr @{text.NAME}", r"\1", ir, flags=re.MULTILINE)
     ir = re.sub(r"^@llvm\.(compiler\.)?used = .*\n", "", ir, flags=re.MULTILINE)
     ir = re.sub(r"^(  .*\bcall .* asm .*\))( #\d+)?((?:, !.*)?)$", r"\1 convergent\2\3", ir, flags=re.MULTILINE)
     if re.search(r"^@llvm\.global_[cd]tors = appending global \[[1-9]", ir, re.MULTILINE):
@@ -82,6 +80,8 @@ def _device_attributes(match: re.Match[str]) -> str:
     group = _FOREIGN_ATTRIBUTES.sub("", match[0])
     if " optnone " in group:  # Compiled without -O.
         group = group.replace(" optnone ", " ").replace(" noinline ", " ")
+    if " noreturn " in group:  # Inlined, a panic's trap keeps the line of the user's code.
+        group = group.replace(" noinline ", " ")
     return group
 
 

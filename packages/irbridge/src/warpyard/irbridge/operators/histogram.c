@@ -1,0 +1,27 @@
+#include "common.h"
+
+#define SPAN (BLOCK * ROUNDS * 4 * PACK)
+
+/* Each block counts in shared memory, then adds its counts to the total. */
+#pragma kernel tune(BLOCK = 256, 512) tune(ROUNDS = 4, 1, 8) shared_memory(4 * bins)
+#pragma kernel problem_size(n) block_size(BLOCK) grid_divisor(BLOCK * ROUNDS * 4 * PACK) buffers(x[n], counts[bins])
+void histogram(const T *restrict x, int32_t *restrict counts, size_t n, int bins) {
+    int32_t *local = wy_dynamic_shared();
+    for (int bin = wy_thread_x(); bin < bins; bin += BLOCK) local[bin] = 0;
+    wy_barrier();
+#define COUNT(value) if ((float)(value) >= 0 && (float)(value) < bins) wy_atomic_add(&local[(int)(float)(value)], 1)
+    size_t start = (size_t)wy_block_x() * SPAN;
+    if (start + SPAN <= n && aligned(x)) {
+#pragma nounroll
+        for (int round = 0; round < ROUNDS; round++) {
+            T values[4][PACK];
+            UNROLLED(item, 4) wy_load16(values[item], x + start + ((round * 4 + item) * BLOCK + wy_thread_x()) * PACK);
+            UNROLLED(item, 4) UNROLLED(j, PACK) COUNT(values[item][j]);
+        }
+    } else {
+        for (size_t i = start + wy_thread_x(); i < start + SPAN && i < n; i += BLOCK) COUNT(x[i]);
+    }
+    wy_barrier();
+    for (int bin = wy_thread_x(); bin < bins; bin += BLOCK)
+        if (local[bin]) wy_atomic_add(&counts[bin], local[bin]);
+}
