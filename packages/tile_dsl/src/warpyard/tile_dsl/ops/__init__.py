@@ -1,0 +1,6 @@
+"""Tuned operators, written in the tile language."""
+
+from .lowbit.quantize import from_codes, quantize
+from .lowbit.weight import QuantizedWeight
+
+__all__ = ["QuantizedWeight", "from_codes", "quantize"]

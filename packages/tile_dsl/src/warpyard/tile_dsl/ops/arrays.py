@@ -1,0 +1,57 @@
+"""What the operators do with the caller's arrays, which may belong to torch, NumPy or any DLPack library."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from warpyard import core, launcher
+from warpyard.core import ArgumentError
+from warpyard.launcher.arrays import is_array
+
+Array = Any
+
+
+def is_torch(array: Array) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def library(array: Array) -> ModuleType:
+    """torch or NumPy, for code that uses only the functions which they spell alike."""
+    return sys.modules["torch"] if is_torch(array) else np
+
+
+def computable(name: str, array: Array) -> Array:
+    """A torch tensor where it lies, or any other array as NumPy on the host."""
+    if is_torch(array):
+        return array.detach()
+    if isinstance(array, np.ndarray):
+        return array
+    if is_array(array):
+        return launcher.to_numpy(array)
+    raise ArgumentError(f"{name} must be an array, not {type(array).__name__}")
+
+
+def convert(array: Array, dtype: str, like: Array = None) -> Array:
+    """A torch or NumPy array with another element type, in the library and on the device of `like`."""
+    like = array if like is None else like
+    if is_torch(like):
+        torch = sys.modules["torch"]
+        source = array if is_torch(array) else torch.from_numpy(np.array(array, dtype))
+        return source.to(like.device, getattr(torch, dtype))
+    if is_torch(array):
+        return convert(array, dtype).cpu().numpy()
+    return array.astype(core.dtype(dtype).numpy, copy=False)
+
+
+def empty_like(array: Array, shape: Sequence[int]) -> Array:
+    """A new array with the type, library and device of another."""
+    if is_torch(array):
+        return array.new_empty(shape)
+    if isinstance(array, np.ndarray):
+        return np.empty(shape, array.dtype)
+    return launcher.empty(tuple(shape), core.dtype(array.dtype).name)
