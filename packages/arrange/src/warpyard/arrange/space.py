@@ -78,7 +78,7 @@ class Choices:
         return rows
 
     def _unusualness(self, row: Row) -> tuple[float, int]:
-        target = 4096 if "dot" in self.plan.library.mentions else 1024
+        target = 4096 if self.plan.library.mentions & {"dot", "sum"} else 1024
         distance = sum(abs(math.log2(max(n, 1) / target)) for n in self._elements(row, self._at_most))
         return distance, max((row[name] for name in self.plan.tunables), default=0)
 

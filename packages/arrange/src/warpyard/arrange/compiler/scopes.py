@@ -55,7 +55,7 @@ def same(a: Any, b: Any) -> bool:
 
 @dataclass
 class Frame:
-    """One call of a function. A name is a `Local`, which a helper may share with its caller, or a parameter's `View`."""
+    """One call of a function. A name is a `Local`, which a helper may share with its caller, or a `View`."""
 
     function: Function
     parent: Frame | None = None

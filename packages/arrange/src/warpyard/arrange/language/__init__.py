@@ -1,6 +1,6 @@
 """The language of applications, imported as `ntl`: every name of `triton.language`, and `libdevice`.
 
-The compiler reads `ntl.NAME` from the application's source, so Triton is imported only if Python itself asks for a name.
+The compiler reads `ntl.NAME` from the application's source, so Triton is imported only if Python asks for a name.
 """
 
 from importlib import import_module

@@ -1,8 +1,8 @@
 """How the indices of an arranged tensor lead back to the indices of its argument.
 
 Every dimension that a chain of meta-operations ever had is an axis. An operation retires axes and says, in a step, how
-each follows from the new ones. `Tensor(1).tile((4,))` retires the source's axis `s` with the step `s = 4 * i + j`, where
-`i` is the axis of the outer level and `j` that of the inner. A lane is live if every axis is within its size.
+each follows from the new ones. `Tensor(1).tile((4,))` retires the source's axis `s` with the step `s = 4 * i + j`,
+where `i` is the axis of the outer level and `j` that of the inner. A lane is live if every axis is within its size.
 """
 
 from __future__ import annotations
