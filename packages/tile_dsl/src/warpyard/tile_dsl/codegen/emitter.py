@@ -1,0 +1,209 @@
+"""What an instruction's `emit` writes with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from warpyard.core import Expr, Param
+
+from ..dtypes import boolean, int32
+from ..program import Code, Const, Fact, Facts, Group, Program, RegisterTensor, Scalar, SharedTensor, Var, Where
+from ..program.scalar import wrap
+from . import barriers, host
+from .expressions import Printer
+from .registers import Registers
+from .values import constraint, ctype
+
+Line = tuple[int, str, Where | None]
+Operand = tuple[str, str] | Scalar | int
+"""(constraint, text), or a scalar, whose type gives the constraint."""
+
+_WIDTH = 100
+
+
+class Emitter:
+    def __init__(self, program: Program, facts: Facts) -> None:
+        assert program.warps is not None
+        self.program, self.facts, self.target = program, facts, program.target
+        self.printer = Printer(facts, program.target)
+        self.where = program.where
+        self.block_group = self.group = Group(0, 32 * program.warps)
+        self.block_thread: Scalar = Var("thread", int32, fact=Fact(1, 0, self.group.size - 1))
+        self.block_warp: Scalar = Var("warp", int32, fact=Fact(1, 0, program.warps - 1))
+        """The warp's number, in a form that the assembler knows to be the same in all its lanes."""
+        self.thread = self.block_thread
+        """The thread's number within `group`."""
+        self.shared_base = Var("shared", int32, fact=Fact(1024, 0, 1 << 24))
+        self.shared_bytes = program.shared_bytes
+        self.loop_depth = 0
+        self.flags: set[str] = set()
+        """Launch flags: `dependent`, `cooperative`."""
+        self.parameters: list[tuple[str, str, Param]] = []
+        self.body: list[Line] = []
+        self.opening: list[Line] = []
+        self.state: dict[Any, Any] = {}
+        """For what a family of instructions must remember from one to the next."""
+        self.scratches: dict[Group, tuple[Var, int]] = {}
+        self._registers: dict[RegisterTensor, Registers] = {}
+        self._depth = 1
+
+    def line(self, text: str) -> None:
+        self.body.append((self._depth, text, self.where))
+
+    def lines(self, statements: Sequence[str]) -> None:
+        """Short statements, several to a line."""
+        row = ""
+        for statement in statements:
+            if row and len(row) + len(statement) > _WIDTH:
+                self.line(row)
+                row = ""
+            row = f"{row} {statement}" if row else statement
+        if row:
+            self.line(row)
+
+    @contextmanager
+    def block(self, header: str = "") -> Iterator[None]:
+        self.line(f"{header} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    @contextmanager
+    def only_if(self, condition: Any) -> Iterator[None]:
+        """Wraps what is emitted inside in an `if`, unless the condition is the constant true."""
+        test = wrap(condition)
+        if isinstance(test, Const) and test.value:
+            yield
+        else:
+            with self.block(f"if ({self.expr(test)})"):
+                yield
+
+    @contextmanager
+    def repeat(self, count: Any, name: str = "i", unroll: bool = False) -> Iterator[Var]:
+        var = Var(name, int32)
+        var.span = wrap(0), wrap(count), wrap(1)
+        self.line("#pragma unroll" if unroll else "#pragma unroll 1")
+        text = self.expr(var)
+        with self.block(f"for (int {text} = 0; {text} < {self.expr(count)}; ++{text})"):
+            yield var
+
+    @contextmanager
+    def at_start(self) -> Iterator[None]:
+        """What is emitted inside runs first, in the whole block. It can use parameters, but no other variables."""
+        saved = self.body, self._depth, self.group, self.thread
+        self.body, self._depth, self.group, self.thread = self.opening, 1, self.block_group, self.block_thread
+        yield
+        self.body, self._depth, self.group, self.thread = saved
+
+    def expr(self, value: Any) -> str:
+        return self.printer.text(value)
+
+    def temp(self, held: str, text: str | None = None, hint: str = "") -> str:
+        """Declares a variable of a C++ type, and returns its name."""
+        name = self.printer.fresh(hint)
+        self.line(f"{held} {name};" if text is None else f"{held} {name} = {text};")
+        return name
+
+    def let(self, value: Any, hint: str = "") -> Scalar:
+        """Computes a scalar here, once. What is known of it is kept."""
+        node = wrap(value)
+        if isinstance(node, Const | Var):
+            return node
+        var = Var(hint, node.dtype, node)
+        self.line(f"const auto {self.expr(var)} = {self.expr(node)};")
+        return var
+
+    def define(self, var: Var, text: str | None = None) -> str:
+        """Declares a variable that an instruction gives its value to."""
+        self.line(f"{ctype(var.dtype)} {self.expr(var)}{'' if text is None else ' = ' + text};")
+        return self.expr(var)
+
+    def need(self, name: str, definition: str) -> str:
+        """Puts a definition before the kernel, once."""
+        self.printer.definitions.setdefault(name, definition)
+        return name
+
+    def asm(
+        self, template: str, outputs: Sequence[tuple[str, str]] = (), inputs: Sequence[Operand] = (), pure: bool = False
+    ) -> None:
+        """Inline PTX; `%0`... count the outputs, then the inputs. Unless `pure`, it keeps its order among such."""
+        pairs = [x if isinstance(x, tuple) else (constraint(wrap(x).dtype), self.expr(x)) for x in inputs]
+        written, read = (", ".join(f'"{letter}"({text})' for letter, text in side) for side in (outputs, pairs))
+        operands = f'"{template}" : {written} : {read}'
+        self.line(f"asm({operands});" if pure else f'asm volatile({operands} : "memory");')
+
+    def registers(self, tile: RegisterTensor) -> Registers:
+        """A tile's registers, which are declared here if this is their first use."""
+        if tile not in self._registers:
+            if tile.storage is tile:
+                self._registers[tile] = self.new_registers(tile.dtype, tile.layout.local_size, tile.name)
+            else:
+                self._registers[tile] = self.registers(tile.storage).viewed(tile.dtype)
+        return self._registers[tile]
+
+    def new_registers(self, dtype: Any, count: int, hint: str = "") -> Registers:
+        made = Registers(self, self.printer.fresh(hint), dtype, count)
+        self.line(f"{ctype(made.cell)} {made.name}[{made.cells}]{' = {}' if made.cell != dtype else ''};")
+        return made
+
+    def sync(self) -> None:
+        """A barrier for the current group."""
+        barriers.sync(self)
+
+    def reserve(self, nbytes: int, alignment: int = 16) -> Scalar:
+        """The 32-bit address of shared memory that nothing else ever uses."""
+        start = -(-self.shared_bytes // alignment) * alignment
+        self.shared_bytes = start + nbytes
+        return self.shared_base + start
+
+    def scratch(self, nbytes: int) -> Scalar:
+        """The address of shared memory that the group's instructions take turns with; `sync` before writing it."""
+        var, size = self.scratches.get(self.group) or (Var("scratch", int32, fact=Fact(128, 0, 1 << 24)), 0)
+        self.scratches[self.group] = var, max(size, nbytes)
+        return var
+
+    def shared_start(self, root: SharedTensor) -> Scalar:
+        if root.parent is not None:
+            return self.shared_address(root.parent)
+        return root.start if isinstance(root.start, Scalar) else self.shared_base + root.start
+
+    def shared_address(
+        self, tensor: SharedTensor, indices: Sequence[Any] | None = None, swizzled: bool = True
+    ) -> Scalar:
+        """The 32-bit address of the byte in which an element of a view begins; by default, the first element."""
+        layout, nbits = tensor.root.root_layout, tensor.dtype.nbits
+        place = tensor.root_indices([0] * tensor.rank if indices is None else indices)
+        offset = wrap(layout(*place) if swizzled else layout.offset(*place))
+        return self.shared_start(tensor.root) + (offset * (nbits // 8) if nbits >= 8 else offset * nbits // 8)
+
+    def host(self, value: Any, what: str) -> Expr:
+        """A scalar as the launcher computes it. `what` names it in the error if only the device can."""
+        return host.host_expression(value, self.program, what)
+
+    def host_pointer(self, pointer: Scalar, what: str) -> tuple[str, Expr]:
+        """(argument name, byte offset)."""
+        return host.host_pointer(pointer, self.program, what)
+
+    def parameter(self, held: str, recipe: Param, hint: str = "") -> str:
+        """Adds a kernel parameter of the C++ type `held`, and returns its name."""
+        name = self.printer.fresh(hint)
+        self.parameters.append((held, name, recipe))
+        return name
+
+    def note(self, text: str) -> None:
+        """Tells the user, through `warpyard inspect`, of something done on their behalf."""
+        note = f"{self.where.file}:{self.where.line}: {text}" if self.where else text
+        if note not in self.program.notes:
+            self.program.notes.append(note)
+
+    def elect(self) -> Scalar:
+        """True in one thread of the group. In a warp, `elect.sync` lets the assembler use its uniform registers."""
+        if not self.group.whole_warps or self.target.number < 90:
+            return wrap(self.thread == 0)
+        chosen = self.printer.call("elect_one")
+        if self.group.size == 32:
+            return Code(chosen, boolean)
+        return Code(f"{{0}} && {chosen}", boolean, self.block_warp == self.group.begin // 32)

@@ -1,0 +1,222 @@
+"""A whole program as one CUDA kernel, with the recipe that launches it."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+from warpyard import core
+
+from ..dtypes import int32
+from ..program import Fact, Facts, Group, Instruction, Program, RegisterTensor, ScriptError, Var
+from ..program.scalar import is_pointer, wrap
+from ..program.statements import Assign, If, InGroup, Jump, Loop, Statement
+from .emitter import Emitter, Line
+from .printing import print_result
+from .values import TYPEDEFS, ctype, parameter_type, string
+
+
+@dataclass(frozen=True)
+class CudaKernel:
+    entry: str
+    source: str
+    """For people: comments say which line of the script each part comes from."""
+    marked_source: str
+    """For the compiler: `#line` says the same."""
+    launch: core.Launch
+    guards: tuple[core.Guard, ...]
+    notes: tuple[str, ...]
+
+
+def generate(program: Program, facts: Facts) -> CudaKernel:
+    out = Emitter(program, facts)
+    if program.attributes.get("dependent_launch") and program.target.number >= 90:
+        out.flags.add("dependent")
+    _declare_parameters(out)
+    for (result, rest), name in program.definitions.items():
+        out.need(name, f"static __device__ __forceinline__ {result} {name}{rest}")
+    _statements(out, program.body)
+    out.where = program.where
+    body = _opening(out) + out.opening + out.body
+    limit = program.target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
+    if out.shared_bytes > limit:
+        raise ScriptError(
+            f"the kernel needs {out.shared_bytes} bytes of shared memory, but {program.target} has {limit} per block",
+            program.where,
+        )
+    assert program.blocks is not None
+    try:
+        grid = core.dim3([out.host(axis, "self.attrs.blocks") for axis in program.blocks])
+    except ScriptError as error:
+        raise error.at(program.blocks_at) from None
+    launch = core.Launch(
+        grid,
+        core.dim3(out.block_group.size),
+        core.dim3(program.cluster),
+        core.expr.wrap(out.shared_bytes),
+        tuple(out.flags),  # type: ignore[arg-type]
+        tuple(recipe for _, _, recipe in out.parameters),
+    )
+    entry = re.sub(r"[^A-Za-z0-9]+", "_", f"tile_{program.name}").rstrip("_")
+    head = "\n".join([TYPEDEFS, *out.printer.definitions.values(), "", _signature(out, entry)])
+    return CudaKernel(
+        entry,
+        f"{head}\n{_for_people(body)}\n}}\n",
+        f"{head}\n{_for_compiler(body)}\n}}\n",
+        launch,
+        tuple(program.guards),
+        tuple(program.notes),
+    )
+
+
+def _declare_parameters(out: Emitter) -> None:
+    program, names = out.program, out.printer.names
+    for var, argument in program.arguments.items():
+        if is_pointer(var.dtype):
+            names[var] = out.parameter("char*", core.Pointer(argument), argument)
+        else:
+            dtype = "float32" if var.dtype.name == "tfloat32" else var.dtype.name
+            name = out.parameter(parameter_type(var.dtype), core.Scalar(dtype, core.expr.argument(argument)), argument)
+            names[var] = name if var.dtype.nbits >= 32 else f"({ctype(var.dtype)}){name}"
+    for var, value in program.computed.items():
+        names[var] = out.parameter(parameter_type(var.dtype), core.Scalar(var.dtype.name, value), var.name)
+    for var in (*program.block_index, *program.grid_size):
+        names[var] = f"(int){var.name}"
+
+
+def _opening(out: Emitter) -> list[Line]:
+    rest, out.body = out.body, []
+    scratches = [(var, out.reserve(nbytes, 128)) for var, nbytes in out.scratches.values()]
+    out.line(f"const int {out.expr(out.block_thread)} = threadIdx.x;")
+    if out.block_warp in out.printer.names:
+        out.line(f"const int {out.expr(out.block_warp)} = __shfl_sync(0xffffffffu, threadIdx.x >> 5, 0);")
+    if out.shared_bytes:
+        out.need("shared_memory", "extern __shared__ __align__(1024) char shared_memory[];")
+        out.line(f"const int {out.expr(out.shared_base)} = (int)__cvta_generic_to_shared(shared_memory);")
+    for var, address in scratches:
+        out.define(var, out.expr(address))
+    lines, out.body = out.body, rest
+    return lines
+
+
+def _signature(out: Emitter, entry: str) -> str:
+    program = out.program
+    resident = program.attributes.get("min_blocks_per_sm")
+    bounds = f"__launch_bounds__({out.block_group.size}{f', {resident}' if resident else ''})"
+    if "max_registers" in program.attributes:
+        bounds = f"__maxnreg__({program.attributes['max_registers']})"
+    if program.cluster != (1, 1, 1):
+        bounds += f" __cluster_dims__{program.cluster}"
+    parameters = ",".join(f"\n    {held} {name}" for held, name, _ in out.parameters)
+    return f'extern "C" __global__ void {bounds} {entry}({parameters}) {{'
+
+
+def _for_people(body: list[Line]) -> str:
+    rows, last = [], None
+    for depth, text, where in body:
+        if where is not None and text != "}" and (where.file, where.line) != last:
+            last = where.file, where.line
+            remark = f"{os.path.basename(where.file)}:{where.line}: {where.text.strip()}"
+            rows.append("  " * depth + "// " + " ".join(remark.split()).rstrip("\\ "))
+        rows.append("  " * depth + text)
+    return "\n".join(rows)
+
+
+def _for_compiler(body: list[Line]) -> str:
+    rows, file = [], None
+    for _, text, where in body:
+        if where is not None:
+            rows.append(f"#line {where.line}" + ("" if where.file == file else f" {string(where.file)}"))
+            file = where.file
+        rows.append(text)
+    return "\n".join(rows)
+
+
+def _statements(out: Emitter, body: list[Statement]) -> None:
+    rivals: list[Group] = []
+    for statement in body:
+        out.where = statement.where
+        try:
+            if isinstance(statement, InGroup):
+                _group(out, statement, rivals)
+            else:
+                rivals.clear()
+                _statement(out, statement)
+        except ScriptError as error:
+            raise error.at(statement.where) from None
+
+
+def _statement(out: Emitter, statement: Statement) -> None:
+    if isinstance(statement, Instruction):
+        for tile in statement.tiles:
+            out.registers(tile)
+        statement.emit(out)
+        if out.program.debug_block is not None:
+            for result in statement.outputs:
+                if isinstance(result, RegisterTensor):
+                    print_result(out, result)
+    elif isinstance(statement, Assign):
+        held = f"{ctype(statement.var.dtype)} " if statement.declares else ""
+        out.line(f"{held}{out.expr(statement.var)} = {out.expr(statement.value)};")
+    elif isinstance(statement, If):
+        with out.block(f"if ({out.expr(statement.condition)})"):
+            _statements(out, statement.then)
+        if statement.otherwise:
+            with out.block("else"):
+                _statements(out, statement.otherwise)
+    elif isinstance(statement, Loop):
+        _loop(out, statement)
+    else:
+        assert isinstance(statement, Jump)
+        out.line(f"{statement.keyword};")
+
+
+def _loop(out: Emitter, loop: Loop) -> None:
+    header = "while (true)"
+    if loop.var is not None:
+        assert loop.var.span is not None
+        name, (start, stop, step) = out.expr(loop.var), map(out.expr, loop.var.span)
+        stride = out.facts.of(loop.var.span[2])
+        up, down = f"{name} < {stop}", f"{name} > {stop}"
+        test = up if stride.low >= 0 else down if stride.high <= 0 else f"{step} > 0 ? {up} : {down}"
+        if stride.low <= 0 <= stride.high:
+            test = f"{step} != 0 && ({test})"
+        header = f"for ({ctype(loop.var.dtype)} {name} = {start}; {test}; {name} += {step})"
+    if loop.unroll is not None:
+        out.line("#pragma unroll" if loop.unroll == "all" else f"#pragma unroll {loop.unroll}")
+    out.loop_depth += 1
+    with out.block(header):
+        _statements(out, loop.body)
+    out.loop_depth -= 1
+
+
+def _membership(out: Emitter, inner: Group) -> str:
+    outer = out.group
+    if inner.elected and not outer.elected:
+        return out.expr(out.elect())
+    if inner[:2] == outer[:2]:
+        return "true"
+    number, unit = (out.block_warp, 32) if inner.whole_warps else (out.block_thread, 1)
+    first, end = inner.begin // unit, (inner.begin + inner.size) // unit
+    if end - first == 1:
+        return out.expr(number == first)
+    return out.expr(
+        wrap(inner.begin == outer.begin or number >= first) & (end * unit == sum(outer[:2]) or number < end)
+    )
+
+
+def _group(out: Emitter, statement: InGroup, rivals: list[Group]) -> None:
+    """`rivals` are the groups just before this one. An `else` tells the assembler that no warp runs two of them."""
+    inner, saved = statement.inner, (out.group, out.thread)
+    if not all(inner.whole_warps and other.whole_warps and inner.is_apart_from(other) for other in rivals):
+        rivals.clear()
+    header = f"{'else ' * bool(rivals)}if ({_membership(out, inner)})"
+    rivals.append(inner)
+    with out.block(header):
+        out.group, out.thread = inner, wrap(0)
+        if inner.size > 1:
+            out.thread = Var("member", int32, fact=Fact(1, 0, inner.size - 1))
+            out.define(out.thread, out.expr(out.block_thread - inner.begin))
+        _statements(out, statement.body)
+    out.group, out.thread = saved

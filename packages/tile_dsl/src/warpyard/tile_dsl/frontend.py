@@ -1,0 +1,5 @@
+"""What the `warpyard` command needs to know of this frontend. Scripts are found by running their Python file."""
+
+from warpyard.launcher.frontends import Frontend
+
+FRONTEND = Frontend("tile_dsl")

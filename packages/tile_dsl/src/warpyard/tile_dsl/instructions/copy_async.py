@@ -1,0 +1,122 @@
+"""Asynchronous copies from global to shared memory, with `cp.async`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..codegen import Emitter
+from ..codegen.global_access import GlobalWindow
+from ..codegen.shared_access import Plan, SharedAccess
+from ..dtypes import int32
+from ..layout import RegisterLayout
+from ..program import Const, GlobalTensor, Instruction, SharedTensor, add, checks, distribution, instruction, scalar
+
+_POLICY = """\
+static __device__ __forceinline__ u64 evict_first() {
+  u64 policy; asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy)); return policy;
+}"""
+
+
+class CopyAsync(Instruction):
+    def __init__(
+        self, src: GlobalTensor, dst: SharedTensor, offsets: Any, dims: Any, evict: Any, checked: bool
+    ) -> None:
+        super().__init__([src], [dst])
+        self.starts, self.dims = checks.placement(src, dst.rank, offsets, dims)
+        self.evict, self.checked = evict, checked
+
+    def _window(self) -> GlobalWindow:
+        return GlobalWindow(self.facts, self.inputs[0], self.starts, self.dims, self.outputs[0].shape, self.checked)
+
+    def _pieces(self, window: GlobalWindow) -> tuple[RegisterLayout, int]:
+        """Which thread copies what, and in pieces of how many bits: 0 if none that `cp.async` has will do."""
+        dst = self.outputs[0]
+        if window.axis is not None:
+            widest = window.width(dst.shape[window.axis])
+            for width in (width for width in (128, 64, 32) if width <= widest):
+                run = window.run(width)
+                coarse = [extent // run if axis == window.axis else extent for axis, extent in enumerate(dst.shape)]
+                layout = distribution.spread(coarse, self.group.size, window.axis)
+                layout = layout.local(*(run if axis == window.axis else 1 for axis in range(dst.rank)))
+                if SharedAccess(self.facts, dst, layout).width(layout) >= width:
+                    return layout, width
+        return window.default_layout(self.group.size), 0
+
+    def shared_cost(self, tensor: SharedTensor) -> float:
+        layout, width = self._pieces(self._window())
+        access = SharedAccess(self.facts, tensor, layout)
+        return access.cost(Plan(layout, width)) if width else 16 * access.cost(access.vectors)
+
+    def emit(self, out: Emitter) -> None:
+        window, dst = self._window(), self.outputs[0]
+        layout, width = self._pieces(window)
+        access = SharedAccess(out.facts, dst, layout)
+        if not width:
+            out.note("copy_async is synchronous here, as its pieces are not provably 4 aligned bytes")
+            staged = out.new_registers(dst.dtype, layout.local_size, "staged")
+            window.load(out, layout, staged)
+            return access.store(out, staged)
+        run, nbytes = window.run(width), width // 8
+        opcode = f"cp.async.{'cg' if nbytes == 16 else 'ca'}.shared.global"
+        policy = [("l", f"{out.need('evict_first', _POLICY)}()")] if self.evict == "evict_first" else []
+        opcode += ".L2::cache_hint" * bool(policy)
+        with out.only_if(distribution.copy_number(layout, out.thread, out.group.size) == 0):
+            places = zip(access.addresses(out, Plan(layout, width)), window.places(out, layout, run), strict=True)
+            for target, (base, offset, mask) in places:
+                # A piece out of bounds has a source size of 0: nothing is read, and it is filled with zeros.
+                whole = isinstance(mask, Const) and mask.value
+                extra = ([] if whole else [scalar.cast(scalar.select(mask, nbytes, 0), int32)]) + policy
+                text = f"{opcode} [%0], [%1], {nbytes}{''.join(f', %{2 + at}' for at in range(len(extra)))};"
+                for at in range(0, run * dst.dtype.nbits // 8, nbytes):
+                    out.asm(text, [], [target + at, scalar.advance(window.address(base, offset), at), *extra])
+        return None
+
+
+@instruction
+def copy_async(
+    src: Any, dst: Any, offsets: Any, dims: Any = None, evict: Any = None, check_bounds: bool = True
+) -> None:
+    checks.same_dtype(checks.tensor(src, GlobalTensor, "src"), checks.tensor(dst, SharedTensor, "dst"))
+    checks.choice(evict, [None, "evict_normal", "evict_first"], "evict")
+    add(CopyAsync(src, dst, offsets, dims, evict, bool(check_bounds)))
+
+
+class Plain(Instruction):
+    """One PTX instruction with no operands."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.text = text
+
+    def emit(self, out: Emitter) -> None:
+        out.asm(self.text)
+
+
+@instruction
+def copy_async_commit_group() -> None:
+    add(Plain("cp.async.commit_group;"))
+
+
+class _WaitGroup(Instruction):
+    def __init__(self, pending: scalar.Scalar) -> None:
+        super().__init__()
+        self.pending = pending
+
+    def emit(self, out: Emitter) -> None:
+        """The count is an immediate, so a run-time one becomes a choice. Waiting for more than was asked is safe."""
+        fact = out.facts.of(self.pending)
+        counts = [max(fact.low, 0)] if fact.low == fact.high else range(min(max(fact.high, 0), 8), -1, -1)
+        for at, count in enumerate(counts):
+            test = "" if at == len(counts) - 1 else f"if ({out.expr(self.pending >= count)})"
+            with out.block(f"{'else ' * bool(at)}{test}".strip()) if len(counts) > 1 else out.only_if(True):
+                out.asm(f"cp.async.wait_group {count};")
+
+
+@instruction
+def copy_async_wait_group(n: Any) -> None:
+    add(_WaitGroup(scalar.index(n, "n")))
+
+
+@instruction
+def copy_async_wait_all() -> None:
+    add(Plain("cp.async.wait_all;"))

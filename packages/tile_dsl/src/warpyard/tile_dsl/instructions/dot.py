@@ -1,0 +1,193 @@
+"""Matrix products: `mma.sync` where the types and the shape allow, and plain multiply-adds otherwise."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..codegen import Emitter
+from ..codegen.transfers import operand_list
+from ..codegen.values import ctype
+from ..dtypes import DataType, float32, int32
+from ..layout import AtomicMmaConfig, AtomicMmaConfigs, RegisterLayout
+from ..program import Instruction, Layouts, RegisterTensor, ScriptError, add, checks, current, distribution, instruction
+from ..program.distribution import Digit
+from .elementwise import assign, cast, register_tensor
+
+_M, _N = 0, 1
+
+
+class _Dot(Instruction):
+    """Operands a, b, c and the result, which all follow from how the threads share out the result."""
+
+    priority = 10
+
+    @property
+    def extents(self) -> tuple[int, int, int]:
+        return (*self.outputs[0].shape, self.inputs[0].shape[1])
+
+
+class TensorCoreDot(_Dot):
+    atom: AtomicMmaConfig
+
+    def _warps(self, layout: RegisterLayout, fragment: RegisterLayout) -> list[Digit] | None:
+        """The digits of the warp number, if the lanes hold `fragment`s."""
+        warps, lanes = distribution.split(distribution.thread_digits(layout), 32) or ([], [])
+        if tuple(lanes) != distribution.thread_digits(fragment):
+            return None
+        if any(axis is not None and step % fragment.shape[axis] for _, axis, step in warps):
+            return None
+        return [(max(self.outputs[0].threads // distribution.period(layout), 1), None, 1), *warps]
+
+    def _share_out(self, warps: list[Digit], axis: int) -> list[Digit]:
+        """Gives the warps that held copies of an operand different parts of the result's other axis."""
+        step, unit, shared = self.extents[axis], self.atom.lc.shape[axis], []
+        for size, along, old in warps:
+            taken = math.gcd(size, step // unit) if along is None else 1
+            step //= taken
+            shared += [(size // taken, along, old), (taken, axis, step)]
+        return shared
+
+    def _layouts(self, warps: list[Digit]) -> Layouts:
+        def tiled(shape: tuple[int, ...], fragment: RegisterLayout, axes: tuple[int, ...]) -> RegisterLayout:
+            digits = [(size, axis, step) if axis in axes else (size, None, 1) for size, axis, step in warps]
+            return distribution.complete(shape, [*digits, *fragment.thread_digits], fragment.slot_digits)
+
+        a, b, c, _ = self.tiles
+        result = tiled(c.shape, self.atom.lc, (_M, _N))
+        return [tiled(a.shape, self.atom.la, (_M,)), tiled(b.shape, self.atom.lb, (_N,)), result, result]
+
+    def follow(self) -> Layouts:
+        a, b, c, d = self.tiles
+        for tile in (d, c):
+            if tile.layout is not None and (warps := self._warps(tile.layout, self.atom.lc)) is not None:
+                return self._layouts(warps)
+        for tile, fragment, axis in ((a, self.atom.la, _M), (b, self.atom.lb, _N)):
+            warps = None if tile.layout is None else self._warps(tile.layout, fragment)
+            if warps is not None and all(along in (None, axis) for _, along, _ in warps):
+                return self._layouts(self._share_out(warps, 1 - axis))
+        return None if any(tile.layout is None for tile in self.tiles) else self.seed()
+
+    def seed(self) -> Layouts:
+        (m, n, _), count = self.extents, self.group.size // 32
+        if self.outputs[0].threads and self.outputs[0].threads % 32 == 0:
+            count = self.outputs[0].threads // 32
+        grids = [
+            (rows, math.gcd(count // rows, n // self.atom.n))
+            for rows in range(1, count + 1)
+            if count % rows == 0 and m // self.atom.m % rows == 0
+        ]
+        chained = self._feeds_left_operand()
+        rows, columns = min(grids, key=lambda g: (-g[0] * g[1], chained and g[1], m // g[0] + n // g[1]))
+        return self._layouts([(rows, _M, m // rows), (columns, _N, n // columns)])
+
+    def _feeds_left_operand(self) -> bool:
+        """As in attention. Each warp should then hold whole rows, so that the next product finds them in place."""
+        seen, pending = set(), [self.outputs[0]]
+        while pending:
+            tile = pending.pop()
+            if tile not in seen and tile.shape == self.outputs[0].shape:
+                seen.add(tile)
+                if any(isinstance(user, _Dot) and user.inputs[0] is tile for user in tile.users):
+                    return True
+                pending += [made for user in tile.users for made in user.outputs if isinstance(made, RegisterTensor)]
+        return False
+
+    def emit(self, out: Emitter) -> None:
+        a, b, c, d = map(out.registers, self.tiles)
+        if d.name in (a.name, b.name) or d.cell.nbits != 32:
+            raise ScriptError("the result of dot cannot share registers with its first two operands")
+        if d.name != c.name:
+            d.copy(c, range(d.count))
+        fragments = self.atom.la, self.atom.lb, self.atom.lc
+        words = [f.local_size * held.dtype.nbits // 32 for f, held in zip(fragments, (a, b, d), strict=True)]
+        first_a, first_b, first_d = (
+            {place: at * count for at, place in enumerate(tile.layout.slot_table[:: fragment.local_size])}
+            for tile, fragment, count in zip(self.tiles, fragments, words, strict=False)
+        )
+        result = operand_list(0, words[2])
+        operands = operand_list(words[2], words[0]), operand_list(words[2] + words[0], words[1])
+        text = f"{self.atom.instruction} {result}, {', '.join(operands)}, {result};"
+        for k in range(0, self.extents[2], self.atom.k):
+            for (row, column), first in first_d.items():
+                inputs = [("r", a.word(first_a[row, k] + at)) for at in range(words[0])]
+                inputs += [("r", b.word(first_b[k, column] + at)) for at in range(words[1])]
+                out.asm(text, [d.target(first + at) for at in range(words[2])], inputs)
+
+
+class PlainDot(_Dot):
+    """Each thread holds the whole of the rows and the columns that meet in its elements."""
+
+    def _from(self, layout: RegisterLayout) -> Layouts:
+        a, b, c, _ = self.tiles
+        threads = distribution.thread_digits(layout)
+
+        def operand(tile: RegisterTensor, axis: int) -> RegisterLayout:
+            return distribution.complete(
+                tile.shape, [(n, axis if on == axis else None, step) for n, on, step in threads]
+            )
+
+        result = distribution.complete(c.shape, threads)
+        return [operand(a, _M), operand(b, _N), result, result]
+
+    def follow(self) -> Layouts:
+        layout = self.outputs[0].layout or self.inputs[2].layout
+        return None if layout is None else self._from(layout)
+
+    def seed(self) -> Layouts:
+        (m, n, _), count = self.extents, self.outputs[0].threads
+        grids = [(rows, math.gcd(count // rows, n)) for rows in range(1, count + 1) if count % rows == 0 == m % rows]
+        rows, columns = min(grids, key=lambda g: (-g[0] * g[1], m // g[0] + n // g[1]))
+        run = math.gcd(n // columns, distribution.full_run(self.inputs[1].dtype.nbits))
+        return self._from(distribution.complete((m, n), [(rows, _M, 1), (columns, _N, run)]))
+
+    def emit(self, out: Emitter) -> None:
+        a, b, c, d = map(out.registers, self.tiles)
+        depth = self.extents[2]
+        rows, columns, names = a.count // depth, b.count // depth, []
+        for held in (a, b, c):
+            names.append(out.printer.fresh("matrix"))
+            out.line(f"{ctype(d.dtype)} {names[-1]}[] = {{{', '.join(map(held.get, range(held.count)))}}};")
+        with out.repeat(depth, "k", True) as k, out.repeat(rows, "i", True) as i, out.repeat(columns, "j", True) as j:
+            places = [i * depth + k, k * columns + j, i * columns + j]
+            left, right, total = (f"{name}[{out.expr(at)}]" for name, at in zip(names, places, strict=True))
+            out.line(f"{total} += {left} * {right};")
+        d.set([f"{names[2]}[{slot}]" for slot in range(d.count)])
+
+
+def _atom(operand: DataType, total: DataType, m: int, n: int, k: int) -> AtomicMmaConfig | None:
+    builder = current()
+    group = builder.scope.group
+    if (group is not None and not group.whole_warps) or (
+        operand.nbits == 8 and operand.is_float() and builder.target.number < 89
+    ):
+        return None
+    fitting = (
+        atom
+        for atom in AtomicMmaConfigs.all()
+        if (atom.operand_type, atom.acc_type) == (operand, total) and m % atom.m == n % atom.n == k % atom.k == 0
+    )
+    return next(fitting, None)
+
+
+@instruction
+def dot(a: Any, b: Any, c: Any = None, /, *, acc_dtype: DataType | None = None, out: Any = None) -> RegisterTensor:
+    checks.same_dtype(checks.tile(a, "a"), checks.tile(b, "b"))
+    if a.rank != 2 or b.rank != 2 or a.shape[1] != b.shape[0]:
+        raise ScriptError(f"dot multiplies (m, k) by (k, n), not {a!r} by {b!r}")
+    (m, k), n = a.shape, b.shape[1]
+    if c is None:
+        if acc_dtype is None:
+            raise ScriptError("dot needs either c or acc_dtype")
+        c = register_tensor(dtype=acc_dtype, shape=[m, n], init=0)
+    if checks.tile(c, "c").shape != (m, n) or acc_dtype not in (None, c.dtype):
+        raise ScriptError(f"the product is {acc_dtype or c.dtype}[{m}, {n}], which cannot be added to {c!r}")
+    result = checks.result(out, c.dtype, c.shape)
+    if (atom := _atom(a.dtype, c.dtype, m, n, k)) is not None:
+        add(TensorCoreDot([a, b, c], [result])).atom = atom
+    elif c.dtype.nbits >= 32:
+        add(PlainDot([cast(a, c.dtype), cast(b, c.dtype), c], [result]))
+    else:
+        wide = dot(a, b, cast(c, float32 if c.dtype.is_float() else int32))
+        assign(result, cast(wide, c.dtype))
+    return result

@@ -1,0 +1,107 @@
+"""Single elements of tensors, as scalars and as addresses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..codegen import Emitter, transfers
+from ..codegen.global_access import element_offset
+from ..codegen.shared_access import read_element, write_element
+from ..program import (
+    Code,
+    GlobalTensor,
+    Instruction,
+    MemoryTensor,
+    RegisterTensor,
+    Scalar,
+    ScriptError,
+    SharedTensor,
+    Tensor,
+    Var,
+    add,
+    current,
+    instruction,
+    scalar,
+)
+from .elementwise import like, register_tensor
+from .global_memory import store_global
+from .indexing import ReadElements
+from .shared import store_shared
+
+
+def _single(tensor: Tensor, what: str) -> None:
+    if any(isinstance(extent, Scalar) or extent != 1 for extent in tensor.shape):
+        raise ScriptError(f"{what} needs a tensor of one element, not {tensor!r}; index it first")
+
+
+class LoadElement(Instruction):
+    def __init__(self, view: MemoryTensor) -> None:
+        super().__init__([view])
+        self.var = current().variable(view.root.name, view.dtype)
+        self.order = ".volatile" if current().polling else ""
+
+    def emit(self, out: Emitter) -> None:
+        view = self.inputs[0]
+        if isinstance(view, SharedTensor):
+            value = read_element(out, view, [0] * view.rank, self.order)
+        else:
+            offset = element_offset(view, [0] * view.rank)
+            value = transfers.load_element(out, view.pointer, offset, view.dtype, order=self.order)
+        out.define(self.var, out.expr(value))
+
+
+class StoreElement(Instruction):
+    def __init__(self, view: MemoryTensor, value: Scalar) -> None:
+        super().__init__([], [view])
+        self.value = value
+
+    def emit(self, out: Emitter) -> None:
+        view, value = self.outputs[0], out.expr(self.value)
+        if isinstance(view, SharedTensor):
+            write_element(out, view, [0] * view.rank, value, out.thread == 0)
+        else:
+            offset = element_offset(view, [0] * view.rank)
+            transfers.store_element(out, view.pointer, offset, view.dtype, value, out.thread == 0)
+
+
+@instruction
+def _item(tensor: Tensor) -> Scalar:
+    _single(tensor, "item()")
+    if isinstance(tensor, RegisterTensor):
+        return add(ReadElements(tensor)).variables[0]
+    assert isinstance(tensor, MemoryTensor)
+    return add(LoadElement(tensor)).var
+
+
+@instruction
+def _store_item(tensor: MemoryTensor, key: Any, value: Any) -> None:
+    view = tensor[key]
+    if view.rank == 0:
+        add(StoreElement(view, like(value.item() if isinstance(value, Tensor) else value, view.dtype)))
+        return
+    tile = value if isinstance(value, Tensor) else register_tensor(dtype=view.dtype, shape=view.shape, init=value)
+    if isinstance(view, GlobalTensor):
+        store_global(view, tile, offsets=[0] * view.rank)
+    else:
+        store_shared(view, tile)
+
+
+class _SharedPointer(Instruction):
+    def __init__(self, view: SharedTensor) -> None:
+        super().__init__([view])
+        self.var = Var("pointer", ~view.dtype)
+
+    def emit(self, out: Emitter) -> None:
+        generic = Code("(char*)__cvta_shared_to_generic({0})", self.var.dtype, out.shared_address(self.inputs[0]))
+        out.define(self.var, out.expr(generic))
+
+
+@instruction
+def _item_ptr(tensor: MemoryTensor) -> Scalar:
+    _single(tensor, "item_ptr()")
+    if tensor.dtype.nbits < 8:
+        raise ScriptError(f"an element of {tensor.dtype} has no address of its own")
+    if isinstance(tensor, SharedTensor):
+        return add(_SharedPointer(tensor)).var
+    assert isinstance(tensor, GlobalTensor)
+    return scalar.cast(tensor.pointer, ~tensor.dtype) + element_offset(tensor, [0] * tensor.rank)

@@ -1,0 +1,402 @@
+"""Element-wise computation. One instruction, `Map`, evaluates a scalar expression at every element."""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..casts import bits_of, tile_cast
+from ..codegen import Emitter, Registers
+from ..codegen.values import constraint, ctype, from_bits, string
+from ..dtypes import DataType, boolean, float32, int32, uint32
+from ..program import (
+    Code,
+    Const,
+    Fact,
+    Instruction,
+    Layouts,
+    RegisterTensor,
+    Scalar,
+    ScriptError,
+    Tensor,
+    Var,
+    add,
+    checks,
+    current,
+    distribution,
+    instruction,
+    scalar,
+)
+from ..program.statements import Assign
+from .layouts import annotate_layout
+
+
+class Map(Instruction):
+    """`value` is in terms of `elements`, one for each input, and of `axes`, the element's indices."""
+
+    priority = 30
+
+    def __init__(
+        self,
+        out: RegisterTensor,
+        inputs: Sequence[RegisterTensor],
+        elements: Sequence[Var],
+        value: Scalar,
+        axes: Sequence[Var] = (),
+    ) -> None:
+        super().__init__(inputs, [out])
+        used = set(scalar.variables(value))
+        self.elements, self.value = list(elements), value
+        self.axes = list(axes) if any(axis in used for axis in axes) else []
+        self.uniform = not inputs and not self.axes
+
+    def _from(self, layout: Any) -> Layouts:
+        return [*(distribution.broadcast_source(layout, tile.shape) for tile in self.inputs), layout]
+
+    def follow(self) -> Layouts:
+        out = self.outputs[0]
+        if self.uniform:
+            return None
+        if out.layout is not None:
+            return self._from(out.layout)
+        whole = next((tile.layout for tile in self.inputs if tile.size == out.size and tile.layout is not None), None)
+        return None if whole is None else self._from(whole.with_shape(out.shape))
+
+    def seed(self) -> Layouts:
+        out = self.outputs[0]
+        known = [tile for tile in self.inputs if tile.layout is not None and tile.size > 1]
+        if not known or out.layout is not None:
+            return None
+        return self._from(
+            distribution.broadcast_result(max(known, key=lambda t: t.size).layout, out.shape, out.threads)
+        )
+
+    def emit(self, out: Emitter) -> None:
+        tile = self.outputs[0]
+        result, count = out.registers(tile), tile.layout.local_size
+        sources = [(out.registers(each), _broadcast_slots(tile, each)) for each in self.inputs]
+        in_order = list(range(count))
+        staged = any(
+            held.name == result.name and (slots != in_order or held.dtype != result.dtype) for held, slots in sources
+        )
+        if self.axes:
+            values = self._by_position(out, sources)
+        elif (words := self._by_word(out, sources)) is not None:
+            return result.set_words(words, staged)
+        else:
+            values = self._by_slot(out, self.value, sources)
+        return result.set(values, staged)
+
+    def _by_slot(self, out: Emitter, value: Scalar, sources: list[tuple[Registers, list[int]]]) -> list[str]:
+        marks: dict[Scalar, str] = {element: f"\0{at}\0" for at, element in enumerate(self.elements)}
+        parts = out.printer.text(value, marks).split("\0")
+        texts = []
+        for slot in range(self.outputs[0].layout.local_size):
+            row = list(parts)
+            row[1::2] = [sources[int(at)][0].get(sources[int(at)][1][slot]) for at in parts[1::2]]
+            texts.append("".join(row))
+        return texts
+
+    def _by_position(self, out: Emitter, sources: list[tuple[Registers, list[int]]]) -> list[str]:
+        layout = self.outputs[0].layout
+        first = [out.let(at, "at") for at in distribution.position(layout, out.thread)]
+        texts = []
+        for slot, place in enumerate(layout.slot_table):
+            indices: dict[Scalar, Scalar] = {var: a + b for var, a, b in zip(self.axes, first, place, strict=True)}
+            given: dict[Scalar, str] = {
+                element: held.get(slots[slot]) for element, (held, slots) in zip(self.elements, sources, strict=True)
+            }
+            texts.append(out.printer.text(scalar.substitute(self.value, indices), given))
+        return texts
+
+    def _by_word(self, out: Emitter, sources: list[tuple[Registers, list[int]]]) -> list[str] | None:
+        """The result a word at a time, where the elements that share a word can be computed together."""
+        result, value = out.registers(self.outputs[0]), self.value
+        dtype, count = result.dtype, result.count
+        if result.dtype == result.cell:
+            return None
+        if isinstance(value, Const):
+            stream = sum(bits_of(value.value, dtype) << slot * dtype.nbits for slot in range(count))
+            return [f"{stream >> 32 * at & 0xFFFFFFFF:#x}u" for at in range(result.words)]
+        operands = dict(zip(self.elements, sources, strict=True))
+        if isinstance(value, Var) and value in operands:
+            return operands[value][0].gather(operands[value][1])
+        if not scalar.is_half(dtype):
+            return None
+        pairs = [(slot, min(slot + 1, count - 1)) for slot in range(0, count, 2)]
+
+        def packed(node: Scalar) -> list[str]:
+            if isinstance(node, Var) and node in operands:
+                held, slots = operands[node]
+                return [held.pair(slots[a], slots[b]) for a, b in pairs]
+            if not any(var in operands for var in scalar.variables(node)):
+                return [out.temp("u32", f"(u32){out.expr(node)} * 0x10001u", "both")] * len(pairs)
+            if node.op in scalar.PACKED:
+                return [out.printer.packed(node.op, dtype, *args) for args in zip(*map(packed, node.args), strict=True)]
+            if node.op == "cast" and node.args[0].dtype == float32:
+                wide = self._by_slot(out, node.args[0], sources)
+                return [out.printer.call(f"round_{dtype.short_name}x2", wide[a], wide[b]) for a, b in pairs]
+            halves = self._by_slot(out, node, sources)
+            return [f"((u32){halves[a]} | (u32){halves[b]} << 16)" for a, b in pairs]
+
+        return packed(value)
+
+
+def _broadcast_slots(result: RegisterTensor, operand: RegisterTensor) -> list[int]:
+    if operand.shape == result.shape:
+        return list(range(result.layout.local_size))
+    numbers, skip = distribution.slot_numbers(operand.layout), result.rank - operand.rank
+    return [
+        numbers[tuple(at if extent > 1 else 0 for at, extent in zip(place[skip:], operand.shape, strict=True))]
+        for place in result.layout.slot_table
+    ]
+
+
+def broadcast_shape(tiles: Sequence[RegisterTensor]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*(tile.shape for tile in tiles))
+    except ValueError:
+        raise ScriptError(f"the shapes of {' and '.join(map(repr, tiles))} do not broadcast") from None
+
+
+def elementwise(compute: Callable[..., Any], operands: Sequence[Any], out: Any = None) -> Any:
+    """Applies `compute`, a function of scalars, across tiles, scalars and numbers."""
+    for operand in operands:
+        if isinstance(operand, Tensor) and not isinstance(operand, RegisterTensor):
+            raise ScriptError(f"{operand!r} is in memory; load it into a tile, or read one element with .item()")
+    tiles = [operand for operand in operands if isinstance(operand, RegisterTensor)]
+    if not tiles and out is None:
+        return compute(*operands)
+    args = [Var("element", x.dtype) if isinstance(x, RegisterTensor) else current().snapshot(x) for x in operands]
+    elements = [arg for arg, operand in zip(args, operands, strict=True) if isinstance(operand, RegisterTensor)]
+    value = scalar.wrap(compute(*args))
+    shape = broadcast_shape(tiles if out is None else [*tiles, checks.tile(out, "out")])
+    return add(Map(checks.result(out, value.dtype, shape), tiles, elements, value)).outputs[0]
+
+
+def like(value: Any, dtype: DataType) -> Any:
+    """A number or scalar converted to the type of the tile that it meets."""
+    return value if isinstance(value, Tensor) else scalar.cast(value, dtype)
+
+
+def tile_type(operands: Sequence[Any]) -> DataType | None:
+    return next((operand.dtype for operand in operands if isinstance(operand, Tensor)), None)
+
+
+@instruction
+def _binary(op: str, left: Any, right: Any, out: Any = None) -> Any:
+    dtype = tile_type([left, right])
+    if dtype is not None and op not in scalar.COMPARISONS and op not in ("pow", "shl", "shr"):
+        left, right = like(left, dtype), like(right, dtype)
+    keep = dtype if op in ("pow", "shl", "shr") and not all(isinstance(x, Tensor) for x in (left, right)) else None
+
+    def compute(a: Any, b: Any) -> Scalar:
+        value = scalar.binary(op, a, b)
+        return scalar.cast(value, out.dtype if out is left else keep or value.dtype)
+
+    return elementwise(compute, [left, right], out)
+
+
+@instruction
+def _unary(op: str, x: Any, out: Any = None) -> Any:
+    return elementwise(lambda a: scalar.unary(op, a), [x], out)
+
+
+def _offer_function(name: str) -> None:
+    def function(x: Any, *, out: Any = None) -> Any:
+        if name in ("round", "floor", "ceil", "trunc") and scalar.is_integral(getattr(x, "dtype", float32)):
+            return elementwise(lambda a: a, [x], out)
+        return elementwise(lambda a: scalar.function(name, a), [x], out)
+
+    function.__name__ = function.__qualname__ = name
+    instruction(function)
+
+
+def _offer_operator(name: str, op: str) -> None:
+    def function(lhs: Any, rhs: Any, out: Any = None) -> Any:
+        return _binary(op, lhs, rhs, out)
+
+    function.__name__ = function.__qualname__ = name
+    instruction(function)
+
+
+for _name in "exp exp2 log log2 sqrt rsqrt sin cos tan tanh erf round floor ceil trunc isnan isinf".split():
+    _offer_function(_name)
+for _name, _op in {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "maximum": "max", "minimum": "min"}.items():
+    _offer_operator(_name, _op)
+
+
+@instruction
+def abs_(x: Any, *, out: Any = None) -> Any:
+    return _unary("abs", x, out)
+
+
+@instruction
+def square(x: Any, *, out: Any = None) -> Any:
+    return elementwise(lambda a: scalar.binary("mul", a, a), [x], out)
+
+
+@instruction
+def fma(a: Any, b: Any, c: Any, *, out: Any = None) -> Any:
+    """a * b + c, rounded once."""
+    dtype = tile_type([a, b, c]) or scalar.wrap(a).dtype
+    compute = (lambda x, y, z: scalar.function("fma", x, y, z)) if dtype.is_float() else (lambda x, y, z: x * y + z)
+    return elementwise(compute, [like(operand, dtype) for operand in (a, b, c)], out)
+
+
+@instruction
+def clip(x: Any, min: Any, max: Any, *, out: Any = None) -> Any:
+    dtype = checks.tile(x).dtype
+    operands = [x, like(min, dtype), like(max, dtype)]
+    return elementwise(lambda a, low, high: scalar.binary("min", scalar.binary("max", a, low), high), operands, out)
+
+
+@instruction
+def where(condition: Any, x: Any, y: Any, *, out: Any = None) -> Any:
+    if isinstance(condition, Tensor) and condition.dtype != boolean:
+        raise ScriptError(f"the condition of where must be boolean, not {condition!r}; compare it with something")
+    dtype = tile_type([x, y])
+    if dtype is not None:
+        x, y = (like(arm, dtype) if dtype.is_float() or isinstance(arm, int) else arm for arm in (x, y))
+    return elementwise(scalar.select, [condition, x, y], out)
+
+
+@instruction
+def assign(dst: Any, src: Any) -> None:
+    if isinstance(src, Tensor):
+        checks.same_dtype(checks.tile(dst, "dst"), src)
+    if src is not dst:
+        elementwise(lambda a: a, [like(src, checks.tile(dst, "dst").dtype)], dst)
+
+
+@instruction
+def broadcast_to(x: Any, shape: Sequence[int]) -> RegisterTensor:
+    return elementwise(lambda a: a, [x], RegisterTensor(checks.tile(x).dtype, checks.shape(shape)))
+
+
+class Declare(Instruction):
+    """A tile with undefined contents."""
+
+    uniform = True
+
+    def emit(self, out: Emitter) -> None:
+        pass
+
+
+def index_variables(shape: Sequence[int]) -> list[Var]:
+    return [Var("index", int32, fact=Fact(1, 0, extent - 1)) for extent in shape]
+
+
+@instruction
+def _literal(value: Any, dtype: DataType) -> Scalar:
+    """A plain number is a literal of `dtype`: a float clamps to the finite range, and an integer must fit."""
+    if isinstance(value, Scalar) or (isinstance(value, float) and math.isnan(value)):
+        return scalar.cast(value, dtype)
+    if not scalar.is_number(value):
+        raise ScriptError(f"init must be a number, a scalar or a function of the indices, not {scalar.describe(value)}")
+    with warnings.catch_warnings(action="ignore"):
+        return scalar.const(dtype(value), dtype)
+
+
+@instruction
+def register_tensor(*, dtype: DataType, shape: Any = None, init: Any = None, layout: Any = None) -> RegisterTensor:
+    tile = RegisterTensor(
+        checks.data_type(dtype), checks.shape(getattr(layout, "shape", None) if shape is None else shape)
+    )
+    if layout is not None:
+        annotate_layout(tile, layout)
+    if init is None:
+        add(Declare([], [tile]))
+    elif callable(init):
+        axes = index_variables(tile.shape)
+        before = len(current().scope.body)
+        value = init(*axes)
+        if len(current().scope.body) > before:
+            value = _inline_statements(before, value, axes)
+        add(Map(tile, [], [], scalar.cast(value, dtype), axes))
+    else:
+        add(Map(tile, [], [], _literal(current().snapshot(init), dtype)))
+    return tile
+
+
+def _inline_statements(first: int, value: Any, axes: list[Var]) -> Scalar:
+    """Folds into `value` the variables that an init function made from the indices, which exist only inside `Map`."""
+    body, known = current().scope.body, {axis: axis for axis in axes}
+    kept = []
+    for statement in body[first:]:
+        used = [var for part in statement.scalars for var in scalar.variables(part)]
+        if not any(var in known for var in used):
+            kept.append(statement)
+        elif isinstance(statement, Assign) and statement.declares:
+            known[statement.var] = scalar.substitute(statement.value, known)  # type: ignore[assignment, arg-type]
+        else:
+            raise ScriptError("an init function can only compute with its indices; it cannot branch on them or load")
+    body[first:] = kept
+    return scalar.substitute(scalar.wrap(value), known)  # type: ignore[arg-type]
+
+
+class Cast(Instruction):
+    priority = 30
+
+    def follow(self) -> Layouts:
+        layout = self.inputs[0].layout or self.outputs[0].layout
+        return [layout, layout]
+
+    def emit(self, out: Emitter) -> None:
+        source, result = out.registers(self.inputs[0]), out.registers(self.outputs[0])
+        function = tile_cast(source.dtype, result.dtype, source.count)
+        words = source.name
+        if source.cell != uint32:
+            words = out.printer.fresh("words")
+            out.line(f"const u32 {words}[] = {{{', '.join(map(source.word, range(source.words)))}}};")
+        converted = result.name if result.cell == uint32 else out.new_registers(uint32, result.words, "cast").name
+        out.line(f"{out.need(*function)}({words}, {converted});")
+        if converted != result.name:
+            result.set_words([f"{converted}[{at}]" for at in range(result.words)])
+
+
+@instruction
+def cast(x: Any, dtype: DataType) -> Any:
+    checks.data_type(dtype)
+    if not isinstance(x, Tensor):
+        return scalar.cast(x, dtype)
+    if checks.tile(x).dtype == dtype:
+        return x
+    if all(each.nbits >= 16 or each == boolean for each in (x.dtype, dtype)):
+        return elementwise(lambda a: scalar.cast(a, dtype), [x])
+    return add(Cast([x], [RegisterTensor(dtype, x.shape)])).outputs[0]
+
+
+@instruction
+def inline_ptx(template: str, args: Sequence[Any], *, dtype: DataType, out: Any = None) -> Any:
+    """Applies PTX to every element: `$0` is the result, and `$1`... are `args`. It must have no side effects.
+
+    Operands of 16 bits are `.b16` registers, of 64 bits `.b64`, and all others `.b32`. A Python int is 32 bits.
+    """
+    if not isinstance(template, str) or any(int(at) > len(args) for at in re.findall(r"\$(\d+)", template)):
+        raise ScriptError(
+            f"the PTX must be a string that uses $0 for the result and $1 to ${len(args)} for the arguments"
+        )
+    text = string(re.sub(r"\$(\d+)", r"%\1", template.replace("%", "%%")))
+    checks.data_type(dtype)
+
+    def register(of: Any) -> tuple[str, str]:
+        return ("u16", "h") if of.nbits == 16 else ("u32", "r") if of.nbits < 32 else (ctype(of), constraint(of))
+
+    def compute(*values: Any) -> Scalar:
+        given = [scalar.const(x, uint32) if type(x) is int else scalar.wrap(x) for x in values]
+        inputs = ", ".join(f'"{register(x.dtype)[1]}"(({register(x.dtype)[0]})x{at})' for at, x in enumerate(given))
+        parameters = ", ".join(f"{ctype(x.dtype)} x{at}" for at, x in enumerate(given))
+        held, letter = register(dtype)
+        result = "r" if dtype.nbits >= 32 else from_bits(dtype, "r")
+        body = f'({parameters}) {{ {held} r; asm({text} : "={letter}"(r) : {inputs}); return {result}; }}'
+        definitions = current().program.definitions
+        name = definitions.setdefault((ctype(dtype), body), f"inline_ptx{len(definitions)}")
+        return Code(f"{name}({', '.join(f'{{{at}}}' for at in range(len(given)))})", dtype, *given)
+
+    return elementwise(compute, checks.sequence(args, "args"), out)

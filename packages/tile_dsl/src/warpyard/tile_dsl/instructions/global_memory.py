@@ -1,0 +1,137 @@
+"""Views of global memory, loads and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from warpyard import core
+
+from ..codegen import Emitter
+from ..codegen.global_access import GlobalWindow
+from ..dtypes import DataType, int64
+from ..layout import GlobalLayout, global_row_major, global_strides
+from ..program import (
+    Fact,
+    GlobalTensor,
+    Instruction,
+    Layouts,
+    RegisterTensor,
+    Scalar,
+    ScriptError,
+    Var,
+    add,
+    checks,
+    current,
+    instruction,
+    scalar,
+)
+from .layouts import annotate_layout
+
+_LOAD_HINTS = {None: "", "streaming": ".cs", "l2_only": ".cg", "read_only": ".nc", "no_allocate": ".L1::no_allocate"}
+_STORE_HINTS = {None: "", "streaming": ".cs", "l2_only": ".cg", "no_allocate": ".L1::no_allocate"}
+
+
+def _extents(values: Any, what: str) -> list[Any]:
+    return [scalar.constant(current().snapshot(scalar.index(value, what))) for value in checks.sequence(values, what)]
+
+
+def _layout(shape: Any, strides: Any, layout: Any) -> GlobalLayout:
+    if layout is not None:
+        if not isinstance(layout, GlobalLayout):
+            raise ScriptError(f"layout must be a GlobalLayout, not {scalar.describe(layout)}")
+        return layout
+    extents = _extents(shape, "shape")
+    return global_row_major(*extents) if strides is None else global_strides(extents, _extents(strides, "strides"))
+
+
+@instruction
+def global_view(
+    ptr: Any, *, dtype: DataType, shape: Any = None, strides: Any = None, layout: Any = None
+) -> GlobalTensor:
+    if not isinstance(ptr, Scalar) or not scalar.is_pointer(ptr.dtype):
+        raise ScriptError(
+            f"global_view needs a pointer, such as a parameter annotated ~{dtype}, not {scalar.describe(ptr)}"
+        )
+    if strides is not None or layout is not None:
+        current().program.strided.append(ptr)
+    name, nbytes = current().program.arguments.get(ptr), checks.data_type(dtype).nbits // 8  # type: ignore[call-overload]
+    if name is not None and nbytes > 1 and ptr.dtype.base != dtype:
+        message = f"{name} is viewed as {dtype}, so its address must be a multiple of {nbytes}"
+        current().program.guards.append(core.Guard(core.expr.alignment(name) >= nbytes, message))
+    return GlobalTensor(dtype, current().snapshot(ptr), _layout(shape, strides, layout))
+
+
+class _Workspace(Instruction):
+    def __init__(self, pointer: Var, nbits: Scalar, zeroed: bool) -> None:
+        super().__init__()
+        self.pointer, self.nbits, self.zeroed = pointer, nbits, zeroed
+
+    def emit(self, out: Emitter) -> None:
+        nbytes = core.expr.div_ceil(out.host(self.nbits, "the shape of a global_tensor"), 32) * 4
+        out.printer.names[self.pointer] = out.parameter("char*", core.Workspace(nbytes, self.zeroed), "workspace")
+
+
+@instruction
+def global_tensor(dtype: DataType, shape: Any = None, *, layout: Any = None, requires_clean: bool) -> GlobalTensor:
+    placed = _layout(shape, None, layout)
+    pointer = Var("workspace", ~checks.data_type(dtype), fact=Fact(256, 0, 2**64 - 1))
+    add(_Workspace(pointer, scalar.cast(placed.size, int64) * dtype.nbits, bool(requires_clean)))
+    return GlobalTensor(dtype, pointer, placed)
+
+
+class _Transfer(Instruction):
+    def __init__(self, source: Any, result: Any, offsets: Any, dims: Any, hint: str) -> None:
+        super().__init__([source], [result])
+        self.memory = source if isinstance(source, GlobalTensor) else result
+        self.starts, self.dims = checks.placement(self.memory, self.tiles[0].rank, offsets, dims)
+        self.hint = hint
+
+    def window(self) -> GlobalWindow:
+        return GlobalWindow(self.facts, self.memory, self.starts, self.dims, self.tiles[0].shape)
+
+    def seed(self) -> Layouts:
+        return [self.window().default_layout(self.tiles[0].threads)]
+
+
+class LoadGlobal(_Transfer):
+    priority = 25
+
+    def emit(self, out: Emitter) -> None:
+        tile = self.outputs[0]
+        self.window().load(out, tile.layout, out.registers(tile), self.hint)
+
+
+class StoreGlobal(_Transfer):
+    priority = 45
+
+    def emit(self, out: Emitter) -> None:
+        tile = self.inputs[0]
+        self.window().store(out, tile.layout, out.registers(tile), self.hint)
+
+
+@instruction
+def load_global(
+    src: Any,
+    /,
+    *,
+    offsets: Sequence[Any],
+    shape: Any = None,
+    dims: Any = None,
+    out: Any = None,
+    layout: Any = None,
+    cache: str | None = None,
+) -> RegisterTensor:
+    checks.tensor(src, GlobalTensor, "the source of load_global")
+    extents = checks.shape(getattr(layout if out is None else out, "shape", None) if shape is None else shape)
+    tile = checks.result(out, src.dtype, extents)
+    if layout is not None:
+        annotate_layout(tile, layout)
+    add(LoadGlobal(src, tile, offsets, dims, _LOAD_HINTS[checks.choice(cache, list(_LOAD_HINTS), "cache")]))
+    return tile
+
+
+@instruction
+def store_global(dst: Any, src: Any, *, offsets: Sequence[Any], dims: Any = None, cache: str | None = None) -> None:
+    checks.same_dtype(checks.tensor(dst, GlobalTensor, "dst"), checks.tile(src, "src"))
+    add(StoreGlobal(src, dst, offsets, dims, _STORE_HINTS[checks.choice(cache, list(_STORE_HINTS), "cache")]))

@@ -1,0 +1,146 @@
+"""Re-indexing a tile. Elements stay in their threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..codegen import Emitter
+from ..layout import LayoutOperationError, RegisterLayout
+from ..layout import permute as permute_layout
+from ..layout import reshape as reshape_layout
+from ..program import (
+    Instruction,
+    Layouts,
+    MemoryTensor,
+    RegisterTensor,
+    ScriptError,
+    add,
+    checks,
+    distribution,
+    instruction,
+)
+from .elementwise import assign, broadcast_to
+
+
+class _Reindex(Instruction):
+    priority = 40
+
+    def forward(self, layout: RegisterLayout) -> RegisterLayout:
+        return reshape_layout(layout, self.outputs[0].shape)
+
+    def backward(self, layout: RegisterLayout) -> RegisterLayout:
+        return reshape_layout(layout, self.inputs[0].shape)
+
+    def _options(self) -> list[tuple[Any, Any]]:
+        source, result = self.tiles
+        return [(source.layout, None), (None, result.layout)]
+
+    def _first_of(self, options: list[tuple[Any, Any]]) -> Layouts:
+        for before, after in options:
+            try:
+                if before is not None or after is not None:
+                    return [before or self.backward(after), after or self.forward(before)]
+            except LayoutOperationError:
+                continue
+        return None
+
+    def follow(self) -> Layouts:
+        source, result = self.tiles
+        found = self._first_of(self._options())
+        if found is None and source.layout is not None and result.layout is not None:
+            # As from (6, 4) to (4, 6), where the old threads cut across the new rows.
+            spread = [distribution.spread(tile.shape, self.group.size) for tile in self.tiles]
+            return self._first_of([(None, spread[1]), (spread[0], None), (distribution.replicated(source.shape), None)])
+        return found
+
+    def emit(self, out: Emitter) -> None:
+        source, result = map(out.registers, self.tiles)
+        result.copy(source, range(result.count))
+
+
+class _Permute(_Reindex):
+    dims: list[int]
+
+    def forward(self, layout: RegisterLayout) -> RegisterLayout:
+        return permute_layout(layout, self.dims)
+
+    def backward(self, layout: RegisterLayout) -> RegisterLayout:
+        return permute_layout(layout, [self.dims.index(axis) for axis in range(len(self.dims))])
+
+
+def _into(result: RegisterTensor, out: Any) -> RegisterTensor:
+    if out is None:
+        return result
+    assign(checks.result(out, result.dtype, result.shape), result)
+    return out
+
+
+@instruction
+def reshape(tensor: Any, shape: Sequence[int]) -> RegisterTensor:
+    tile, extents = checks.tile(tensor), [checks.integer(n, "shape") for n in checks.sequence(shape, "shape")]
+    if extents.count(-1) == 1 and math.prod(extents) < 0:
+        extents[extents.index(-1)] = tile.size // -math.prod(extents)
+    if math.prod(checks.shape(extents)) != tile.size:
+        raise ScriptError(f"{tile!r} cannot be reshaped to {list(shape)}, which has another size")
+    return add(_Reindex([tile], [RegisterTensor(tile.dtype, extents)])).outputs[0]
+
+
+@instruction
+def flatten(x: Any) -> RegisterTensor:
+    return reshape(x, [-1])
+
+
+@instruction
+def squeeze(x: Any, *, dim: Any, out: Any = None) -> RegisterTensor:
+    axes = checks.axes(dim, checks.tile(x).rank)
+    if any(x.shape[axis] != 1 for axis in axes):
+        raise ScriptError(f"only axes of extent 1 can be squeezed, not dim={dim} of {x!r}")
+    return _into(reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes]), out)
+
+
+@instruction
+def unsqueeze(x: Any, *, dim: Any, out: Any = None) -> RegisterTensor:
+    rank = checks.tile(x).rank + (len(dim) if isinstance(dim, list | tuple) else 1)
+    axes, extents = checks.axes(dim, rank), iter(x.shape)
+    return _into(reshape(x, [1 if axis in axes else next(extents) for axis in range(rank)]), out)
+
+
+@instruction
+def permute(x: Any, dims: Sequence[int]) -> Any:
+    tensor = x if isinstance(x, MemoryTensor) else checks.tile(x)
+    axes = checks.axes(dims, tensor.rank, "dims")
+    if len(axes) != tensor.rank:
+        raise ScriptError(f"dims={list(dims)} must name every axis of {x!r}")
+    shape = [tensor.shape[axis] for axis in axes]
+    if isinstance(tensor, MemoryTensor):
+        return tensor.window([0] * tensor.rank, axes, shape)
+    permuted = _Permute([tensor], [RegisterTensor(tensor.dtype, shape)])
+    permuted.dims = axes
+    return add(permuted).outputs[0]
+
+
+@instruction
+def transpose(x: Any) -> Any:
+    return (x if isinstance(x, MemoryTensor) else checks.tile(x)).transpose()
+
+
+def _repeated(x: Any, repeats: Sequence[int], out: Any, copies_first: bool) -> RegisterTensor:
+    counts, shape = checks.shape(repeats), checks.tile(x).shape
+    rank = max(len(counts), len(shape))
+    pairs = list(zip((1,) * (rank - len(counts)) + counts, (1,) * (rank - len(shape)) + shape, strict=True))
+    order = slice(None, None, 1 if copies_first else -1)
+    single = reshape(x, [n for _, extent in pairs for n in (1, extent)[order]])
+    many = broadcast_to(single, [n for pair in pairs for n in pair[order]])
+    return _into(reshape(many, [count * extent for count, extent in pairs]), out)
+
+
+@instruction
+def repeat(x: Any, repeats: Sequence[int], *, out: Any = None) -> RegisterTensor:
+    return _repeated(x, repeats, out, copies_first=True)
+
+
+@instruction
+def repeat_interleave(x: Any, repeats: Sequence[int], *, out: Any = None) -> RegisterTensor:
+    return _repeated(x, repeats, out, copies_first=False)

@@ -1,0 +1,36 @@
+"""The typed form of a kernel, which translation builds, inference completes and code generation reads."""
+
+from .builder import Builder, Program, add, current
+from .errors import ScriptError, Where
+from .facts import Facts
+from .registry import attribute, instruction, namespace
+from .scalar import Code, Const, Fact, Scalar, Var
+from .statements import Group, Instruction, Layouts
+from .tensor import Dim3, GlobalTensor, MemoryTensor, RegisterTensor, SharedTensor, Tensor
+
+__all__ = [
+    "Builder",
+    "Code",
+    "Const",
+    "Dim3",
+    "Fact",
+    "Facts",
+    "GlobalTensor",
+    "Group",
+    "Instruction",
+    "Layouts",
+    "MemoryTensor",
+    "Program",
+    "RegisterTensor",
+    "Scalar",
+    "ScriptError",
+    "SharedTensor",
+    "Tensor",
+    "Var",
+    "Where",
+    "add",
+    "attribute",
+    "current",
+    "instruction",
+    "namespace",
+]

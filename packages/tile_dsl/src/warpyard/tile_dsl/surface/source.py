@@ -1,0 +1,176 @@
+"""A script as the launcher sees it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import itertools
+import traceback
+from collections.abc import Mapping, Sequence
+from types import CodeType
+from typing import Any
+
+from warpyard.core import ArgumentError, Config, Scope, Target, Variant, WarpyardError, expr, files
+from warpyard.launcher import settings, toolchain
+from warpyard.launcher.source import Job, Source, Specialisation
+
+from .. import option
+from ..codegen import CudaKernel, generate
+from ..infer import infer
+from ..program import Program, ScriptError, Where
+from ..program.uses import Uses, uses
+from ..translate import translate
+from .parameters import read_parameters
+from .schedules import Schedules, label
+
+_SCHEDULES_TRIED = 256
+
+
+class ScriptSource(Source):
+    frontend = "tile_dsl"
+    skips_failures = True
+
+    def __init__(self, schedules: Schedules) -> None:
+        self.schedules, script = schedules, schedules.script
+        self.name = script.__name__
+        self.declared, self.defaults = read_parameters(script)
+        self.parameters = [parameter.name for parameter in self.declared]
+        self.space = schedules.space()
+        self.tunes_on_first_call = script.tuning_on_first_call
+        self.identity = f"{self.name}({', '.join(f'{name}={label(value)}' for name, value in schedules.fixed.items())})"
+        self.records = script.tuning_records(self.identity) if script.tuning_records else ()
+        if script.debug_block is not None and self.space.size > 1:
+            raise ArgumentError(f"{self.name}.debug_block needs a single schedule; choose one with debug_schedule")
+        for name in (*script.do_not_specialise, *(script.tuning_sizes or ())):
+            if name not in self.parameters:
+                raise ArgumentError(f"{self.name}.__call__ has no parameter {name!r}")
+        self._uses: dict[Any, Uses | None] = {}
+
+    @functools.cached_property
+    def revision(self) -> str:
+        members = (member for base in self.schedules.script.__mro__ for member in vars(base).values())
+        codes = [_essence(member.__code__) for member in members if inspect.isfunction(member)]
+        return hashlib.sha256(repr(codes).encode()).hexdigest()[:16]
+
+    def specialise(self, values: Sequence[Any], target: Target, general: bool) -> Specialisation:
+        given, script = list(zip(self.declared, values, strict=True)), self.schedules.script
+        constants = {p.name: p.constant(self.name, value) for p, value in given if p.is_constant}
+        promises = {
+            p.name: 0 if general or p.name in script.do_not_specialise else p.promise(value)
+            for p, value in given
+            if not p.is_constant
+        }
+        guards = [p.pinned(constants[p.name]) for p in self.declared if p.is_constant]
+        guards += [guard for p in self.declared if not p.is_constant for guard in p.guards(promises[p.name])]
+        keyed = [f"{name}={value!r}" for name, value in constants.items() if name not in (script.tuning_sizes or ())]
+        if script.tuning_sizes is not None:
+            sizes = [expr.argument(name) for name in script.tuning_sizes]
+        else:
+            # The problem size has three axes. The buckets of any further integers go into the key.
+            integers = [(p, value) for p, value in given if p.is_integer]
+            sizes = [p.bucket() for p, _ in integers[:3]]
+            further = [(p, value) for p, value in integers[3:] if isinstance(value, int)]
+            keyed += [f"{p.name}~{p.bucket().evaluate(Scope(arguments={p.name: value}))}" for p, value in further]
+        known = self._known_uses(constants, target)
+        return Specialisation(
+            tuple(parameter.argument(known) for parameter in self.declared),
+            self.space,
+            self.identity + (f"[{', '.join(keyed)}]" if keyed else ""),
+            sizes or 1,
+            (repr(constants), tuple(promises.values())),
+            tuple(guards),
+            self.revision,
+            (constants, promises),
+        )
+
+    def _known_uses(self, constants: Mapping[str, Any], target: Target) -> Uses | None:
+        """The signature is needed before anything is built, so it comes from the first schedule that translates."""
+        key = repr(constants), target
+        if key not in self._uses:
+            self._uses[key] = None
+            for config in itertools.islice(self.space.configs(target.attributes), _SCHEDULES_TRIED):
+                try:
+                    program = self.translate(constants, {}, config, target)
+                except WarpyardError:
+                    continue
+                self._uses[key] = uses(program, other_schedules=self.space.size > 1)
+                break
+        return self._uses[key]
+
+    def translate(
+        self, constants: Mapping[str, Any], promises: Mapping[str, int], config: Config, target: Target
+    ) -> Program:
+        try:
+            script = self.schedules.construct(config)
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            frame = next((each for each in reversed(frames) if each.name == "__init__"), frames[-1])
+            place = Where(frame.filename, frame.lineno or 0, frame.colno or 0)
+            raise ScriptError(f"{self.name}.__init__ raised {type(error).__name__}: {error}", place) from error
+        arguments = {
+            p.name: constants[p.name] if p.is_constant else p.variable(promises.get(p.name, 0)) for p in self.declared
+        }
+        return translate(script, arguments, target)
+
+    def lower(self, specialisation: Specialisation, config: Config, target: Target) -> CudaKernel:
+        program = self.translate(*specialisation.payload, config, target)
+        written = uses(program).written
+        for argument in specialisation.signature:
+            if argument.access == "r" and argument.name in written:
+                raise ScriptError(
+                    f"this schedule writes {argument.name}, which the first schedule does not", program.where
+                )
+        try:
+            return generate(program, infer(program))
+        except RecursionError:
+            raise ScriptError(
+                "an expression is nested too deeply; assign parts of it to names", program.where
+            ) from None
+
+    def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
+        kernel = self.lower(specialisation, config, target)
+        options = ("--ptxas-options=-O0",) * option.get_option("debug.disable_ptxas_opt")
+        recipe = kernel.launch, kernel.guards, kernel.notes
+        key = "\n".join([toolchain.version(), repr((options, recipe)), kernel.source, kernel.marked_source])
+        if option.get_option("debug.dump_ir"):
+            folder = settings.cache_dir() / "programs" / hashlib.sha256(key.encode()).hexdigest()[:16]
+            files.write_atomically(folder / "module" / "source.cu", kernel.source.encode(errors="replace"))
+            files.write_atomically(folder / "schedule.txt", f"{self.identity}\n{config}\n".encode())
+        return Job(key, functools.partial(compile_kernel, kernel, config, target, options))
+
+
+def compile_kernel(kernel: CudaKernel, config: Config, target: Target, options: Sequence[str]) -> Variant:
+    compiled = toolchain.compile_cuda(
+        kernel.marked_source,
+        target,
+        file_name=f"{kernel.entry}.cu",
+        entry=kernel.entry,
+        options=("--disable-warnings", *options),
+    )
+    slow = [line.partition(": ")[2] for line in compiled.log.splitlines() if "Performance Loss" in line]
+    return Variant(
+        target,
+        config,
+        compiled.entry,
+        compiled.ptx,
+        compiled.cubin,
+        kernel.launch,
+        kernel.guards,
+        compiled.resources,
+        kernel.source,
+        (*kernel.notes, *slow),
+    )
+
+
+def _essence(code: CodeType) -> Any:
+    """What a function does, apart from where it stands in its file."""
+    constants = [
+        _essence(value)
+        if isinstance(value, CodeType)
+        else sorted(map(repr, value))
+        if isinstance(value, frozenset)
+        else value
+        for value in code.co_consts
+    ]
+    return code.co_code, code.co_names, constants

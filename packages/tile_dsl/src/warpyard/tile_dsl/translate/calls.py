@@ -1,0 +1,62 @@
+"""Python's own functions, when they meet run-time values."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ..dtypes import boolean, float32, int32
+from ..instructions.elementwise import elementwise
+from ..program import Scalar, Tensor, scalar
+from ..program.registry import lookup
+
+
+def is_run_time(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(is_run_time, value))
+    return isinstance(scalar.constant(value), Scalar | Tensor)
+
+
+def _extreme(op: str) -> Callable[..., Any]:
+    def extreme(*values: Any) -> Any:
+        return functools.reduce(functools.partial(lookup("_binary"), op), values[0] if len(values) == 1 else values)
+
+    return extreme
+
+
+def _to_int(value: Any) -> Any:
+    return value if value.dtype.kind in ("int", "uint") else value.to(int32)
+
+
+def _maths(name: str) -> Callable[..., Any]:
+    def function(*values: Any) -> Any:
+        if name in ("ceil", "floor", "trunc", "round") and scalar.is_integral(values[0].dtype):
+            return values[0]
+        return elementwise(functools.partial(scalar.function, name), values)
+
+    return function
+
+
+def _log(value: Any, base: Any = None) -> Any:
+    return _maths("log")(value) if base is None else _maths("log")(value) / _maths("log")(base)
+
+
+_NAMES = """exp exp2 expm1 log2 log10 log1p sqrt cbrt pow hypot sin cos tan asin acos atan atan2 sinh cosh tanh asinh
+acosh atanh erf erfc ceil floor trunc fmod copysign isnan isinf isfinite"""
+
+RUN_TIME_VERSIONS: dict[Any, Callable[..., Any]] = {
+    **{getattr(math, name): _maths(name) for name in _NAMES.split()},
+    math.log: _log,
+    math.fabs: abs,
+    min: _extreme("min"),
+    max: _extreme("max"),
+    int: _to_int,
+    float: lambda value: value if value.dtype.is_float() else value.to(float32),
+    bool: lambda value: value.to(boolean),
+    round: lambda value: _to_int(_maths("round")(value)),
+    any: lambda values: ~scalar.conjunction(~scalar.truth(value) for value in values),
+    all: scalar.conjunction,
+    range: lambda *bounds: lookup("range")(*bounds),
+}

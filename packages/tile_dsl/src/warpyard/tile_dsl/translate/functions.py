@@ -1,0 +1,64 @@
+"""The syntax trees of the user's functions, and the names that they can see."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+from ..program import ScriptError
+
+
+@lru_cache(maxsize=1024)
+def _parse(code: CodeType, file: str, line: int) -> ast.FunctionDef:
+    try:
+        lines, first = inspect.getsourcelines(code)
+    except OSError:
+        raise ScriptError(
+            f"the source of {code.co_qualname} cannot be found, and it is the source that is compiled; "
+            "define the script in a file or a notebook cell"
+        ) from None
+    # Indented code is parsed as the body of a block, which keeps its columns and its multi-line strings as they are.
+    indented = lines[0][:1].isspace()
+    tree = ast.parse("if 1:\n" * indented + "".join(lines))
+    ast.increment_lineno(tree, first - 1 - indented)
+    found = tree.body[0].body[0] if indented else tree.body[0]  # type: ignore[attr-defined]
+    if not isinstance(found, ast.FunctionDef) or found.name != code.co_name:
+        raise ScriptError(
+            f"{code.co_qualname} must be defined with a plain `def`, in a file unchanged since its import"
+        )
+    return found
+
+
+def syntax_tree(function: Callable[..., Any]) -> ast.FunctionDef:
+    code = function.__code__
+    return _parse(code, code.co_filename, code.co_firstlineno)
+
+
+@lru_cache(maxsize=4096)
+def assigned_names(node: ast.AST) -> frozenset[str]:
+    """The names that are assigned in the body of a function or a loop."""
+    inner = (part for statement in node.body for part in ast.walk(statement))  # type: ignore[attr-defined]
+    return frozenset(part.id for part in inner if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store))
+
+
+def outer_value(function: Callable[..., Any], name: str) -> Any:
+    """A closure variable, global or built-in. Raises `KeyError` if there is none."""
+    free = function.__code__.co_freevars
+    if name in free and function.__closure__:
+        return function.__closure__[free.index(name)].cell_contents
+    return function.__globals__[name] if name in function.__globals__ else vars(builtins)[name]
+
+
+def annotation_value(function: Callable[..., Any], annotation: Any) -> Any:
+    """Evaluates an annotation that is a string, as under `from __future__ import annotations`."""
+    for _ in range(2):  # A quoted annotation under that import is a string within a string.
+        if isinstance(annotation, str):
+            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            closure = {name: cell.cell_contents for name, cell in cells if name in annotation}
+            annotation = eval(annotation, function.__globals__, closure)
+    return annotation

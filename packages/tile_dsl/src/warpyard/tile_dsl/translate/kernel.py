@@ -1,0 +1,91 @@
+"""Translating a script's `__call__` into a program."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from warpyard.core import Target
+
+from ..program import Builder, Group, Program, ScriptError, Var, Where, checks, current, scalar
+from ..program.statements import walk
+from .bindings import Binding, bind
+from .functions import assigned_names, syntax_tree
+from .statements import Translator
+
+_OPTIONAL = {"dependent_launch": (0, 1), "min_blocks_per_sm": (1, 32), "max_registers": (24, 255)}
+
+
+class Attributes:
+    """`self.attrs`: how the kernel is launched."""
+
+    def __getattr__(self, name: str) -> Any:
+        program = current().program
+        values = {"blocks": program.blocks, "warps": program.warps, "cluster_blocks": program.cluster}
+        if name not in values and name not in _OPTIONAL:
+            raise AttributeError(f"self.attrs has no {name}")
+        return values.get(name, program.attributes.get(name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        builder = current()
+        program = builder.program
+        if len(builder.scopes) > 1:
+            raise ScriptError(
+                f"self.attrs.{name} cannot be assigned inside a loop, a run-time branch or a thread group"
+            )
+        if name == "blocks":
+            program.blocks = tuple(builder.snapshot(scalar.index(axis, "a grid size")) for axis in _three(name, value))
+            program.blocks_at = builder.where
+        elif name == "cluster_blocks":
+            program.cluster = tuple(_within(name, axis, 1, 16) for axis in _three(name, value))
+            if program.cluster != (1, 1, 1):
+                checks.capability(90, "a cluster")
+        elif name == "warps":
+            if program.warps not in (None, value):
+                raise ScriptError(f"self.attrs.warps is already {program.warps}")
+            program.warps = _within(name, value, 1, 32)
+        elif name in _OPTIONAL:
+            program.attributes[name] = _within(name, value, *_OPTIONAL[name])
+        else:
+            raise ScriptError(f"self.attrs has no {name}; it has blocks, warps, cluster_blocks, {', '.join(_OPTIONAL)}")
+
+
+def _three(name: str, value: Any) -> list[Any]:
+    axes = list(value) if isinstance(value, list | tuple) else [value]
+    if not 1 <= len(axes) <= 3:
+        raise ScriptError(f"self.attrs.{name} has one to three axes, not {len(axes)}")
+    return axes + [1] * (3 - len(axes))
+
+
+def _within(name: str, value: Any, least: int, most: int) -> int:
+    number = checks.integer(value, f"self.attrs.{name}")
+    if not least <= number <= most:
+        raise ScriptError(f"self.attrs.{name} must be from {least} to {most}, not {number}")
+    return number
+
+
+def translate(script: Any, arguments: Mapping[str, Any], target: Target) -> Program:
+    """`arguments` has a `Var` for each run-time parameter, and the value of each constant one."""
+    function = inspect.unwrap(type(script).__call__)
+    tree = syntax_tree(function)
+    program = Program(type(script).__name__, target, Where(function.__code__.co_filename, tree.lineno, tree.col_offset))
+    program.debug_block = type(script).debug_block
+    with Builder(program).active() as builder:
+        translator = Translator(function)
+        translator.names[(tree.args.posonlyargs + tree.args.args)[0].arg] = Binding(script, builder.scope)
+        for name, value in arguments.items():
+            if isinstance(value, Var):
+                program.arguments[value] = name
+            copied = isinstance(value, Var) and name in assigned_names(tree)
+            translator.names[name] = bind(name, value) if copied else Binding(value, builder.scope)
+        translator.run()
+    if program.blocks is None or program.warps is None:
+        missing = "blocks" if program.blocks is None else "warps"
+        raise ScriptError(f"{program.name} must assign self.attrs.{missing} in its __call__", program.where)
+    for statement in walk(program.body):
+        if not statement.group.size:
+            statement.group = Group(0, 32 * program.warps)
+    for var, count in zip(program.block_index, program.blocks, strict=True):
+        var.span = scalar.wrap(0), count, scalar.wrap(1)
+    return program

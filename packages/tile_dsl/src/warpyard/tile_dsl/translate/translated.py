@@ -1,0 +1,51 @@
+"""What marks Python code as kernel code."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+from ..program.builder import building
+from ..program.registry import entries, lookup
+from .bindings import set_field
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Translated:
+    """An object whose methods are inlined, and on which every instruction is offered. Its own names come first."""
+
+    made_in_kernels: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        pass
+
+    __init__.runs_in_python = True  # type: ignore[attr-defined]
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and name in entries():
+            return lookup(name)
+        known = [other for other in (*vars(self), *dir(type(self)), *entries()) if not other.startswith("_")]
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise AttributeError(f"{type(self).__name__} has no attribute or instruction {name!r}{hint}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if building():
+            set_field(self, name, value)
+        else:
+            object.__setattr__(self, name, value)
+
+
+def inline(function: F) -> F:
+    """Has a plain function translated where a kernel calls it, as methods are, so that it can branch and loop."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        from .statements import call_helper
+
+        return call_helper(function, list(args), kwargs) if building() else function(*args, **kwargs)
+
+    return call  # type: ignore[return-value]
