@@ -2,8 +2,20 @@
 
 from .budget import Budget
 from .cache_file import read_cache
+from .problem import TuningProblem, load_tuning_problem, write_wisdom_for_problem
 from .recorded import replay
 from .results import Result, Results
 from .tuner import NoRightCandidate, tune
 
-__all__ = ["Budget", "NoRightCandidate", "Result", "Results", "read_cache", "replay", "tune"]
+__all__ = [
+    "Budget",
+    "NoRightCandidate",
+    "Result",
+    "Results",
+    "TuningProblem",
+    "load_tuning_problem",
+    "read_cache",
+    "replay",
+    "tune",
+    "write_wisdom_for_problem",
+]

@@ -6,7 +6,7 @@ import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,8 @@ class TuneOptions:
     verify: bool = True
     strategy: str = "auto"
     seed: int = 0
+    among: Mapping[str, Iterable[Any]] | None = None
+    """The values to try, for some of the tunables."""
     iterations: int | None = None
     """Timed runs of each candidate; by default 3 to 15, fewer for slower kernels."""
     warmup: int = 1
@@ -57,6 +59,8 @@ class TuneOptions:
     """A directory, `"cache"` for that of automatic wisdom, or False for none."""
     combine: bool = False
     """Whether earlier records for this device and size compete with the new ones, rather than being replaced."""
+    if_missing: bool = False
+    """Whether to leave it at the records that the wisdom directory has for this device and size, if any."""
     cache: PathLike | None = None
     """A Kernel Tuner cache file to resume from and to record in."""
     resume: bool = True
@@ -82,6 +86,7 @@ class TuneOptions:
             "timeout": (_is_number(options.timeout) and options.timeout != 0, "a number of seconds"),
             "iterations": (_is_number(options.iterations, numbers.Integral) and options.iterations != 0, "at least 1"),
             "warmup": (_is_number(options.warmup, numbers.Integral), "a number of runs"),
+            "among": (isinstance(options.among, Mapping), "a mapping from tunables to lists of values"),
             "seed": (isinstance(options.seed, int), "an integer"),
             "wisdom": (isinstance(options.wisdom, bool | str | os.PathLike), "a directory, 'cache', True or False"),
             "reference": (options.verify, "left out with verify=False"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,11 +20,11 @@ def _line(result: Result) -> str:
 
 @contextlib.contextmanager
 def shown(wanted: bool | Listener | None, title: str, total: int | None) -> Iterator[Listener]:
-    """A bar on a terminal. Elsewhere nothing, or with `True` a line for each candidate."""
+    """A bar on a terminal. Elsewhere, and in other threads, nothing, or with `True` a line for each candidate."""
     terminal = sys.stderr is not None and sys.stderr.isatty()
     if callable(wanted):
         yield wanted
-    elif wanted is False or not terminal:
+    elif wanted is False or not terminal or threading.current_thread() is not threading.main_thread():
         yield lambda result: wanted and print(f"{title}: {_line(result)}", file=sys.stderr, flush=True)
     else:
         from rich.console import Console

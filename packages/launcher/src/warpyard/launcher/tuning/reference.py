@@ -15,8 +15,8 @@ from ..arrays.dlpack import host_array
 from ..arrays.views import instance_of
 from ..call import Call
 from ..kernel import Kernel
-from .bench.layout import arrays_of, lay_out
-from .bench.snapshot import Snapshot
+from .bench.layout import arrays_of
+from .bench.snapshot import copies_of
 
 
 class _HostCopy(np.ndarray):
@@ -36,17 +36,10 @@ def _copy(value: Any, checked: Any) -> Any:
     return np.array(value if isinstance(value, np.ndarray) else to_numpy(checked)).view(_HostCopy)
 
 
-def _run_kernel(reference: Kernel, call: Call) -> dict[str, Any]:
-    layout, pieces = lay_out(call.signature, call.arguments, {})
-    memory = Snapshot(call.device, layout.nbytes, pieces).memory
-    arrays = {
-        name: View(spec.shape, spec.dtype, spec.strides, spec.address, device=call.device.ordinal, owner=memory)
-        for name, spec in layout.arguments(memory.address).items()
-        if isinstance(spec, ArraySpec)
-    }
-    reference(*(arrays.get(name, value) for name, value in zip(call.arguments, call.args, strict=True)))
+def _run_kernel(reference: Kernel, call: Call, outputs: list[str]) -> dict[str, Any]:
+    reference(*(copies := copies_of(call)))
     call.device.synchronize()
-    return {name: array for name, array in arrays.items() if layout.operands[name].access != "r"}
+    return {name: value for name, value in zip(call.arguments, copies, strict=True) if name in outputs}
 
 
 def _run_function(reference: Any, call: Call, outputs: list[str]) -> Any:
@@ -110,7 +103,7 @@ def expected_outputs(call: Call, reference: Any) -> tuple[dict[str, View], bool]
     if not outputs:
         raise ArgumentError(f"{call.name} writes no array that a reference could describe")
     if isinstance(reference, Kernel):
-        reference = _run_kernel(reference, call)
+        reference = _run_kernel(reference, call, outputs)
     elif callable(reference):
         reference = _run_function(reference, call, outputs)
     if isinstance(reference, Mapping) or (

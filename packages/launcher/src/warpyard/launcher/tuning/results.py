@@ -10,11 +10,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from warpyard.core import Config, Space
+from warpyard.core import Config, Space, Target
 from warpyard.core.files import PathLike
+
+from ..wisdom.file import sanitise
 
 Status = Literal["ok", "wrong", "compile", "invalid", "fault", "timeout"]
 """`invalid` cannot be launched with these arguments or on this device; `fault` includes writes out of bounds."""
+
+
+def file_for_device(path: Path, device_name: str) -> Path:
+    return path.with_name(f"{sanitise(device_name)}.{path.name}")
 
 
 @dataclass
@@ -66,6 +72,9 @@ class Results(list[Result]):
         """`reference`, `capture`, `majority` or `nothing`."""
         self.wisdom: Path | None = None
         """The file that the best results went to."""
+        self.target: Target | None = None
+        self.skipped = False
+        """Whether these are the records that `wisdom` already held, and nothing was run."""
         self.by_device: dict[str, Results] = {device_name: self}
         """On a cluster, the results for each model of GPU."""
 
@@ -106,11 +115,17 @@ class Results(list[Result]):
             "problem_size": self.problem_size,
             "config": dict(self.best.config) if self else None,
             "time": self.best.time if self else None,
-            "evaluations": len(self.trials),
+            "evaluations": 0 if self.skipped else len(self.trials),
+            "skipped": self.skipped,
             "checked_against": self.checked_against,
             "wisdom": self.wisdom and str(self.wisdom),
             "results": [trial.to_json() for trial in [*self, *self.failures]],
         }
+
+    def save_each(self, kind: Literal["cache", "t4", "report"], path: PathLike) -> None:
+        """Saves the results of every model of GPU; if there are several, each file's name starts with its model."""
+        for name, results in self.by_device.items():
+            getattr(results, f"save_{kind}")(file_for_device(Path(path), name) if len(self.by_device) > 1 else path)
 
     def save_cache(self, path: PathLike) -> Path:
         """Writes a Kernel Tuner cache file, gzipped if `path` ends in `.gz`."""

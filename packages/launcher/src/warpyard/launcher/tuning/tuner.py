@@ -10,11 +10,11 @@ import itertools
 import math
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from warpyard.core import ArgumentError, DeviceError, StorageError, TuningError, Variant, WarpyardError, expr
+from warpyard.core import ArgumentError, DeviceError, SpaceError, StorageError, TuningError, Variant, WarpyardError
 
 from .. import settings, streams
 from ..call import Call
@@ -49,19 +49,21 @@ def _header(call: Call) -> Results:
     return Results([], space=call.space, kernel_name=call.name, device_name=call.device.name, problem_size=size)
 
 
-def _domain(call: Call) -> search.Domain:
-    if not call.options.config:
-        return search.Domain(call.space, call.device.attributes)
-    pins = call.options.config
-    call.space.complete(pins, call.device.attributes)
+def _domain(call: Call, among: Mapping[str, Iterable[Any]] | None) -> search.Domain:
+    """The space, narrowed by `among` and by `using(config=)`."""
     space = copy.copy(call.space)
-    space.restrictions = [*space.restrictions, *(expr.parameter(name) == value for name, value in pins.items())]
-    alone = {
-        axis: rows.index((pins[names[0]],))
-        for axis, (names, rows) in enumerate(space.axes)
-        if len(names) == 1 and names[0] in pins
-    }
-    return search.Domain(space, call.device.attributes, pinned=alone)
+    known = {entry.name: entry.values for entry in space.parameters()}
+    narrowed = {**(among or {}), **{name: [value] for name, value in (call.options.config or {}).items()}}
+    for name, given in narrowed.items():
+        space.at(name)
+        values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        if not values or any(value not in known[name] for value in values):
+            raise SpaceError(f"{name} takes the values {list(known[name])}, so it cannot be tuned among {values}")
+        space.axes = [
+            (names, tuple(row for row in rows if name not in names or row[names.index(name)] in values))
+            for names, rows in space.axes
+        ]
+    return search.Domain(space, call.device.attributes)
 
 
 def prepare(call: Call, options: TuneOptions) -> tuple[Setup, list[Piece]]:
@@ -110,14 +112,15 @@ def explore(
     build: Compile,
     runners: Sequence[Runner],
     width: int,
+    timed: bool,
 ) -> Results:
     """Searches on one model of device, which `call.device` describes."""
-    domain, budget = _domain(call), options.budget
+    domain, budget = _domain(call, options.among), options.budget
     known = [call.space.default_config(), *(result.config for result in log.earlier)]
     first = [point for point in map(domain.point, known) if point is not None and point in domain]
     total = min(budget.evaluations or math.inf, math.inf if domain.listing is None else len(domain.listing))
     strategy = options.strategy
-    if call.device.is_emulator and strategy in ("auto", "bayes"):  # With no times there is nothing to learn.
+    if not timed and strategy in ("auto", "bayes"):  # With no times there is nothing to learn.
         strategy = "exhaustive" if domain.listing is not None and len(domain.listing) == total else "random"
     with progress.shown(options.progress, call.name, int(total) if total < math.inf else None) as tell:
 
@@ -140,6 +143,7 @@ def explore(
 def _conclude(call: Call, session: Session, options: TuneOptions, log: journal.Journal) -> Results:
     trials, layout = session.trials, session.setup.layout
     results = _header(call).with_trials(session.judged())
+    results.target = call.device.target
     voted = sum(trial.ok for trial in trials) > 1 and any(each.access != "r" for each in layout.operands.values())
     results.checked_against = "nothing" if session.setup.check == "majority" and not voted else session.setup.check
     if options.cache is not None and log.path is not None:
@@ -166,24 +170,36 @@ def _conclude(call: Call, session: Session, options: TuneOptions, log: journal.J
     return results
 
 
+def _wisdom_directory(call: Call, options: TuneOptions) -> Path:
+    if options.automatic or options.wisdom == "cache":
+        return store.automatic_directory(call)
+    return store.requested_directory(call) if isinstance(options.wisdom, bool) else Path(options.wisdom)
+
+
+def already_tuned(call: Call, options: TuneOptions) -> Results | None:
+    if not options.if_missing:
+        return None
+    path, records = store.exact_records_in(call, _wisdom_directory(call, options))
+    results = _header(call).with_trials(Result(record.config, time=record.time) for record in records)
+    results.wisdom, results.skipped = path, True
+    return results
+
+
 def keep(call: Call, results: Results, options: TuneOptions) -> None:
     """Writes the wisdom. Where there can be none, this kernel object still remembers the choice."""
     store.remember(call, results.best.config)
     if options.wisdom is False or results.best.time is None:
         return
-    if options.automatic or options.wisdom == "cache":
-        directory = store.automatic_directory(call)
-    else:
-        directory = store.requested_directory(call) if options.wisdom is True else Path(options.wisdom)
+    directory, partial = _wisdom_directory(call, options), bool(call.options.config or options.among)
     env = store.environment(call.device.name, call.device.target)
     try:
-        results.wisdom = store.save(call, directory, results, env, options.combine or bool(call.options.config))
+        results.wisdom = store.save(call, directory, results, env, options.combine or partial)
     except WarpyardError as error:
         if not options.automatic:
             raise StorageError(f"{error}. The best configuration was ({results.best.config})") from None
         warnings.warn(f"the tuning of {call.name} is not saved: {error}", RuntimeWarning, stacklevel=2)
     else:
-        if options.wisdom is True and not options.combine:
+        if options.wisdom is True:
             store.remember(call, None)
 
 
@@ -201,13 +217,16 @@ def _runner(call: Call, setup: Setup, pieces: list[Piece], isolate: bool) -> Ite
 
 
 def _tune_here(call: Call, options: TuneOptions) -> Results:
+    if known := already_tuned(call, options):
+        return known
     setup, pieces = prepare(call, options)
     with _one_at_a_time, open_journal(call, setup, options) as log:
         if options.automatic and (results := _tuned_meanwhile(call)):
             return results
         with _runner(call, setup, pieces, options.isolate) as runner:
             try:
-                results = explore(call, setup, options, log, call.variants, [runner], min(settings.workers(), 8))
+                width, timed = min(settings.workers(), 8), not call.device.is_emulator
+                results = explore(call, setup, options, log, call.variants, [runner], width, timed)
             except WarpyardError:
                 if options.cache is None and log.path is not None:
                     log.path.unlink(missing_ok=True)
@@ -264,6 +283,6 @@ def tune(call: Call, **given: Any) -> Results:
         from .cluster import tune_on_cluster
 
         results = tune_on_cluster(call, options)
-    if options.report is not None:
-        results.save_report(options.report)
+    if options.report is not None and not results.skipped:
+        results.save_each("report", options.report)
     return results

@@ -106,6 +106,13 @@ def exact_records(call: Call) -> list[Record]:
     return [record for record, result in _ranking(call) if result == WisdomResult.Ok]
 
 
+def exact_records_in(call: Call, directory: Path) -> tuple[Path | None, list[Record]]:
+    if (wisdom := find([directory], call.tuning_key, call.space.names)) is None:
+        return None, []
+    records = valid_records(wisdom.records, call.space, call.device.attributes)
+    return wisdom.path, [r for r in records if (r.device_name, r.problem_size) == (call.device.name, call.problem_size)]
+
+
 def remember(call: Call, config: Config | None) -> None:
     """Puts `config` ahead of all files for this kernel, device and problem size; None gives way to them again."""
     choices = _unwritten.setdefault(call.builds, {})

@@ -11,9 +11,12 @@ import numpy as np
 
 from warpyard.core import ArraySpec, DeviceError
 
+from ...arrays import View
 from ...arrays.dlpack import host_array
-from ...devices import Device, driver
-from .layout import MARGIN_BYTE, Piece
+from ...binding import StructValue
+from ...call import Call
+from ...devices import Device, driver, gpu
+from .layout import MARGIN_BYTE, Piece, lay_out
 
 Shared = bytes | np.ndarray
 """A CUDA IPC handle, or the content itself."""
@@ -37,8 +40,6 @@ class Snapshot:
                 data = host_array(ArraySpec(piece.nbytes, "uint8", None, piece.address), piece.owner)
                 device.write(base + piece.offset, data)
             elif device.is_emulator:
-                from ...devices import gpu
-
                 device.write(base + piece.offset, gpu(piece.owner.device).read(piece.address, piece.nbytes))
             else:
                 device.copy(base + piece.offset, piece.address, piece.nbytes)
@@ -48,12 +49,25 @@ class Snapshot:
         return self.device.read(self.memory.address, self.memory.nbytes)
 
     def share(self) -> Shared:
-        gpu: Any = self.device
-        if not self.device.is_emulator:
+        if self.device.ordinal is not None:
             with contextlib.suppress(DeviceError):  # Some platforms have no CUDA IPC.
-                handle = gpu.call("cuIpcGetMemHandle", self.memory.address)
+                handle = gpu(self.device.ordinal).call("cuIpcGetMemHandle", self.memory.address)
                 return ctypes.string_at(handle.getPtr(), 64)
         return self.content()
+
+
+def copies_of(call: Call) -> list[Any]:
+    """The call's arguments, with fresh arrays on its device that have the same strides and aliasing."""
+    layout, pieces = lay_out(call.signature, call.arguments, {})
+    memory = Snapshot(call.device, layout.nbytes, pieces).memory
+    moved, values = layout.arguments(memory.address), []
+    for name, given in zip(call.arguments, call.args, strict=True):
+        if isinstance(spec := moved[name], ArraySpec):
+            given = View(spec.shape, spec.dtype, spec.strides, spec.address, device=call.device.ordinal, owner=memory)
+        elif isinstance(spec, StructValue):
+            given = spec
+        values.append(given)
+    return values
 
 
 @contextlib.contextmanager
@@ -64,12 +78,12 @@ def opened(device: Device, shared: Shared) -> Iterator[int]:
         device.write(memory.address, shared)
         yield memory.address
         return
-    gpu: Any = device
+    owner = gpu(device.ordinal or 0)
     handle = driver.api().CUipcMemHandle()
     ctypes.memmove(handle.getPtr(), shared, len(shared))
-    address = int(gpu.call("cuIpcOpenMemHandle", handle, _LAZY_PEER_ACCESS))
+    address = int(owner.call("cuIpcOpenMemHandle", handle, _LAZY_PEER_ACCESS))
     try:
         yield address
     finally:
         device.synchronize()
-        gpu.call("cuIpcCloseMemHandle", address)
+        owner.call("cuIpcCloseMemHandle", address)

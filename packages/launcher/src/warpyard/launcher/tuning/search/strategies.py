@@ -78,7 +78,7 @@ def block_first(search: Search) -> None:
         for axis, (names, _) in enumerate(domain.space.axes)
         if any(name in search.block_tunables or re.search("block_?(size|dim)|threads", name, re.I) for name in names)
     ]
-    default = domain.point(domain.space.default_config()) or ()
+    default = domain.point(domain.space.default_config()) or (0,) * len(domain.choices)
 
     def nearest_default(rows: dict[int, int]) -> list[Point]:
         if (point := tuple(rows.get(axis, row) for axis, row in enumerate(default))) in domain:
