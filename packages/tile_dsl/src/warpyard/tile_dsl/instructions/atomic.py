@@ -1,0 +1,130 @@
+"""`self.atomic`: read-modify-write of shared and global memory, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import dtypes
+from ..codegen import Emitter, transfers
+from ..codegen.values import from_bits, to_bits
+from ..dtypes import DataType
+from ..program import Code, GlobalTensor, RegisterTensor, ScriptError, SharedTensor, add, checks, namespace
+from .scatter import ByElement
+
+_INTEGERS = {dtypes.int32: "s32", dtypes.uint32: "u32", dtypes.int64: "s64", dtypes.uint64: "u64"}
+_WORDS = {dtype: f"b{dtype.nbits}" for dtype in _INTEGERS}
+_SUMS = {
+    **{dtype: f"u{dtype.nbits}" for dtype in _INTEGERS},
+    **{dtypes.float32: "f32", dtypes.float64: "f64", dtypes.float16: "noftz.f16", dtypes.bfloat16: "noftz.bf16"},
+}
+_EXTREMES = {**_INTEGERS, dtypes.float32: "s32", dtypes.float64: "s64"}
+_SWAPS = {**_WORDS, dtypes.float32: "b32", dtypes.float64: "b64"}
+_TYPES: dict[str, dict[DataType, str]] = {
+    **{"add": _SUMS, "sub": _SUMS, "min": _EXTREMES, "max": _EXTREMES, "exch": _SWAPS, "cas": _SWAPS},
+    **{"and": _WORDS, "or": _WORDS, "xor": _WORDS},
+}
+_SPACES: dict[str, tuple[Any, str]] = {"shared": (SharedTensor, "cta"), "global": (GlobalTensor, "gpu")}
+
+
+class Atomic(ByElement):
+    op: str
+    sem: str
+    scope: str
+    once: bool
+
+    def variants(self, bits: str) -> list[tuple[str, Any]]:
+        """Each instruction to issue for an operand with these bits, and when it applies.
+
+        Floats have no minimum or maximum. As integers, their bits sort like the values when the sign is clear and the
+        other way round when it is set.
+        """
+        dtype = self.memory.dtype
+        op, suffix = self.op.replace("sub", "add"), _TYPES[self.op][dtype]
+        if op not in ("min", "max") or not dtype.is_float():
+            return [(f"{op}.{suffix}", True)]
+        negative = Code(f"{bits} >> {dtype.nbits - 1} != 0", dtypes.boolean)
+        return [(f"{op}.{suffix}", ~negative), (f"{'max' if op == 'min' else 'min'}.u{dtype.nbits}", negative)]
+
+    def emit(self, out: Emitter) -> None:
+        dtype, results = self.memory.dtype, [t for t in self.outputs if isinstance(t, RegisterTensor)]
+        held, letter = f"u{dtype.nbits}", {16: "h", 32: "r", 64: "l"}[dtype.nbits]
+        operands = [out.registers(tile) for tile in self.inputs[1 : 3 if self.op == "cas" else 2]]
+        unread = all(tile.users == [self] and tile.storage is tile for tile in results) and not out.program.debug_block
+        silent = unread and self.op not in ("exch", "cas") and self.sem in ("relaxed", "release")
+        space = "global" if isinstance(self.memory, GlobalTensor) else "shared"
+        opcode = f"{'red' if silent else 'atom'}.{self.sem}.{self.scope}.{space}"
+        arguments = "[%0], %1" if silent else "%0, [%1], %2, %3" if self.op == "cas" else "%0, [%1], %2"
+        taking_part, previous = self.is_first_copy(out) if self.once else True, []
+        for slot, (base, offset, inside) in enumerate(self.places(out)):
+            values = [Code(registers.get(slot), dtype) for registers in operands]
+            texts = [out.expr(-value if self.op == "sub" else value) for value in values]
+            bits = [(letter, out.temp(held, f"({held}){to_bits(dtype, text)}")) for text in texts]
+            address = out.let(transfers.moved(base, offset * dtype.nbytes), "address")
+            written = [] if silent else [("+" + letter, out.temp(held, "0", "old"))]
+            for operation, applies in self.variants(bits[-1][1]):
+                text = f"{opcode}.{operation} {arguments};"
+                transfers.guarded(out, text, written, [address, *bits], inside & taking_part & applies)
+            previous += [from_bits(dtype, name) for _, name in written]
+        if previous and results:
+            out.registers(results[0]).set(previous)
+
+
+def _apply(
+    space: str,
+    op: str,
+    dst: Any,
+    operands: list[Any],
+    dim: Any = None,
+    indices: Any = None,
+    /,
+    *,
+    sem: str = "relaxed",
+    scope: str | None = None,
+    output: Any = None,
+    once: bool = False,
+) -> RegisterTensor | None:
+    kind, default_scope = _SPACES[space]
+    memory = checks.tensor(dst, kind, "dst")
+    tiles = [checks.tile(operand, "an operand of an atomic") for operand in operands]
+    if memory.dtype not in _TYPES[op]:
+        raise ScriptError(f"atomic {op} works on {', '.join(map(str, _TYPES[op]))}, not on {memory.dtype}")
+    if memory.dtype == dtypes.bfloat16 or scope == "cluster":
+        checks.capability(90, "an atomic on bfloat16 or with cluster scope")
+    if once and output is not None:
+        raise ScriptError(
+            "with once=True only one of the threads that hold an element sees its old value; drop output="
+        )
+    results = [] if once else [checks.result(output, memory.dtype, tiles[0].shape)]
+    atomic = Atomic(memory, dim, indices, [memory, *tiles], [memory, *results])
+    atomic.op, atomic.once = op, once
+    atomic.sem = checks.choice(sem, ("relaxed", "acquire", "release", "acq_rel"), "sem")
+    atomic.scope = checks.choice(scope or default_scope, ("cta", "cluster", "gpu", "sys"), "scope")
+    add(atomic)
+    return results[0] if results else None
+
+
+def _methods(space: str, op: str) -> dict[str, Callable[..., Any]]:
+    def in_place(dst: Any, values: Any, **options: Any) -> Any:
+        return _apply(space, op, dst, [values], **options)
+
+    def swap(dst: Any, compare: Any, values: Any, **options: Any) -> Any:
+        return _apply(space, op, dst, [compare, values], **options)
+
+    def scatter(dst: Any, *, dim: int, indices: Any, values: Any, **options: Any) -> Any:
+        return _apply(space, op, dst, [values], dim, checks.tile(indices, "indices"), **options)
+
+    return {f"{space}_cas": swap} if op == "cas" else {f"{space}_{op}": in_place, f"{space}_scatter_{op}": scatter}
+
+
+@namespace("atomic")
+class Atomics:
+    """`{shared,global}_[scatter_]OP`. Each takes `sem`, `scope` and `output`, and returns the previous values.
+
+    Every thread that holds a copy of an element applies it. With `once=True` only one does, and nothing is returned.
+    """
+
+    def __init__(self) -> None:
+        for space in _SPACES:
+            for op in _TYPES:
+                vars(self).update(_methods(space, op))

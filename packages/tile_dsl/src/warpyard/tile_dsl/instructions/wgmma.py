@@ -1,0 +1,248 @@
+"""Hopper's asynchronous matrix product, and the register budgets of the warp groups that run it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .. import dtypes
+from ..codegen import Emitter
+from ..codegen.transfers import operand_list
+from ..codegen.values import constraint
+from ..layout import LayoutOperationError, wgmma_accumulator_layout, wgmma_operand_layout
+from ..layout.descriptors import K_BYTES, Descriptor, describe_operand
+from ..layout.mma import MMA_TYPE_NAMES
+from ..program import (
+    Const,
+    Instruction,
+    Layouts,
+    RegisterTensor,
+    ScriptError,
+    SharedTensor,
+    add,
+    checks,
+    current,
+    distribution,
+    instruction,
+    namespace,
+)
+from ..program.scalar import cast, truth
+from .async_views import cost_or_refusal, layouts_along, require_alignment, window_layout
+from .ordering import Ptx, pending_groups
+
+WARP_GROUP = 128
+_FAMILIES = {
+    (dtypes.float16,): (dtypes.float32, dtypes.float16),
+    (dtypes.bfloat16,): (dtypes.float32,),
+    (dtypes.tfloat32,): (dtypes.float32,),
+    (dtypes.float8_e4m3, dtypes.float8_e5m2): (dtypes.float32, dtypes.float16),
+    (dtypes.int8, dtypes.uint8): (dtypes.int32,),
+}
+"""Operand types that may be mixed, and the accumulators for them."""
+
+
+def _warp_groups(what: str) -> int:
+    checks.capability(90, what, "a")
+    group = current().group
+    if group.begin % WARP_GROUP or group.size % WARP_GROUP:
+        raise ScriptError(
+            f"{what} needs whole warp groups (128 threads from a multiple of 128), "
+            f"but runs in {group.size} threads from thread {group.begin}"
+        )
+    return group.size // WARP_GROUP
+
+
+class Mma(Instruction):
+    """`b` is held as (N, K). Each warp group takes an equal run of the rows of `a` and `d`."""
+
+    priority = 5
+
+    def __init__(self, a: Any, b: SharedTensor, d: RegisterTensor, accumulate: Any, groups: int) -> None:
+        super().__init__([a, b, d], [d])
+        self.given_a, self.groups, self.accumulate = a, groups, truth(accumulate)
+        (m, k), n = a.shape, d.shape[1]
+        self.depth = K_BYTES // a.dtype.nbytes
+        if m % (64 * groups) or n % 8 or k % self.depth:
+            raise ScriptError(
+                f"wgmma of {a.dtype} on {groups} warp groups needs M, N and K to be multiples of {64 * groups}, 8 and "
+                f"{self.depth}, not {m}, {n} and {k}"
+            )
+        integer = d.dtype == dtypes.int32
+        self.width = max(w for w in range(8, 257, 8) if n % w == 0 and not (integer and w > 24 and w % 16))
+
+    def follow(self) -> Layouts:
+        a, _, d = self.inputs
+        result = wgmma_accumulator_layout(*d.shape, self.groups)
+        held = d.layout or result
+        if not distribution.same_threads(held, result) or held.slot_digits != result.slot_digits:
+            reason = f"wgmma updates {d!r} in place, so its layout must be self.cuda.wgmma_accumulator_layout"
+            raise ScriptError(reason, d.pinned_at, self.where)
+        first = [wgmma_operand_layout(*a.shape, a.dtype, self.groups)] if isinstance(a, RegisterTensor) else []
+        return [*first, result, result]
+
+    def describe(self, view: SharedTensor, is_a: bool) -> tuple[Descriptor, Any]:
+        layout = window_layout(self.facts, view, self.groups if is_a else 1)
+        descriptor = describe_operand(layout, view.dtype.nbytes, 64 if is_a else self.width)
+        require_alignment(self.facts, view, 16)
+        if self.facts.divisor(view.offsets[view.dims[descriptor.transposed]]) % 8:
+            raise LayoutOperationError("a slice for wgmma must start at a multiple of 8 rows")
+        return descriptor, layout
+
+    def shared_candidates(self, tensor: SharedTensor) -> Sequence[Any]:
+        return layouts_along(tensor, 1)[1:] + (layouts_along(tensor, 0)[1:] if tensor.dtype.nbits == 16 else [])
+
+    def shared_cost(self, tensor: SharedTensor) -> float:
+        """Narrow swizzles conflict in the banks. A tensor that keeps its own last axis contiguous is preferred."""
+
+        def cost() -> float:
+            descriptor, _ = self.describe(tensor, tensor is self.inputs[0])
+            permuted = tensor.dims[not descriptor.transposed] != tensor.root.rank - 1
+            return tensor.size / 512 * 128 / (descriptor.swizzle or 16) + permuted
+
+        return cost_or_refusal(self, tensor, cost)
+
+    def descriptors(self, out: Emitter, view: SharedTensor, is_a: bool) -> tuple[Any, int]:
+        """A function from (row, k) to the descriptor of that block, and whether the operand is transposed."""
+        descriptor, layout = self.describe(view, is_a)
+        row = (out.block_warp - out.group.begin // 32) // 4 * layout.shape[0] if is_a and self.groups > 1 else 0
+        start = out.expr(out.shared_address(view, [row, 0], swizzled=False))
+        low = out.temp("u32", f"((u32){start} & 0x3ffffu) >> 4 | {descriptor.low_word:#x}u", "descriptor")
+        high = f"{descriptor.high_word << 32:#x}ull"
+
+        def at(row: int, k: int) -> tuple[str, str]:
+            return "l", f"{high} | ({low} + {layout.offset(row, k) * view.dtype.nbytes >> 4}u)"
+
+        return at, int(descriptor.transposed)
+
+    def emit(self, out: Emitter) -> None:
+        a, b, d = self.inputs
+        result, in_registers = out.registers(d), isinstance(a, RegisterTensor)
+        b_at, b_transposed = self.descriptors(out, b, False)
+        a_at, a_transposed = (None, None) if in_registers else self.descriptors(out, a, True)
+        if a is not self.given_a:  # A conversion has written these registers since the user's fence.
+            _pin(out, [a])
+            out.asm("wgmma.fence.sync.aligned;")
+        types = ".".join(MMA_TYPE_NAMES[tensor.dtype] for tensor in (d, a, b))
+        opcode = f"wgmma.mma_async.sync.aligned.m64n{self.width}k{self.depth}.{types}"
+        tail = "" if d.dtype == dtypes.int32 else ", 1, 1"
+        if a.dtype.nbits == 16:
+            tail += f", {b_transposed}" if in_registers else f", {a_transposed}, {b_transposed}"
+        words, steps, chunks = self.width * d.dtype.nbits // 64, a.shape[1] // self.depth, d.shape[1] // self.width
+        for step, band, chunk in itertools.product(range(steps), range(d.shape[0] // 64 // self.groups), range(chunks)):
+            if a_at is None:
+                inputs: list[Any] = [out.registers(a).operand(4 * (band * steps + step) + at) for at in range(4)]
+            else:
+                inputs = [a_at(64 * band, step * self.depth)]
+            first = operand_list(words, 4) if in_registers else f"%{words}"
+            inputs.append(b_at(chunk * self.width, step * self.depth))
+            text = f"{opcode} {operand_list(0, words)}, {first}, %{words + len(inputs) - 1}, "
+            if step or isinstance(self.accumulate, Const):
+                text += f"{int(bool(step or self.accumulate))}{tail};"
+            else:
+                text = f"{{ .reg .pred p; setp.ne.b32 p, %{words + len(inputs)}, 0; {text}p{tail}; }}"
+                inputs.append(cast(self.accumulate, dtypes.int32))
+            out.asm(text, [result.target((band * chunks + chunk) * words + at) for at in range(words)], inputs)
+
+
+def _pin(out: Emitter, tiles: Iterable[RegisterTensor]) -> None:
+    """Keeps the compiler from moving reads and writes of the tiles across this point. It costs no instruction."""
+    for registers in map(out.registers, dict.fromkeys(tiles)):
+        with out.repeat(registers.cells, unroll=True) as cell:
+            out.asm("", [("+" + constraint(registers.cell), f"{registers.name}[{out.expr(cell)}]")])
+
+
+class Boundary(Ptx):
+    """A fence or a wait, which the compiler does not know to concern the registers of the products."""
+
+    def __init__(self, text: str, is_fence: bool) -> None:
+        super().__init__(text)
+        self.is_fence, self.scopes = is_fence, list(current().scopes)
+
+    def emit(self, out: Emitter) -> None:
+        everything = out.program.instructions
+        here = everything.index(self)
+        if self.is_fence:
+            batch = itertools.takewhile(lambda each: not isinstance(each, Boundary), everything[here + 1 :])
+            tiles = [tile for each in batch if isinstance(each, Mma) for tile in each.tiles]
+        else:
+            tiles = [each.outputs[0] for each in everything if isinstance(each, Mma) and each.group == self.group]
+            super().emit(out)
+        earlier = {tile for each in everything[:here] for tile in each.tiles}
+        _pin(out, (tile for tile in tiles if tile in earlier and tile.scope in self.scopes))
+        if self.is_fence:
+            super().emit(out)
+
+
+@namespace("wgmma")
+class Wgmma:
+    """The order of use is `fence`, one or more `mma`, `commit_group`, `wait_group`."""
+
+    def fence(self) -> None:
+        """Makes the registers written so far ready for the products that follow."""
+        _warp_groups("wgmma.fence")
+        add(Boundary("wgmma.fence.sync.aligned;", is_fence=True))
+
+    def mma(self, a: Any, b: SharedTensor, d: RegisterTensor, *, accumulate: Any = True) -> None:
+        """Starts d += a b, or d = a b where `accumulate`, which may be a scalar, is false.
+
+        `a` is a shared tensor or a tile. Shared 16-bit operands may have either axis contiguous, and others only K.
+        """
+        groups = _warp_groups("wgmma.mma")
+        if not isinstance(a, RegisterTensor):
+            checks.tensor(a, SharedTensor, "a, if not a tile,")
+        checks.tensor(b, SharedTensor, "b")
+        checks.tile(d, "d")
+        if (a.rank, b.rank) != (2, 2) or a.shape[1] != b.shape[0] or d.shape != (a.shape[0], b.shape[1]):
+            raise ScriptError(f"wgmma multiplies (M, K) by (K, N) into (M, N), not {a!r} by {b!r} into {d!r}")
+        if not any(a.dtype in kinds and b.dtype in kinds and d.dtype in sums for kinds, sums in _FAMILIES.items()):
+            known = "; ".join(
+                f"{' or '.join(map(str, k))} into {' or '.join(map(str, s))}" for k, s in _FAMILIES.items()
+            )
+            raise ScriptError(f"wgmma cannot multiply {a.dtype} by {b.dtype} into {d.dtype}. It takes {known}")
+        add(Mma(a, b.window([0, 0], [1, 0], b.shape[::-1]), d, accumulate, groups))
+
+    def commit_group(self) -> None:
+        _warp_groups("wgmma.commit_group")
+        add(Ptx("wgmma.commit_group.sync.aligned;"))
+
+    def wait_group(self, n: int) -> None:
+        """Waits until at most the newest `n` batches are unfinished."""
+        _warp_groups("wgmma.wait_group")
+        add(Boundary(f"wgmma.wait_group.sync.aligned {pending_groups(n)};", is_fence=False))
+
+
+class RegisterBudget(Instruction):
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def emit(self, out: Emitter) -> None:
+        """Threads start with an equal share of the registers. Those that want more wait for others to give some up."""
+        attributes, groups = out.program.attributes, -(-out.block_group.size // WARP_GROUP)
+        share = 65536 // (attributes["min_blocks_per_sm"] * groups * WARP_GROUP)
+        initial = attributes.get("max_registers", min(share, 255)) // 8 * 8
+        budgets = dict.fromkeys(range(groups), initial)
+        for each in out.program.instructions:
+            if isinstance(each, RegisterBudget):
+                covered = range(each.group.begin // WARP_GROUP, (each.group.begin + each.group.size) // WARP_GROUP)
+                previous = budgets[covered[0]]
+                budgets.update(dict.fromkeys(covered, each.count))
+                if each is self:
+                    out.asm(f"setmaxnreg.{'inc' if self.count > previous else 'dec'}.sync.aligned.u32 {self.count};")
+        if sum(budgets.values()) > groups * initial:
+            raise ScriptError(
+                f"the warp groups ask for {list(budgets.values())} registers a thread, but start with {initial} each; "
+                "the kernel would wait for ever. Lower a budget"
+            )
+
+
+@instruction
+def register_budget(count: int) -> None:
+    """Gives each thread of the group this many registers from here on, out of those that the block starts with."""
+    _warp_groups("register_budget")
+    count = checks.integer(count, "a register budget")
+    if count % 8 or not 24 <= count <= 256:
+        raise ScriptError(f"a register budget is a multiple of 8 from 24 to 256, not {count}")
+    current().program.attributes.setdefault("min_blocks_per_sm", 1)
+    add(RegisterBudget(count))
