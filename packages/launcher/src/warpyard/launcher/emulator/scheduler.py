@@ -268,7 +268,7 @@ def deadlock(schedulers: list[Scheduler], note: str = "") -> KernelError:
                 entries.append(
                     f"\n  {_ranges(ids % wave.stride)} of {wave.block_name(block)}: waiting for {reason}{where}"
                 )
-    stuck = sum(np.count_nonzero(each.wave.alive) for each in schedulers)
+    stuck = sum(int(np.count_nonzero(each.wave.alive)) for each in schedulers)
     name = wave.launch.code.function.name
     summary = f"Kernel {name} is in a deadlock: no thread of {stuck} running block{'s' * (stuck > 1)} can go on."
     return KernelError(f"{summary}{note}{''.join(entries[:12])}", "deadlock")

@@ -21,7 +21,13 @@ _COMMON: dict[str, Comparison] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_INTEGER = _COMMON | {"ne": np.not_equal, "lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
+INTEGER_TESTS = _COMMON | {
+    "ne": np.not_equal,
+    "lo": np.less,
+    "ls": np.less_equal,
+    "hi": np.greater,
+    "hs": np.greater_equal,
+}
 _FLOATING = _COMMON | {
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
@@ -40,7 +46,7 @@ def _comparison(ins: Instruction, type_name: str) -> Reader:
     """Compares operands 1 and 2. A packed type gives a column for each half."""
     a, b = ins.source(1, type_name), ins.source(2, type_name)
     if type_name in INTEGERS:
-        test = _INTEGER[ins.one_of(*_INTEGER)]
+        test = INTEGER_TESTS[ins.one_of(*INTEGER_TESTS)]
         return lambda lanes: test(a(lanes), b(lanes))
     name, test, flushes = element_format(type_name), _FLOATING[ins.one_of(*_FLOATING)], ins.flag("ftz")
 
