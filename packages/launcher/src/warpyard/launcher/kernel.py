@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from warpyard.core import Artifact, Variant
 
-from . import selection
+from . import capture, selection
 from .builds import Builds
 from .call import Call
 from .options import Options
@@ -55,16 +55,17 @@ class Kernel:
 
     def _launch(self, args: tuple[Any, ...]) -> None:
         call = Call(self._builds, self.options, tuple(args))
-        choice = selection.choose(call)
-        if self._captures(call, choice):
+        if capture.intercept(call, self._shared):
             return
+        choice = selection.choose(call)
         call.launch(choice.variant)
         if choice.lasting and not call.device.is_emulator:
             self._warm.learn(call, call.plan(choice.variant))
 
-    def _captures(self, call: Call, choice: selection.Choice) -> bool:
-        """Whether a capture, made now or still to come, has taken care of this launch."""
-        return False
+    def capture_next_launch(self, skip_launches: int = 0) -> None:
+        """Writes a capture of the launch after the next `skip_launches`, whatever the capture rules say."""
+        capture.request(self._shared, skip_launches)
+        self.forget_choices()
 
     def using(self, **options: Any) -> Self:
         """This kernel with `grid`, `block`, `shared`, `cluster`, `stream`, `config`, `target` or `device` fixed.

@@ -2,7 +2,28 @@
 
 from __future__ import annotations
 
-from warpyard.core import Artifact, Config, Record, Variant
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+from warpyard.core import Artifact, Config, Record, StorageError, Variant, files
+from warpyard.launcher.wisdom import default_wisdom_settings
+from warpyard.launcher.wisdom.directories import find
+from warpyard.launcher.wisdom.selection import valid_records
+
+
+def with_wisdom(artifact: Artifact, directories: Iterable[files.PathLike] | None = None) -> Artifact:
+    """`artifact` with the records of its wisdom file, which replace its own for the same device and problem size."""
+    searched = default_wisdom_settings().wisdom_dirs if directories is None else list(map(Path, directories))
+    if directories is not None and (missing := [path for path in searched if not path.is_dir()]):
+        raise StorageError(f"there is no wisdom directory {missing[0]}")
+    wisdom = find(searched, artifact.tuning_key, artifact.space.names)
+    built = {variant.config for variant in artifact.variants}
+    valid = valid_records(wisdom.records if wisdom else (), artifact.space, artifact.variants[0].target.attributes)
+    newer = [record for record in valid if record.config in built]
+    covered = {(record.device_name, record.problem_size) for record in newer}
+    older = [record for record in artifact.records if (record.device_name, record.problem_size) not in covered]
+    return dataclasses.replace(artifact, records=(*newer, *older))
 
 
 def deciding_records(artifact: Artifact) -> list[Record]:
