@@ -9,7 +9,6 @@ from typing import Any
 from .. import dtypes
 from ..codegen import Emitter
 from ..codegen.transfers import operand_list
-from ..codegen.values import constraint
 from ..layout import LayoutOperationError, wgmma_accumulator_layout, wgmma_operand_layout
 from ..layout.descriptors import K_BYTES, Descriptor, describe_operand
 from ..layout.mma import MMA_TYPE_NAMES
@@ -131,7 +130,7 @@ class Mma(Instruction):
         words, steps, chunks = self.width * d.dtype.nbits // 64, a.shape[1] // self.depth, d.shape[1] // self.width
         for step, band, chunk in itertools.product(range(steps), range(d.shape[0] // 64 // self.groups), range(chunks)):
             if a_at is None:
-                inputs: list[Any] = [out.registers(a).operand(4 * (band * steps + step) + at) for at in range(4)]
+                inputs: list[Any] = [("r", out.registers(a).word(4 * (band * steps + step) + at)) for at in range(4)]
             else:
                 inputs = [a_at(64 * band, step * self.depth)]
             first = operand_list(words, 4) if in_registers else f"%{words}"
@@ -148,8 +147,7 @@ class Mma(Instruction):
 def _pin(out: Emitter, tiles: Iterable[RegisterTensor]) -> None:
     """Keeps the compiler from moving reads and writes of the tiles across this point. It costs no instruction."""
     for registers in map(out.registers, dict.fromkeys(tiles)):
-        with out.repeat(registers.cells, unroll=True) as cell:
-            out.asm("", [("+" + constraint(registers.cell), f"{registers.name}[{out.expr(cell)}]")])
+        out.asm("", [registers.target(at) for at in range(registers.words)])
 
 
 class Boundary(Ptx):
