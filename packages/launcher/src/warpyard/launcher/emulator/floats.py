@@ -75,6 +75,17 @@ def flush(value: Array, name: str = "f32") -> Array:
     return np.where(np.abs(value) < SMALLEST_NORMAL[name], value * 0, value)
 
 
+def flush_tiny(value: Array, name: str, mode: str) -> Array:
+    """`.ftz` of a float64 that is yet to be rounded. The GPU rounds as if the exponent had no lower limit, then flushes.
+
+    So 2^-126 * (1 - 2^-24) becomes 0 in float32, although rounding it among the subnormals would give 2^-126.
+    """
+    tiny = SMALLEST_NORMAL[name]
+    if not ((np.abs(value) < tiny) & (value != 0)).any():
+        return value
+    return np.where(np.abs(widen(narrow(2 * value, name, mode), name)) < 2 * tiny, value * 0, value)
+
+
 def flush_bits(bits: Array, name: str) -> Array:
     """`flush`, on what a register of this format holds."""
     if bits.dtype is not U16:

@@ -1,6 +1,6 @@
 """One module for each family of instructions. Importing them fills `decode.BUILDERS`."""
 
-from . import (
+from . import (  # noqa: F401
     atomic,
     bits,
     bulk,
@@ -17,4 +17,4 @@ from . import (
     warp,
     wgmma,
     wmma,
-)  # noqa: F401
+)

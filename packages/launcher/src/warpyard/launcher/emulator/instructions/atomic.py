@@ -10,8 +10,8 @@ from ..decode import Instruction, instruction
 from ..errors import NotEmulated
 from ..lanes import Lanes, run_starts
 from ..signals import Op
-from ..spaces import SHIFTS, GlobalSpace, SharedSpace
-from ..types import F32, TYPES, U64, Array, columns, spread
+from ..spaces import SHIFTS, GlobalSpace, SharedSpace, check_alignment
+from ..types import F32, TYPES, U8, U64, Array, columns, split_bits, spread
 from .memory import drop_hints, locator, vector_width
 
 
@@ -79,6 +79,16 @@ def update(memory: Array, index: Array, operation: str, operands: list[Array]) -
     return old
 
 
+def _locate_bits(space: GlobalSpace, lanes: Lanes, address: Array, changed: Array) -> Array:
+    """There are no atomics on bytes, so a word may overhang its array, provided the bits that can change do not."""
+    size, address = changed.itemsize, spread(address, lanes.count)
+    check_alignment(lanes, address, size, "global")
+    touched = split_bits(changed, U8) != 0
+    first, last = touched.argmax(axis=1), size - 1 - touched[:, ::-1].argmax(axis=1)
+    space.check(lanes, address + first, np.where(touched.any(axis=1), last + 1 - first, 1), True)
+    return (address - space.host.base) >> SHIFTS[size]
+
+
 @instruction("atom", "red")
 def _atomic(ins: Instruction) -> Op:
     drop_hints(ins)
@@ -97,15 +107,18 @@ def _atomic(ins: Instruction) -> Op:
         if releases and checker:
             checker.fence(lanes.warp_list)
         for space, part, address in locate(lanes):
-            pieces = spread(space.locate(part, address, size, True), part.count)
-            if checker and isinstance(space, SharedSpace):
-                if operation != "exch":
-                    checker.read(part.ids, pieces << SHIFTS[size], size, True)
-                checker.write(part.ids, pieces << SHIFTS[size], size, None, True)
-            index = (pieces[:, None] * len(parts) + parts).reshape(-1)
             operands = [
                 columns([read(part) for read in each], part.count).view(element).reshape(-1) for each in readers
             ]
+            if operation in ("and", "or") and isinstance(space, GlobalSpace):
+                pieces = _locate_bits(space, part, address, ~operands[0] if operation == "and" else operands[0])
+            else:
+                pieces = spread(space.locate(part, address, size, True), part.count)
+            if checker and isinstance(space, SharedSpace):
+                if operation not in ("exch", "and", "or"):  # these may be filling memory a few bits at a time
+                    checker.read(part.ids, pieces << SHIFTS[size], size, True)
+                checker.write(part.ids, pieces << SHIFTS[size], size, None, True)
+            index = (pieces[:, None] * len(parts) + parts).reshape(-1)
             memory = space.views[element.itemsize].view(element)
             flushes = element is F32 and isinstance(space, GlobalSpace)  # the L2's float32 adder has no subnormals
             before = memory[index]

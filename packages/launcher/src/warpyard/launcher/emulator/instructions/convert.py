@@ -88,6 +88,8 @@ def _between_floats(ins: Instruction, result: str, source: str) -> Conversion:
         a = floats.widen(a, source)
         if flushes and source == "f32":
             a = floats.flush(a)
+        if flushes and source == "f64" and result == "f32" and not integral:
+            a = floats.flush_tiny(a, result, mode)
         if integral:
             a = integral(a)
         if saturates:

@@ -60,7 +60,7 @@ def _numeric(ins: Instruction, function: Function, arity: int, mode: str = "rn",
     return _map(ins, rounded, arity)
 
 
-# Each operation: its number of operands, its form that rounds to nearest, and its float64 form that may be rounded again.
+# Each operation: its number of operands, its form that rounds to nearest, and a float64 form fit to round again.
 _BASIC: dict[str, tuple[int, Function, Callable[..., Array]]] = {
     "add": (2, np.add, lambda mode, a, b: floats.odd_sum(a, b, mode)),
     "sub": (2, np.subtract, lambda mode, a, b: floats.odd_sum(a, -b, mode)),
@@ -84,6 +84,8 @@ def _basic(ins: Instruction) -> Op:
     if name == "f64":
         nearest = floats.fma64 if operation == "fma" else nearest
         return _map(ins, nearest if mode == "rn" else partial(floats.exact64, operation, mode), arity)
+    if "ftz" in ins.modifiers and operation in ("mul", "fma", "div", "rcp"):
+        return _numeric(ins, lambda *values: floats.flush_tiny(wide(mode, *values), name, mode), arity, mode, wide=True)
     if name == "f16" and operation == "fma":  # float64 holds all that can change the rounding
         return _numeric(ins, lambda a, b, c: a * b + c, 3, mode, wide=True)
     if mode == "rn" and (name != "bf16" or operation in ("add", "sub")):

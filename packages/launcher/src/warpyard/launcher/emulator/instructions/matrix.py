@@ -42,7 +42,7 @@ def whole_warp(ins: Instruction, action: Callable[[Lanes], None]) -> Op:
 
 
 def numbers(raw: Array, type_name: str) -> Array:
-    """The elements packed along the last axis, as floats. Small integers are exact in float32, and so are their sums."""
+    """The elements packed along the last axis, as floats. Float32 holds sums of 8-bit products exactly."""
     if type_name in ("s4", "u4"):
         octets = raw.view(S8 if type_name == "s4" else U8)
         return np.stack([octets << 4 >> 4, octets >> 4], axis=-1).reshape(*raw.shape[:-1], -1).astype(F32)
