@@ -238,6 +238,7 @@ class Array:
         for index, stride in parts:
             if index != 0 and stride != 0:
                 text = printer.name(index) if invariant(index) else f"({printer.write(index)})"
+                text = f"tl.cast({text}, tl.int64)" if self.wide and (stride.constant or 0) > 1 else text
                 texts.append(text if stride == 1 else f"{text} * {printer.name(stride)}")
         return tidy(" + ".join(texts)) if texts else ""
 

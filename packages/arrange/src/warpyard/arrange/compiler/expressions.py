@@ -258,7 +258,8 @@ class Expressions(ABC):
             return self.lift(attempt(operator.getitem, owner, known(key)))
         elif owner.scalar and slice(None) in entries:
             return owner  # Offsets that turn out to be the same in all lanes.
-        return Runtime(tidy(f"({self.text(owner)})[{', '.join(map(self.text, known(entries)))}]"))
+        text = tidy(f"({self.text(owner)})[{', '.join(map(self.text, known(entries)))}]")
+        return Runtime(text, bounds_of(owner) if None in entries and not is_scalar(owner) else Bounds())
 
     def binary(self, kind: type, left: Any, right: Any) -> Any:
         symbol, function = _OPERATORS[kind]
@@ -298,6 +299,15 @@ class Expressions(ABC):
         if kind in (ast.In, ast.NotIn):
             found = self._connect("or", [False, *(self._compare(ast.Eq, left, item) for item in self.items(right))])
             return found if kind is ast.In else self._unary(ast.Not, found)
+        if (
+            kind is ast.Lt
+            and is_scalar(right)
+            and not is_scalar(left)
+            and (limit := bounds_of(right).exact) is not None
+        ):
+            # The application's own masks, `p.offsets(d) < p.source.shape[d]`, go the way of the compiler's.
+            if self.facts.at_most(bounds_of(left).high, limit - 1, "every tile is whole"):
+                return Runtime(tidy(f"tl.full(({self.text(left)}).shape, True, tl.int1)"))
         text = tidy(f"({self.text(left)}) {symbol} ({self.text(right)})")
         return Runtime(text, scalar=is_scalar(left) and is_scalar(right))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from warpyard.core import ArgumentError, ArraySpec, Expr, Guard, Scope, expr
 
-from ..symbolic.algebra import ONE, ZERO, Term, Variable, call, term
+from ..symbolic.algebra import ONE, ZERO, Term, Variable, call, product, term
 from .plan import Parameter, Plan
 
 
@@ -108,8 +108,10 @@ class Facts:
         return term(Variable(f"{parameter.name}_stride_{dim}", "launch", nonnegative=False, detail=value))
 
     def stride(self, parameter: Parameter, dim: int) -> Term:
+        """A constant if it is 1, 0, or what it would be for contiguous dimensions whose sizes are compiled in."""
         stride = self.raw_stride(parameter, dim)
-        for known in (ONE, ZERO):
+        inner = product(axis.size.substitute(self.symbols) for axis in parameter.index_map.source[dim + 1 :])
+        for known in (ONE, ZERO, inner) if inner.constant and inner.constant < 2**30 else (ONE, ZERO):
             if self.equal(stride, known, f"dimension {dim} of {parameter.name} has stride {known}"):
                 return known
         return stride

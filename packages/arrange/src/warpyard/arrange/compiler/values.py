@@ -67,9 +67,8 @@ def known(value: Any) -> Any:
     """`value` with integer variables whose value is certain replaced by it."""
     if isinstance(value, tuple):
         return tuple(map(known, value))
-    if isinstance(value, Runtime) and (exact := value.bounds.exact) is not None and exact.constant is not None:
-        return exact.constant
-    return value
+    exact = value.bounds.exact if isinstance(value, Runtime) and value.scalar else None
+    return value if exact is None or exact.constant is None else exact.constant
 
 
 def bounds_of(value: Any) -> Bounds:

@@ -14,7 +14,7 @@ from .addressing import Array, lane, rounded
 from .code import tidy
 from .facts import expression
 from .spans import Bounds, Span
-from .values import Language, Refusal, Runtime, bounds_of, known
+from .values import Language, Refusal, Runtime, bounds_of, is_scalar, known
 
 
 def size_value(array: Array, size: Term) -> int | Runtime:
@@ -103,7 +103,7 @@ class View:
 
     def _index(self, value: Any) -> Span:
         bounds = bounds_of(value)
-        if bounds.exact is not None:
+        if bounds.exact is not None and is_scalar(value):
             return Span.of(bounds.exact)
         if not isinstance(value, Runtime):
             raise Refusal(f"an index of {self} must be an integer, not {value!r}")
@@ -114,7 +114,7 @@ class View:
         if not (value.stable and text.isidentifier()):
             text = code.temporary(f"{self.array.parameter.local}_at", text)
         variable = Variable(text, "run", nonnegative=False, detail="scalar" if value.scalar else "block")
-        return Span(term(variable), bounds)
+        return Span(term(variable), Bounds() if bounds.exact else bounds)
 
     def attribute(self, name: str) -> Any:
         """`NotImplemented` if only the loaded block has it."""
@@ -205,6 +205,20 @@ class View:
         if len(along) == 1:
             lanes = {**dict.fromkeys(lanes, ZERO), along[0].variable: lane(along[0], 0, 1)}
         index = indices[0].substitute(lanes)
+        ranges = {
+            axis.variable: Span(axis.index, Bounds.below(term(rounded(axis.size.constant or 0)))) for axis in tile
+        }
+        bounds = self._unmasked_bounds({**ranges, **spans}, array.map.source[dim])
         text = f"tl.full((), {index}, tl.int32)" if index.constant is not None else array.printer.write(index)
         scalar = not along and all(variable.detail != "block" for variable in index.variables if variable.kind == "run")
-        return Runtime(_narrowed(array, text, array.map.source[dim].size), scalar=scalar)
+        return Runtime(_narrowed(array, text, array.map.source[dim].size), Bounds() if bounds.exact else bounds, scalar)
+
+    def _unmasked_bounds(self, spans: Mapping[Variable, Span], source: Axis) -> Bounds:
+        found = {variable: span.bounds for variable, span in spans.items()}
+        for step in self.index_map.steps:
+            found[step.axis.variable] = step.index.fold(
+                lambda v: found.get(v, Bounds()) if v.kind == "axis" else Bounds.of(term(v)),
+                lambda operation, a, b: a.combine(operation, b),
+                Bounds.of,
+            )
+        return found[source.variable]
