@@ -101,3 +101,7 @@ def test_a_condition_has_no_accidental_truth_value():
     assert (A + 1 == A + 1) and (A != B)
     with pytest.raises(ExpressionError, match="no truth value"):
         bool(A < B)
+
+
+def test_a_uint64_operand_keeps_its_range():
+    assert value(A - A % 16, a=2**64 - 1) == 2**64 - 16

@@ -34,7 +34,9 @@ def _numeric(function: Callable[..., Any], convert: Callable[[Value], Any] = _nu
         except (OverflowError, ValueError) as error:
             raise ExpressionError(f"no value for operands {values}: {error}") from None
         if isinstance(result, int) and not -(2**63) <= result < 2**63:
-            raise ExpressionError(f"{result} overflows 64 bits")
+            unsigned = any(isinstance(value, int) and value >= 2**63 for value in values)  # A uint64 argument.
+            if not (unsigned and 0 <= result < 2**64):
+                raise ExpressionError(f"{result} overflows 64 bits")
         return result
 
     return apply

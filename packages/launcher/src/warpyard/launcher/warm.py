@@ -1,6 +1,6 @@
 """The warm path: a call like an earlier one is a dictionary look-up, a few stores and one call to the driver.
 
-Everything that the checks, the guards and the recipe can see of the arguments goes into the look-up's key. Only
+Everything that the checks, the guards and the recipe can see of the arguments must match. Only
 addresses beyond their alignment, and scalars that go straight to the kernel, may differ from the earlier call.
 The code that reads the arguments is written out for each pattern of argument types, from the fixed pieces below:
 nothing of a kernel or an artifact becomes code.
@@ -8,6 +8,7 @@ nothing of a kernel or an artifact becomes code.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import enum
 import struct
@@ -30,12 +31,14 @@ from .plan import Plan
 
 MAX_LAUNCHES = 4096
 MAX_PATTERNS = 16
+MAX_ALIKE = 64
+"""Launches under one key. The layout of torch tensors is matched after the look-up, not by it."""
 
 Attempt = Callable[[tuple[Any, ...]], bool]
 
 # kind: (the value handed to the kernel, the part of the key); `a` is the argument, `v` that value.
 _PIECES = {
-    "torch": ("a#.data_ptr()", "v# & 255, a#.dtype, a#.shape, a#.stride(), a#.get_device()"),
+    "torch": ("a#.data_ptr()", "v# & 255"),
     "cupy": ("a#.data.ptr", "v# & 255, a#.dtype, a#.shape, a#.strides, a#.data.device_id"),
     "array": ("a#.address", "v# & 255, a#.dtype.name, a#.shape, a#.device"),
     "address": ("a#", "v# & 255, not v#"),
@@ -58,19 +61,25 @@ def attempt(args):
         if learning and learning[0] is args:
             learning.append(key)
             return False
-        launch, lock, pack, slots, maps, config, function, params = launches[key]
+        for fits, launch, lock, pack, slots, maps, config, function, params in launches[key]:
+            if {fits}:
+                break
+        else:
+            return otherwise(args)
     except (KeyError, RuntimeError, TypeError):
         return otherwise(args)
-    with lock:
-        try:
-            pack(slots, 0, {live})
-        except (struct.error, OverflowError):
-            return False
+    lock.acquire()
+    try:
+        pack(slots, 0, {live})
         for descriptor, at, offset in maps:
             if move_map(descriptor, void_p(({live})[at] + offset)):
                 return False
         if function is not None and (status := start(config, function, params, None)):
             launch.recover(status)
+    except (struct.error, OverflowError):
+        return False
+    finally:
+        lock.release()
     return True
 """
 
@@ -108,8 +117,28 @@ class WarmLaunches:
             names["attempt"](call.args)
             if len(launches) >= MAX_LAUNCHES:
                 launches.clear()
-            launches[learning[1]] = _entry(call, plan, [str(kind) for kind in kinds])
+            key, tensors = learning[1], [value for value, kind in zip(call.args, kinds, strict=True) if kind == "torch"]
             learning.clear()
+            entry = (_matcher(tensors), *_entry(call, plan, [str(kind) for kind in kinds]))
+            launches[key] = (entry, *launches.get(key, ())[: MAX_ALIKE - 1])
+
+
+def _matcher(tensors: list[Any]) -> Callable[..., bool] | None:
+    """Tells whether torch tensors have the types, shapes, strides and devices of these."""
+
+    def facts(*given: Any) -> list[Any]:
+        return [(t.dtype, t.shape, t.stride(), t.get_device(), t.is_neg(), t.is_conj()) for t in given]
+
+    if not tensors:
+        return None
+    # The compiler's guard reads them all in one native call, a microsecond faster. It refuses a tensor given twice.
+    with contextlib.suppress(AttributeError, TypeError):
+        guards = sys.modules["torch"]._C._dynamo.guards
+        check = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        if check(*tensors):
+            return check
+    wanted = facts(*tensors)
+    return lambda *given: facts(*given) == wanted
 
 
 def _pinned(call: Call, plan: Plan) -> set[str]:
@@ -171,12 +200,14 @@ def _write_attempt(call: Call, kinds: list[str], otherwise: Attempt) -> dict[str
         names["stream_of"] = sys.modules["torch"]._C._cuda_getCurrentRawStream
     elif "cupy" in kinds:
         names["stream_of"] = lambda ordinal: sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
+    tensors = [f"a{at}" for at, kind in enumerate(kinds) if kind == "torch"]
     text = _TEMPLATE.format(
+        fits=f"fits({', '.join(tensors)})" if tensors else "True",
         names=", ".join(f"a{at}" for at in range(len(kinds))),
         mismatch=" or ".join(f"type(a{at}) is not t{at}" for at in range(len(kinds))) or "False",
         reads="; ".join(f"v{at} = {text}" for at, text in pieces(0).items()),
         stream="stream_of(ordinal)" if call.options.stream is None else "0",
-        key=", ".join(pieces(1).values()),
+        key=", ".join([*pieces(1).values(), *(f"{name}.numel()" for name in tensors[:1])]),
         live="".join(f"v{at}, " for at in pieces(0)) or "*(),",
     )
     exec(compile(text, "<warpyard warm launch>", "exec"), names)
