@@ -107,9 +107,7 @@ def _argument(entry: Argument, value: Any) -> dict[str, Any]:
             raise UnsupportedError(f"{entry.name} is a {type(value).__name__}, which a capture cannot hold")
         return {"type": "constant", "kind": "constant", "value": value}
     if (entry.kind == "array" and value) or any(member.dtype == "pointer" for member in entry.fields):
-        raise UnsupportedError(
-            f"{entry.name} holds an address of unknown length; pass an array as an argument of its own"
-        )
+        raise UnsupportedError(f"{entry.name} holds an address of unknown length; pass an array instead")
     described = {"type": _type_name(entry, entry.dtype), "kind": "scalar"}
     if entry.kind == "scalar":
         return {**described, "data": list(binding.encode_scalar(value, dtype(entry.dtype))), "value": value}
