@@ -171,6 +171,8 @@ class ClusterSource(Source):
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Any:
         with self._generating:
             job = self.inner.build(specialisation, config, target)
+        if not isinstance(job, Job):
+            return job
 
         def run_remotely() -> Variant:
             try:
@@ -179,9 +181,10 @@ class ClusterSource(Source):
                 raise CompileError("the compiler's process died on every attempt") from None
             except (ray.exceptions.RayError, TypeError):  # It needs a module or a file that only this machine has.
                 return job.run()
+            # A compile error may likewise mean a header that the node lacks.
             return outcome if isinstance(outcome, Variant) else job.run()
 
-        return Job(job.key, run_remotely) if isinstance(job, Job) else job
+        return Job(job.key, run_remotely)
 
 
 def _builder(call: Call, width: int) -> Compile:

@@ -69,7 +69,7 @@ class TuneOptions:
     ray: str | None = None
     """The address of a Ray cluster."""
     captured: Mapping[int, Any] | None = None
-    """A capture's outputs by position. Its other arrays must come out unchanged."""
+    """A capture's outputs by position, with None for one that cannot be compared. Other arrays must not change."""
     automatic: bool = False
 
     @staticmethod

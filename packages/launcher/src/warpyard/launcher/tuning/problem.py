@@ -16,6 +16,8 @@ from .budget import Budget
 from .results import Results
 from .tuner import tune
 
+_ISCLOSE = {"rtol": 1e-5, "atol": 1e-8}
+
 
 class TuningProblem:
     def __init__(self, file: PathLike, data_dir: PathLike | None = None) -> None:
@@ -29,7 +31,12 @@ class TuningProblem:
     def search(self, **options: Any) -> Results:
         """Takes the options of `Kernel.tune`, and checks against the captured outputs."""
         if options.get("verify", True) and options.get("reference") is None:
-            options["captured"] = self.capture.outputs()
+            captured: dict[int, Any] = dict(self.capture.outputs())
+            if self.capture.artifact is None:
+                # As in Kernel Launcher. The bytes of an unknown type may hide floats, which no tolerance can reach.
+                captured |= {at: None for at in captured if self._call.signature[at].dtype is None}
+                options |= {name: value for name, value in _ISCLOSE.items() if options.get(name) is None}
+            options["captured"] = captured
         return tune(self._call, **options)
 
     def tune(

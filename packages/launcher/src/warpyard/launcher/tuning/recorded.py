@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from warpyard.core import TuningError, files
@@ -26,7 +26,7 @@ def replay(
     grid = search.Domain(recorded.space)
     table = {grid.point(trial.config) or (): trial for trial in recorded.trials if trial.status != "invalid"}
 
-    def look_up(points: Sequence[search.Point]) -> Iterator[tuple[search.Point, float]]:
+    def look_up(points: Sequence[search.Point]) -> Generator[tuple[search.Point, float], None, None]:
         return ((point, math.inf if table[point].time is None else table[point].cost) for point in points)
 
     state = search.Search(search.Domain(recorded.space, only=table), look_up, limits, seed=seed, width=width)

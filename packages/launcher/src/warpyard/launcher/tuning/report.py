@@ -55,7 +55,7 @@ def _effect(axes: Any, results: Results, name: str, values: list[Any]) -> None:
     places = [values.index(trial.config[name]) for trial in results]
     axes.scatter(places, [trial.cost for trial in results], s=10, alpha=0.4)
     axes.scatter(places[:1], [results.best.cost], color="C1", marker="*", s=90)
-    step = math.ceil(len(values) / 6)
+    step = math.ceil(len(values) / 5)
     axes.set_xticks(range(0, len(values), step), [str(value) for value in values[::step]], parse_math=False)
     axes.set_xlabel(name, parse_math=False)
     axes.set(yscale="log", xlim=(-0.5, len(values) - 0.5))

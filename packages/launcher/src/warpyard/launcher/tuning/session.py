@@ -10,8 +10,9 @@ import queue
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any
 
 from warpyard.core import ArgumentError, Config, Variant, WarpyardError
 
@@ -74,7 +75,11 @@ class Session:
                 found = runner.measure(Request(variant, list(rivals.items()), final))
             finally:
                 self._free.put(runner)
-            evidence = {"code": _fingerprint(variant), "check": self._check, "unwritten": found.unwritten}
+            evidence: dict[str, Any] = {
+                "code": _fingerprint(variant),
+                "check": self._check,
+                "unwritten": found.unwritten,
+            }
             with self._lock:
                 if found.status == "ok" and self.setup.check == "majority":
                     if found.group is None and newest != self._next_group:
@@ -133,7 +138,7 @@ class Session:
             yield config, outcome, 1e3 * (time.perf_counter() - began)
             began = time.perf_counter()
 
-    def _results(self, configs: list[Config]) -> Iterator[Result]:
+    def _results(self, configs: list[Config]) -> Generator[Result, None, None]:
         if self._width == 1:
             yield from (self._evaluate(*built) for built in self._built(configs))
             return
@@ -146,14 +151,18 @@ class Session:
                     yield from (future.result() for future in done)
             yield from (future.result() for future in running)
 
-    def measure(self, points: Sequence[Point]) -> Iterator[tuple[Point, float]]:
+    def measure(self, points: Sequence[Point]) -> Generator[tuple[Point, float], None, None]:
         by_config = {self.domain.config(point): point for point in points}
-        with contextlib.closing(self._results(list(by_config))) as results:  # type: ignore[type-var]
+        with contextlib.closing(self._results(list(by_config))) as results:
             for result in results:
                 self._tell(result)
-                groups = verdicts.groups_of(self.trials)
-                outvoted = 1 < max(map(len, groups.values()), default=0) > len(groups[result.evidence.get("group", 0)])
-                yield by_config[result.config], math.inf if outvoted and "group" in result.evidence else result.cost
+                yield by_config[result.config], math.inf if self._outvoted(result) else result.cost
+
+    def _outvoted(self, result: Result) -> bool:
+        """So far. It only steers the search; the verdict waits for the end."""
+        groups = verdicts.groups_of(self.trials)
+        own = groups.get(result.evidence.get("group", 0))
+        return own is not None and len(own) < max(map(len, groups.values()))
 
     def run_finals(self) -> None:
         """Checks and times the leaders again: the least of many noisy times is too low, a race may show only

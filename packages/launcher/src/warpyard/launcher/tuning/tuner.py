@@ -12,11 +12,12 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from warpyard.core import ArgumentError, DeviceError, SpaceError, StorageError, TuningError, Variant, WarpyardError
 
 from .. import settings, streams
+from ..arrays import View
 from ..call import Call
 from ..selection import MAX_ATTEMPTS, all_failed
 from ..wisdom import store
@@ -75,21 +76,26 @@ def prepare(call: Call, options: TuneOptions) -> tuple[Setup, list[Piece]]:
     busy = {call.stream, streams.current(call.device.ordinal), *call.foreign_streams}
     for stream in busy:
         call.device.synchronize(stream)
-    check: Any = "majority" if options.verify else "nothing"
-    expected, one_of = {}, False  # type: ignore[var-annotated]
+    check: Literal["reference", "capture", "majority", "nothing"] = "majority" if options.verify else "nothing"
+    expected: dict[str, View] = {}
+    one_of, unchecked = False, []
     if options.verify and options.captured is not None:
-        check, expected = "capture", expected_outputs(call, options.captured)[0] if options.captured else {}
+        check, names = "capture", list(call.arguments)
+        unchecked = [names[at] for at, value in options.captured.items() if value is None]
+        if len(unchecked) < len(options.captured):
+            expected = expected_outputs(call, options.captured)[0]
     elif options.verify and options.reference is not None:
         check, (expected, one_of) = "reference", expected_outputs(call, options.reference)
     for stream in busy:
         call.device.synchronize(stream)
     layout, pieces = lay_out(call.signature, call.arguments, expected)
     sizes = dataclasses.replace(call.options, stream=None, device=None)
-    limits = options.rtol, options.atol, options.iterations, options.warmup, options.timeout
-    return Setup(call.name, call.signature, sizes, call.problem_size, layout, check, one_of, *limits), pieces
+    limits = {name: getattr(options, name) for name in ("rtol", "atol", "iterations", "warmup", "timeout")}
+    problem = call.name, call.signature, sizes, call.problem_size
+    return Setup(*problem, layout, check, one_of, unchecked=unchecked, **limits), pieces
 
 
-def open_journal(call: Call, setup: Setup, options: TuneOptions) -> Any:
+def open_journal(call: Call, setup: Setup, options: TuneOptions) -> contextlib.AbstractContextManager[journal.Journal]:
     if options.cache is not None:
         return journal.opened(cache_file.cache_path(options.cache), _header(call), resume=options.resume, private=False)
     problem = call.tuning_key, call.device.name, call.problem_size, setup.layout.operands, setup.options
@@ -116,7 +122,10 @@ def explore(
 ) -> Results:
     """Searches on one model of device, which `call.device` describes."""
     domain, budget = _domain(call, options.among), options.budget
-    known = [call.space.default_config(), *(result.config for result in log.earlier)]
+    earlier = log.earlier
+    if len(earlier) >= (budget.evaluations or math.inf):
+        earlier = sorted(earlier, key=lambda result: result.cost)
+    known = [call.space.default_config(), *(result.config for result in earlier)]
     first = [point for point in map(domain.point, known) if point is not None and point in domain]
     total = min(budget.evaluations or math.inf, math.inf if domain.listing is None else len(domain.listing))
     strategy = options.strategy

@@ -27,10 +27,10 @@ def sanitise(key: str) -> str:
 
 
 def three_axes(size: Any) -> Size:
-    axes = [size] if isinstance(size, numbers.Real) else list(size)
+    axes: list[Any] = [size] if isinstance(size, numbers.Real) else list(size)
     if len(axes) > 3 or not all(isinstance(n, numbers.Real) and 0 <= float(n) < 2**64 and n % 1 == 0 for n in axes):
         raise ArgumentError(f"a problem size is up to three whole numbers, not {size!r}")
-    x, y, z = [int(n) for n in axes] + [1] * (3 - len(axes))  # type: ignore[call-overload]
+    x, y, z = [int(n) for n in axes] + [1] * (3 - len(axes))
     return x, y, z
 
 
@@ -187,7 +187,7 @@ def write_wisdom(
         for line in wisdom.lines:
             same = line.record and (line.record.device_name, line.record.problem_size) == (env["device_name"], size)
             (rivals if same else kept).append(line)
-        measured = [line for result in results if (line := _new_line(result, wisdom.names, size, env))]
+        measured = [new for result in results if (new := _new_line(result, wisdom.names, size, env))]
         entrants = rivals + measured if merge_existing_results or not measured else measured
         latest = {line.record.config: (line.record.time, line.text) for line in entrants if line.record}
         best = sorted(latest.values(), key=lambda entry: entry[0])[: max_results if measured else None]

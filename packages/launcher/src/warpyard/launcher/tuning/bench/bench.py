@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from warpyard.core import ArraySpec, Scope, TuningError, Variant, WarpyardError
 
-from ...devices import Device, Memory
+from ...arrays import View
+from ...devices import Device
 from ...devices.driver import OUT_OF_MEMORY, DriverError
 from ...plan import make_plan
 from ...timer import benchmark
@@ -26,10 +26,7 @@ _TIMED_MILLISECONDS = 10.0
 _HELD_GROUPS = 2
 
 
-@dataclass(frozen=True)
-class Outputs:
-    arrays: dict[str, ArraySpec]
-    memory: list[Memory]
+Outputs = dict[str, ArraySpec]
 
 
 class OutOfBounds(Exception):
@@ -63,8 +60,8 @@ class Bench:
         return self.device.prepare(make_plan(setup.kernel, variant, setup.signature, scope, setup.options))
 
     def _run(self, launch: Callable[[], Any], poisoned: str | None = None) -> None:
+        """Workspaces stay as the variant's last run left them, so one that it fails to clean shows in the finals."""
         self.device.copy(self._work.address, self._snapshot, self._work.nbytes)
-        self.device.clean_workspaces()
         if poisoned is not None:
             self._inspector.assign(self._live[poisoned], None)
         launch()
@@ -72,13 +69,13 @@ class Bench:
 
     def _take_outputs(self) -> tuple[Outputs, dict[str, int]]:
         """Copies of what changed, and how many elements of each array did not."""
-        outputs, unchanged = Outputs(dict(self._original), []), {}
+        outputs, unchanged = dict(self._original), {}
         for name, live in self._live.items():
             unchanged[name] = self._inspector.compare(live, self._original[name], self._original[name]).unchanged
             if unchanged[name] < live.numel:
-                outputs.memory.append(memory := self.device.allocate(live.numel * live.dtype.itemsize))
-                outputs.arrays[name] = ArraySpec(live.shape, live.dtype, None, memory.address)
-                self._inspector.assign(outputs.arrays[name], live)
+                memory = self.device.allocate(live.numel * live.dtype.itemsize)
+                outputs[name] = View(live.shape, live.dtype, None, memory.address, owner=memory)
+                self._inspector.assign(outputs[name], live)
         return outputs, unchanged
 
     def _restore(self, names: list[str]) -> None:
@@ -111,7 +108,7 @@ class Bench:
         offset = sum(at * stride for at, stride in zip(index, array.strides, strict=True)) * array.dtype.itemsize
         return self.device.read(array.address + offset, array.dtype.itemsize).view(array.dtype.numpy)[0]
 
-    def _difference(self, actual: dict[str, ArraySpec], expected: dict[str, ArraySpec]) -> str | None:
+    def _difference(self, actual: Outputs, expected: Outputs) -> str | None:
         for name, wanted in expected.items():
             if actual[name] is not wanted and (found := self._compare(name, actual[name], wanted)).wrong:
                 index = tuple(map(int, np.unravel_index(found.first_wrong or 0, wanted.shape)))
@@ -133,19 +130,20 @@ class Bench:
         if self.setup.check == "majority":
             self._groups = {group: self._groups[group] for group, _ in request.rivals[:2] if group in self._groups}
             for group, member in request.rivals:
-                difference = self._difference(own.arrays, self._outputs_of(group, member).arrays)
+                difference = self._difference(own, self._outputs_of(group, member))
                 if difference is None:
                     result.group, result.message = group, ""
                     break
                 result.message = result.message or difference
             return own
         expected = {**self._original, **self._answers} if self.setup.check == "capture" else self._answers
+        expected = {name: array for name, array in expected.items() if name not in self.setup.unchecked}
         if self.setup.one_of_expected and expected:
             name = ([name for name in expected if name in changed] or list(expected))[-1]
             expected = {name: expected[name]}
-        if difference := self._difference(own.arrays, expected):
+        if difference := self._difference(own, expected):
             result.status, result.message = "wrong", difference
-        return Outputs(expected, [])
+        return expected
 
     def _time(self, launch: Callable[[], Any], changed: list[str], final: bool) -> tuple[float, ...]:
         read_too = [n for n in changed if self.layout.operands[n].access != "w" or self.layout.operands[n].aliased]
@@ -157,7 +155,7 @@ class Bench:
                 return estimate.samples
         return benchmark(launch, warmup=self.setup.warmup, repeat=repeat, **options).samples
 
-    def _unwritten(self, launch: Callable[[], Any], name: str, expected: dict[str, ArraySpec]) -> int | None:
+    def _unwritten(self, launch: Callable[[], Any], name: str, expected: Outputs) -> int | None:
         """An element that did not change was skipped, or else written with the value that it had. Poison tells which,
         but only if the kernel does not read the array; if it does, its outputs now differ, and the answer is None."""
         self._run(launch, poisoned=name)
@@ -195,12 +193,12 @@ class Bench:
             result.times = self._time(launch, changed, request.final)
             self._check_snapshot()
         result.stage = "probing"
-        for name in expected.arrays:
+        for name in expected:
             if not unchanged[name]:
                 result.unwritten[name] = 0
             elif request.probe and self._may_poison(name):
                 yield result
-                if (count := self._unwritten(launch, name, expected.arrays)) is not None:
+                if (count := self._unwritten(launch, name, expected)) is not None:
                     result.unwritten[name] = count
                 self._check_snapshot()
 

@@ -99,7 +99,7 @@ def _members(argument: Argument, value: Any) -> Iterator[tuple[int, str, int, Vi
 
 def arrays_of(signature: Sequence[Argument], arguments: Mapping[str, Any]) -> dict[str, tuple[View, str]]:
     """Each operand's array and access."""
-    found = {}
+    found: dict[str, tuple[View, str]] = {}
     for argument in signature:
         if isinstance(value := arguments[argument.name], View):
             found[argument.name] = value, "r" if value.readonly else argument.access
@@ -129,7 +129,8 @@ def lay_out(
             blocks[-1].append(name)
         else:
             blocks.append([name])
-    operands, pieces, end = {}, [], MARGIN
+    operands: dict[str, Operand] = {}
+    pieces, end = [], MARGIN
     for block in blocks:
         low, high = spans[block[0]][0], max(spans[name][1] for name in block)
         start = end + low % MAX_ALIGNMENT

@@ -30,6 +30,7 @@ class Setup:
     iterations: int | None = None
     warmup: int = 1
     timeout: float | None = None
+    unchecked: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import random
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 
 from ..budget import Budget
 from .domain import Domain, Point
 
-Measure = Callable[[Sequence[Point]], Iterator[tuple[Point, float]]]
+Measure = Callable[[Sequence[Point]], Generator[tuple[Point, float], None, None]]
 """Yields each point with its time, in any order; infinity for one that failed."""
 
 
@@ -54,9 +55,10 @@ class Search:
         self._first = []
         if len(fresh) > self.remaining:
             fresh = fresh[: int(self.remaining)]
-        for point, value in self._measure(fresh) if fresh else ():
-            self.times[point] = value
-            if time.monotonic() > self._deadline:
-                raise BudgetSpent
+        with contextlib.closing(self._measure(fresh)) as measured:
+            for point, value in measured:
+                self.times[point] = value
+                if time.monotonic() > self._deadline:
+                    break
         if self.remaining <= 0 or (self.times and time.monotonic() > self._deadline):
             raise BudgetSpent
