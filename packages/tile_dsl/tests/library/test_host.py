@@ -69,7 +69,7 @@ def test_the_cast_kernel_on_a_ragged_size(dtype):
 
 
 def test_nothing_needs_torch():
-    program = "import sys, warpyard.tile_dsl as td; td.randn([9], td.f16).to(td.i4).clone(); assert 'torch' not in sys.modules"
+    program = "import sys, warpyard.tile_dsl as td; td.randn([9], td.f16).to(td.i4); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

@@ -26,7 +26,7 @@ __all__ = [
     "prod",
 ]
 
-_CACHE_FOLDERS = ("builds", "wisdom", "programs")
+_CACHE_FOLDERS = ("builds", "wisdom", "tuning", "programs")
 
 
 class InexactError(core.ArgumentError, AssertionError):

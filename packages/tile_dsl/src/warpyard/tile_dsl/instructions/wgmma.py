@@ -105,12 +105,17 @@ class Mma(Instruction):
         """A function from (row, k) to the descriptor of that block, and whether the operand is transposed."""
         descriptor, layout = self.describe(view, is_a)
         row = (out.block_warp - out.group.begin // 32) // 4 * layout.shape[0] if is_a and self.groups > 1 else 0
-        start = out.expr(out.shared_address(view, [row, 0], swizzled=False))
-        low = out.temp("u32", f"((u32){start} & 0x3ffffu) >> 4 | {descriptor.low_word:#x}u", "descriptor")
-        high = f"{descriptor.high_word << 32:#x}ull"
+        # Constant offsets stay out of the masked address, so that slices of one stage share it and cost one addition.
+        place, whole, nbytes = view.root_indices([row, 0]), view.root.root_layout, view.dtype.nbytes
+        known = [out.facts.value(index) for index in place]
+        moving = whole.offset(*(index if value is None else 0 for index, value in zip(place, known, strict=True)))
+        start = out.expr(out.shared_start(view.root) + moving * nbytes)
+        base, bits = out.temp("u64", hint="descriptor"), ("l", f"(u64)(((u32){start} & 0x3ffffu) >> 4)")
+        out.asm(f"add.u64 %0, %1, {descriptor.bits:#x};", [("=l", base)], [bits], pure=True)  # Opaque, or + becomes |.
+        fixed = whole.offset(*(value or 0 for value in known))
 
         def at(row: int, k: int) -> tuple[str, str]:
-            return "l", f"{high} | ({low} + {layout.offset(row, k) * view.dtype.nbytes >> 4}u)"
+            return "l", f"{base} + {(fixed + layout.offset(row, k)) * nbytes >> 4}"
 
         return at, int(descriptor.transposed)
 

@@ -23,13 +23,9 @@ class Descriptor:
     transposed: bool
 
     @property
-    def low_word(self) -> int:
-        """Bits 0 to 13 are left for the start address in units of 16 bytes."""
-        return self.leading_bytes >> 4 << 16
-
-    @property
-    def high_word(self) -> int:
-        return self.stride_bytes >> 4 | _SWIZZLE_MODES[self.swizzle] << 30
+    def bits(self) -> int:
+        """Bits 0 to 13 are left for the start address. It and the two distances are in units of 16 bytes."""
+        return self.leading_bytes >> 4 << 16 | self.stride_bytes >> 4 << 32 | _SWIZZLE_MODES[self.swizzle] << 62
 
 
 @cache
