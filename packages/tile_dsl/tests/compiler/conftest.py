@@ -1,3 +1,6 @@
+import itertools
+import textwrap
+
 import numpy as np
 import pytest
 
@@ -27,3 +30,40 @@ def checked(monkeypatch):
 @pytest.fixture
 def rng():
     return np.random.default_rng(7)
+
+
+HEADER = """\
+import math
+import warpyard.tile_dsl as td
+from warpyard.tile_dsl import *
+from warpyard.tile_dsl.layout import *
+from warpyard.tile_dsl.utils import cdiv
+
+"""
+
+
+@pytest.fixture(scope="session")
+def load(tmp_path_factory):
+    """Runs Python text from a file of its own, since a script's source must be found, and returns its globals."""
+    folder, numbers = tmp_path_factory.mktemp("scripts"), itertools.count()
+
+    def module(text, **names):
+        path = folder / f"script_{next(numbers)}.py"
+        path.write_text(HEADER + textwrap.dedent(text))
+        scope = {"__name__": path.stem, **names}
+        exec(compile(path.read_text(), str(path), "exec"), scope)
+        return scope
+
+    return module
+
+
+@pytest.fixture(scope="session")
+def script(load):
+    """A one-block kernel with this body."""
+
+    def make(parameters, body, warps=1, blocks="1", **names):
+        head = f"class Kernel(td.Script):\n    def __call__(self, {parameters}):\n"
+        body = f"self.attrs.warps, self.attrs.blocks = {warps}, {blocks}\n{textwrap.dedent(body).strip()}\n"
+        return load(head + textwrap.indent(body, " " * 8), **names)["Kernel"]()
+
+    return make

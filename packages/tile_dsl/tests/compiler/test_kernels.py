@@ -4,9 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import warpyard.tile_dsl.surface as td
+import warpyard.tile_dsl as td
 from warpyard.core import ArraySpec
-from warpyard.tile_dsl.dtypes import bfloat16, float16, float32, int8, int32, void_p
+from warpyard.tile_dsl import bfloat16, float16, float32, int8, int32, void_p
 from warpyard.tile_dsl.utils import cdiv
 
 HOST = {float16: np.float16, bfloat16: ml_dtypes.bfloat16, float32: np.float32, int8: np.int8, int32: np.int32}
@@ -138,7 +138,7 @@ class Attention(td.Script):
             self.copy_async_wait_all()
             self.sync()
             scores = self.dot(queries, self.load_shared(sk.transpose()), acc_dtype=float32)
-            visible = self.register_tensor(dtype=int32, shape=[64, 32], init=lambda i, j: first + i >= at + j)
+            visible = self.register_tensor(dtype=int32, shape=[64, 32], init=lambda i, j, at=at: first + i >= at + j)
             scores = self.where(visible != 0, scores * 0.25, -1e30)
             new_top = self.maximum(top, self.max(scores, dim=1, keepdim=True))
             weights, fade = self.exp(scores - new_top), self.exp(top - new_top)

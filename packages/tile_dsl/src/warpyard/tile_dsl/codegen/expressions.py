@@ -80,6 +80,9 @@ class Printer:
             return self.call("fast_divide", *args)
         if op in ("and", "or") and not is_pointer(dtype) and dtype.kind == "bool":
             return f"({args[0]} {_INFIX[op] * 2} {args[1]})"
+        if given and op in ("add", "sub", "mul") and dtype.kind == "int":
+            # The elements of a tile wrap around, as in NumPy; in C++ only unsigned arithmetic is sure to.
+            return f"({ctype(dtype)})((u{dtype.nbits}){args[0]} {_INFIX[op]} (u{dtype.nbits}){args[1]})"
         if op in _INFIX:
             return f"({args[0]} {_INFIX[op]} {args[1]})"
         if op in _PREFIX:

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 Piece = tuple[str, int]
 """Some bits of a stream: a `u32` with zeros above them, and how many they are."""
 
+# The assembler folds this form, unlike a byte permutation, into the operand of a packed multiply or add.
+_TWICE = """\
+static __device__ __forceinline__ u32 {name}(u32 x) {{
+  asm("{{ .reg .b16 l, h; mov.b32 {{l, h}}, %0; mov.b32 %0, {{{half}, {half}}}; }}" : "+r"(x)); return x;
+}}"""
+
 
 def join_bits(pieces: Sequence[Piece]) -> list[str]:
     """The words of the little-endian stream made of `pieces`."""
@@ -92,6 +98,9 @@ class Registers:
         high = low if high is None else high
         if low % 2 == 0 and high == low + 1:
             return self.word(low // 2)
+        if low == high:
+            name, half = (("low_twice", "l"), ("high_twice", "h"))[low % 2]
+            return f"{self.out.need(name, _TWICE.format(name=name, half=half))}({self.word(low // 2)})"
         selector = (0x10, 0x32)[low % 2] | (0x5400, 0x7600)[high % 2]
         return f"__byte_perm({self.word(low // 2)}, {self.word(high // 2)}, {selector:#x})"
 

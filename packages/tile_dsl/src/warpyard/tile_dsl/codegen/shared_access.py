@@ -156,7 +156,7 @@ class SharedAccess:
         return distribution.split(layout.slot_digits, count) is not None
 
     def _rows(self, plan: Plan, thread: Any) -> tuple[Any, Any]:
-        """The thread and the slot, within an access, whose element begins the row that `thread` gives the address of."""
+        """The thread and the slot (within an access) that begin the row whose address `thread` gives."""
         lane, first = thread % 32, thread // 32 * 32
         slot = lane // 8 % plan.matrices * (32 // self.nbits)
         return (first + lane % 8 // 2, slot + lane % 2) if plan.transposed else (first + lane % 8 * 4, slot)

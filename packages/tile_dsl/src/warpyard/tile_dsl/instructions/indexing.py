@@ -49,7 +49,7 @@ def parse_key(tensor: Tensor, key: Any) -> tuple[list[Scalar], list[Any], list[i
             kept.append(axis)
         else:
             start, length = _position(part.item() if isinstance(part, Tensor) else part, extent), 1
-            if isinstance(start, Const) and isinstance(extent, int) and not 0 <= start.value < extent:
+            if isinstance(start, Const) and not isinstance(tensor, GlobalTensor) and not 0 <= start.value < extent:
                 raise ScriptError(f"index {part} is outside axis {axis} of {tensor!r}")
         starts.append(start)
         lengths.append(length)

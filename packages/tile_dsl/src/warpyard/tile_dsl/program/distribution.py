@@ -65,7 +65,7 @@ def copy_number(layout: RegisterLayout, thread: Any, threads: int) -> Any:
 
 
 def complete(shape: Sequence[int], threads: Iterable[Digit], inner: Iterable[Digit] = ()) -> RegisterLayout:
-    """The layout with these thread digits and innermost slot digits. Outer slots, in row-major order, cover the rest."""
+    """The layout with these thread digits and innermost slot digits. Outer slots, row-major, cover the rest."""
     threads, inner = [d for d in threads if d[0] > 1], [d for d in inner if d[0] > 1]
     outer: list[Digit] = []
     for axis, extent in enumerate(shape):

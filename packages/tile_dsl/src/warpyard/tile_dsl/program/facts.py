@@ -193,6 +193,11 @@ class Facts:
         return form.get(None, 0) if form.keys() <= {None} else None
 
     def _never_negative(self, form: Linear, depth: int) -> bool:
+        unit = math.gcd(*(factor for atom, factor in form.items() if atom is not None)) or 1
+        form = {
+            **form,
+            None: form.get(None, 0) // unit * unit + unit - 1,
+        }  # A multiple of 16 above -16 is not negative.
         if sum(factor * self._ranges[atom][factor < 0] for atom, factor in form.items()) >= 0:
             return True
         for atom, factor in form.items():

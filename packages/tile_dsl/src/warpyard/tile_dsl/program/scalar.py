@@ -1,6 +1,6 @@
 """Run-time scalar expressions and their typing rules.
 
-`a == b` builds an expression, so scalars are compared with `is` and kept in dicts and sets, never searched for in lists.
+`a == b` builds an expression, so scalars are compared with `is` and kept in dicts and sets, never sought in lists.
 """
 
 from __future__ import annotations

@@ -51,7 +51,12 @@ class Tensor:
         raise ScriptError(f"{self!r} has no truth value; use self.where, or .item() for one element")
 
     def __iter__(self) -> Iterator[Any]:
-        raise ScriptError(f"{self!r} cannot be iterated over; index it, or use .tolist()")
+        if not self.rank or not isinstance(self.shape[0], int) or self.shape[0] > 64:
+            raise ScriptError(f"a loop over {self!r} would be unrolled; loop over a range, and index it")
+        return (self[at] for at in range(self.shape[0]))
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
 
     def transpose(self) -> Any:
         if self.rank != 2:

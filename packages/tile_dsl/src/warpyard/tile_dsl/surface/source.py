@@ -129,7 +129,10 @@ class ScriptSource(Source):
             ) from None
 
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
-        kernel = self.lower(specialisation, config, target)
+        try:
+            kernel = self.lower(specialisation, config, target)
+        except ScriptError as error:
+            raise error.with_traceback(None) from error.__cause__  # It names the user's line; ours would bury that.
         options = ("--ptxas-options=-O0",) * option.get_option("debug.disable_ptxas_opt")
         recipe = kernel.launch, kernel.guards, kernel.notes
         key = "\n".join([toolchain.version(), repr((options, recipe)), kernel.source, kernel.marked_source])
