@@ -232,4 +232,5 @@ def _entry(call: Call, plan: Plan, kinds: list[str]) -> tuple[Any, ...]:
         elif isinstance(param, TensorMap):
             offset = param.offset.evaluate(call.scope(plan.variant.config))
             maps.append((launch.buffers[index], position[param.argument], offset))
-    return launch, threading.Lock(), layout.pack_into, slots, maps, launch.config, launch.function, launch.params
+    addresses = ctypes.addressof(launch.config), launch.function.value, ctypes.addressof(launch.params)
+    return launch, threading.Lock(), layout.pack_into, slots, maps, *map(ctypes.c_void_p.from_param, addresses)
