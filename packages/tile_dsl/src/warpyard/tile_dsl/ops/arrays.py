@@ -11,7 +11,7 @@ import numpy as np
 
 from warpyard import core, launcher
 from warpyard.core import ArgumentError
-from warpyard.launcher.arrays import is_array
+from warpyard.launcher.arrays import View, is_array, view_of
 
 Array = Any
 
@@ -54,4 +54,33 @@ def empty_like(array: Array, shape: Sequence[int]) -> Array:
         return array.new_empty(shape)
     if isinstance(array, np.ndarray):
         return np.empty(shape, array.dtype)
-    return launcher.empty(tuple(shape), core.dtype(array.dtype).name)
+    like = view("the array", array)
+    return launcher.empty(shape, like.dtype, "emulator" if like.device is None else like.device)
+
+
+def view(name: str, array: Array) -> View:
+    found = view_of(array) if is_torch(array) or is_array(array) else None
+    if not isinstance(found, View):
+        raise ArgumentError(f"{name} must be an array, not {type(array).__name__}")
+    return found
+
+
+def contiguous(name: str, array: Array) -> tuple[Array, View]:
+    """An input and its view. One of torch or NumPy is copied if it has gaps; the launcher refuses any other that has."""
+    found = view(name, array)
+    if found.contiguous or not (is_torch(array) or isinstance(array, np.ndarray)):
+        return array, found
+    copy = array.contiguous() if is_torch(array) else np.ascontiguousarray(array)
+    return copy, view(name, copy)
+
+
+def require(name: str, array: View, dtype: str, shape: tuple[int, ...]) -> None:
+    if array.dtype.name != dtype or array.shape != shape:
+        raise ArgumentError(f"{name} must be {dtype} of shape {shape}, not {array.dtype} of shape {array.shape}")
+
+
+def overlap(a: View, b: View) -> bool:
+    (a_low, a_high), (b_low, b_high) = a.span, b.span
+    return a.device == b.device and max(a.address + a_low, b.address + b_low) < min(
+        a.address + a_high, b.address + b_high
+    )

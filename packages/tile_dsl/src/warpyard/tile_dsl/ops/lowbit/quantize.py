@@ -45,8 +45,8 @@ def from_codes(
 ) -> QuantizedWeight:
     """The weight (codes - zeros) * scales, quantised elsewhere and taken unchanged.
 
-    `codes` is N x K: the values of an integer type, or the bit patterns of a float type. `scales` is N x K / group_size.
-    `zeros` is None, or for integer types whole numbers shaped like `scales`.
+    `codes` is N x K: the values of an integer type, or the bit patterns of a float type. `scales` has one column
+    for each group. `zeros` is None, or for integer types whole numbers shaped like `scales`.
     """
     narrow, codes = weight_type(dtype), computable("codes", codes)
     width = group_width(tuple(codes.shape), group_size)

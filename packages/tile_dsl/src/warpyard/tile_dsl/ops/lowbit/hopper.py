@@ -1,0 +1,195 @@
+"""The product on sm_90a. One warp keeps a deep ring of TMA copies in flight; the others decode and issue `wgmma`."""
+
+# mypy: disable-error-code="valid-type"
+
+from ...dtypes import DataType, int32, uint32, void_p
+from ...program import GlobalTensor, RegisterTensor, SharedTensor
+from ...surface import Class
+from ...utils import cdiv
+from .fields import FRAGMENTS
+from .packing import LINE_WORDS, UNIT_COLUMNS, UNIT_ROWS, Encoding
+from .product import Output, Product
+from .schedule import Schedule
+
+_MAX_STAGES = 24
+
+
+class Ring(Class):
+    """One side's place in the ring of stages."""
+
+    def __init__(self, stages: int, phase: int):
+        self.stages = stages
+        self.stage, self.phase = int32(0), int32(phase)
+
+    def advance(self) -> None:
+        wraps = self.stage == self.stages - 1
+        self.stage = 0 if wraps else self.stage + 1
+        self.phase = self.phase ^ int32(wraps)
+
+
+class HopperProduct(Product):
+    def __init__(
+        self,
+        encoding: Encoding,
+        dtype: DataType,
+        has_bias: bool,
+        dependent: bool,
+        block_tokens: int,
+        warp_groups: int,
+        bands: int,
+        step_units: int,
+        batch: int,
+        shared_kib: int,
+        prefetch_kib: int,
+    ) -> None:
+        """A stage holds `step_units` units along K. `batch` fragments of each band are decoded between `wgmma`s, and
+        0 asks for `mma.sync` instead. With half the shared memory, the next launch can start beside this one.
+        """
+        super().__init__(encoding, dtype, has_bias, block_tokens, warp_groups, bands)
+        self.dependent_launch, self.step_units, self.batch = dependent, step_units, batch
+        self.weight_bytes = step_units * self.block_units * encoding.unit_words * 4
+        self.stage_bytes = self.weight_bytes + step_units * UNIT_COLUMNS * block_tokens * dtype.nbytes
+        self.stages = min((shared_kib * 1024 - 512) // self.stage_bytes, _MAX_STAGES)
+        self.blocks_per_sm = 227 // shared_kib
+        self.prefetched_steps = cdiv(prefetch_kib * 1024, self.weight_bytes) if dependent else 0
+        self.moves_registers = bands * block_tokens > 128
+
+    def __call__(
+        self, x: void_p, units: void_p, gains: void_p, bias: void_p, out: void_p, m: int32, n: int32, k: int32
+    ) -> None:
+        self.static_assert(self.stages >= 2, "two stages must fit in shared memory")
+        schedule = self.schedule(m, n, k, self.step_units, self.multiprocessors)
+        self.attrs.blocks = schedule.workers
+        self.attrs.warps = self.threads // 32 + (4 if self.moves_registers else 1)
+        self.attrs.min_blocks_per_sm = self.blocks_per_sm
+        self.attrs.dependent_launch = self.dependent_launch
+        schedule.start(self.blockIdx.x)
+
+        columns, lines = self.step_units * UNIT_COLUMNS, self.encoding.unit_lines
+        x_ring = self.shared_tensor(dtype=self.dtype, shape=[self.stages, self.block_tokens, columns])
+        ring = self.shared_tensor(
+            dtype=uint32, shape=[self.stages, self.step_units, self.block_units, lines, LINE_WORDS]
+        )
+        filled = self.mbarrier.alloc([1] * self.stages)
+        freed = self.mbarrier.alloc([self.threads // 32] * self.stages)
+        activations = self.global_view(x, dtype=self.dtype, shape=[m, k])
+        packed = self.global_view(
+            units, dtype=uint32, shape=[cdiv(k, UNIT_COLUMNS), cdiv(n, UNIT_ROWS), lines, LINE_WORDS]
+        )
+        output = Output(self, schedule, out, gains, bias, m, n)
+
+        with self.thread_group(self.threads, self.current_num_threads - self.threads):
+            if self.moves_registers:
+                self.register_budget(40)
+            with self.single_thread():
+                self.prefetch(schedule, packed)
+                self.dependent.wait()
+                self.produce(schedule, activations, packed, x_ring, ring, filled, freed)
+                self.dependent.launch()
+        with self.thread_group(0, self.threads):
+            if self.moves_registers:
+                self.register_budget(232)
+            self.dependent.wait()
+            self.consume(schedule, output, x_ring, ring, filled, freed)
+
+    def prefetch(self, schedule: Schedule, packed: GlobalTensor) -> None:
+        """Keeps the memory busy while the previous kernel ends. L2 is coherent, so that kernel may write the weights."""
+        tile, start, stop = schedule.job(0)
+        row = schedule.place(tile, self.block_tokens)[1] * self.block_units
+        nbytes = min(packed.shape[1] - row, self.block_units) * self.encoding.unit_words * 4
+        last = min(min(start + self.prefetched_steps, stop) * self.step_units, packed.shape[0])
+        for unit in self.range(start * self.step_units, last, unroll=1):
+            self.tma.prefetch(packed, [unit, row, 0, 0], nbytes)
+
+    def produce(
+        self,
+        schedule: Schedule,
+        activations: GlobalTensor,
+        packed: GlobalTensor,
+        x_ring: SharedTensor,
+        ring: SharedTensor,
+        filled: RegisterTensor,
+        freed: RegisterTensor,
+    ) -> None:
+        at = Ring(self.stages, self.mbarrier.producer_initial_phase)
+        for index in self.range(schedule.jobs, unroll=1):
+            tile, start, stop = schedule.job(index)
+            token_tile, row_tile = schedule.place(tile, self.block_tokens)
+            for step in self.range(start, stop, unroll=1):
+                self.mbarrier.wait(freed[at.stage], at.phase)
+                self.mbarrier.arrive_and_expect_tx(filled[at.stage], self.stage_bytes)
+                self.tma.global_to_shared(
+                    src=packed,
+                    dst=ring[at.stage],
+                    offsets=[step * self.step_units, row_tile * self.block_units, 0, 0],
+                    mbarrier=filled[at.stage],
+                    cache_policy="evict_first" if self.block_tokens <= 64 else None,
+                )
+                self.tma.global_to_shared(
+                    src=activations,
+                    dst=x_ring[at.stage],
+                    offsets=[token_tile * self.block_tokens, step * self.step_units * UNIT_COLUMNS],
+                    mbarrier=filled[at.stage],
+                )
+                at.advance()
+
+    def consume(
+        self,
+        schedule: Schedule,
+        output: Output,
+        x_ring: SharedTensor,
+        ring: SharedTensor,
+        filled: RegisterTensor,
+        freed: RegisterTensor,
+    ) -> None:
+        at = Ring(self.stages, self.mbarrier.consumer_initial_phase)
+        for index in self.range(schedule.jobs, unroll=1):
+            tile, start, stop = schedule.job(index)
+            token_tile, row_tile = schedule.place(tile, self.block_tokens)
+            gains, biases = output.load_rows(row_tile)
+            sums = self.zero_sums()
+            previous, step = at.stage, start
+            while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
+                self.mbarrier.wait(filled[at.stage], at.phase)
+                if self.batch:
+                    self.multiply_async(sums, ring[at.stage], x_ring[at.stage], freed[previous], step > start)
+                else:
+                    for unit in self.static_range(self.step_units):
+                        self.multiply(sums, ring[at.stage, unit], x_ring[at.stage], unit * UNIT_COLUMNS)
+                    self.mbarrier.arrive(freed[at.stage], per_warp=True)
+                previous, step = at.stage, step + 1
+                at.advance()
+                if step == stop:
+                    break
+            if self.batch:
+                self.wgmma.wait_group(0)
+                self.mbarrier.arrive(freed[previous], per_warp=True)
+            if start > 0:
+                output.spill(sums, tile)
+            else:
+                if stop < schedule.steps:
+                    output.join(sums, tile)
+                output.store(sums, gains, biases, token_tile, row_tile)
+
+    def multiply_async(
+        self,
+        sums: list[RegisterTensor],
+        units: SharedTensor,
+        x: SharedTensor,
+        previous: RegisterTensor,
+        follows: object,
+    ) -> None:
+        """One stage. Each batch is decoded while the one before it is multiplied, which frees the `previous` stage."""
+        for unit in self.static_range(self.step_units):
+            bands = self.load_bands(units[unit])
+            for first in self.static_range(0, FRAGMENTS, self.batch):
+                decoded = [[band.fragment(first + index) for band in bands] for index in range(self.batch)]
+                self.wgmma.fence()
+                for index, fragments in enumerate(decoded):
+                    column = unit * UNIT_COLUMNS + 16 * (first + index)
+                    for fragment, total in zip(fragments, sums, strict=True):
+                        self.wgmma.mma(fragment, x[:, column : column + 16].transpose(), total)
+                self.wgmma.commit_group()
+                self.wgmma.wait_group(1)
+                if unit == 0 and first == 0:
+                    self.mbarrier.arrive(previous, per_warp=True, when=follows)

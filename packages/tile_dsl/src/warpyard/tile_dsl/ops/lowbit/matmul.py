@@ -1,0 +1,69 @@
+"""The public product: it checks the arguments and picks the kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from warpyard.core import ArgumentError
+from warpyard.launcher import Kernel, devices, settings
+from warpyard.launcher.arrays import View
+
+from ..arrays import Array, contiguous, empty_like, overlap, require, view
+from .kernels import kernel_for
+from .weight import QuantizedWeight
+
+MAX_TOKENS = 1 << 30
+
+
+def quantized_matmul(
+    x: Array, weight: QuantizedWeight, bias: Array | None = None, *, out: Array | None = None, dependent: bool = True
+) -> Array:
+    """x @ weight.T + bias for float16 or bfloat16 `x` of shape (..., K), summed in float32. The result is (..., N).
+
+    With `dependent`, a Hopper GPU starts the kernel while the previous one in the stream ends; the result is the same.
+    """
+    kernel, arguments = prepare(x, weight, bias, out, dependent)
+    if arguments[-3]:
+        kernel(*arguments)
+    return arguments[-4]
+
+
+def tune_quantized_matmul(x: Array, weight: QuantizedWeight, bias: Array | None = None, **options: Any) -> Any:
+    """Tunes the kernel that this product uses, and writes wisdom. Options and results are those of `Kernel.tune`."""
+    kernel, arguments = prepare(x, weight, bias)
+    return kernel.tune(*arguments, **{"rtol": 2e-2, **options})
+
+
+def prepare(
+    x: Array, weight: QuantizedWeight, bias: Array | None = None, out: Array | None = None, dependent: bool = True
+) -> tuple[Kernel, tuple[Any, ...]]:
+    """The kernel for a product, and its arguments: x, units, gains, bias, out, M, N and K."""
+    if not isinstance(weight, QuantizedWeight):
+        raise ArgumentError(f"weight must come from quantize or from_codes, but is a {type(weight).__name__}")
+    (n, k), (x, given) = weight.shape, contiguous("x", x)
+    dtype = given.dtype.name
+    if dtype not in ("float16", "bfloat16"):
+        raise ArgumentError(f"x has type {dtype}; convert it to float16 or bfloat16")
+    if given.shape[-1:] != (k,):
+        raise ArgumentError(f"x has shape {given.shape}, but its last extent must be the weight's K = {k}")
+    m, shape = given.numel // k, (*given.shape[:-1], n)
+    if m > MAX_TOKENS:
+        raise ArgumentError(f"x has {m} rows; the limit is {MAX_TOKENS}")
+    if bias is not None:
+        bias, offsets = contiguous("bias", bias)
+        require("bias", offsets, dtype, (n,))
+    if out is None:
+        out = empty_like(x, shape)
+    else:
+        result = view("out", out)
+        require("out", result, dtype, shape)
+        if overlap(result, given) or (bias is not None and overlap(result, offsets)):
+            raise ArgumentError("out overlaps an input, which blocks would still be reading; give it memory of its own")
+    kernel = kernel_for(weight.encoding, dtype, bias is not None, m, _takes_hopper_path(given, k), dependent)
+    return kernel, (x, weight.units, weight.gains, weight.gains if bias is None else bias, out, m, n, k)
+
+
+def _takes_hopper_path(x: View, k: int) -> bool:
+    """TMA needs every row to start at a multiple of 16 bytes."""
+    target = settings.target() or devices.holding(x.device).target
+    return target.name == "sm_90a" and x.address % 16 == 0 and k % 8 == 0
