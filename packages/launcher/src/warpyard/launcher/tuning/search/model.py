@@ -31,6 +31,14 @@ def _is_size(value: Any) -> bool:
     return isinstance(value, int) and value > 0
 
 
+def _alignment(column: Sequence[Any]) -> np.ndarray:
+    """Among 16, 32, 48, 64, ...: 0 for odd multiples of 16, 0.5 for those of 32, and 1 for multiples of 64."""
+    if len(set(column)) <= 4 or not all(map(_is_size, column)) or not any(value & value - 1 for value in column):
+        return np.zeros(len(column))
+    zeros = np.array([(value & -value).bit_length() for value in column])
+    return np.minimum(zeros - zeros.min(), 2) / 2
+
+
 def _features(column: Sequence[Any]) -> Iterator[tuple[bool, float, np.ndarray]]:
     """For one tunable: (is it a mere label, prior weight, its value in each row)."""
     distinct = list(dict.fromkeys(column))
@@ -46,9 +54,8 @@ def _features(column: Sequence[Any]) -> Iterator[tuple[bool, float, np.ndarray]]
     if values.min() > 0:
         position = (position + np.log(values / values.min()) / np.log(values.max() / values.min())) / 2
     yield False, _POSITION, position
-    if len(distinct) > 4 and all(map(_is_size, distinct)) and any(v & v - 1 for v in distinct):
-        zeros = np.array([(value & -value).bit_length() for value in column])
-        yield False, _ALIGNMENT, np.minimum(zeros - zeros.min(), 2) / 2
+    if (alignment := _alignment(column)).any():
+        yield False, _ALIGNMENT, alignment
 
 
 class Likeness(Kernel):
@@ -99,6 +106,7 @@ class Model:
         ]
         features = [(axis, *feature) for axis, column in columns for feature in _features(column)]
         sizes = [(axis, np.log(np.array(column, float))) for axis, column in columns if all(map(_is_size, column))]
+        self._alignments = [(axis, _alignment(column)) for axis, column in columns]
         reach = sum(np.ptp(logs) for _, logs in sizes) or 1
         self._factors = [(axis, logs / reach) for axis, logs in sizes]
         features.sort(key=lambda feature: not feature[1])
@@ -143,15 +151,18 @@ class Model:
 
     def choose(self, candidates: Sequence[Point], count: int) -> list[Point]:
         """Those with the most expected improvement, each judged as if the earlier ones had met their prediction."""
-        encoded = self._encode(candidates)
+        encoded, rows = self._encode(candidates), np.array(candidates)
+        # Warps, cache lines and problem sizes are powers of two, so of two equal prospects the aligned one goes first.
+        favour = np.exp(np.sum([table[rows[:, axis]] for axis, table in self._alignments], axis=0))
         mean, deviation = self._process.predict(encoded, return_std=True)
-        order = np.argsort(-_expected_gain(mean - self._best, deviation))[: max(_SHORTLIST, count)]
+        order = np.argsort(-favour * _expected_gain(mean - self._best, deviation))[: max(_SHORTLIST, count)]
         if count == 1:
             return [candidates[order[0]]]
         mean, covariance = self._process.predict(encoded[order], return_cov=True)
         chosen: list[int] = []
         for _ in range(min(count, len(order))):
             gain = _expected_gain(mean - max([self._best, *mean[chosen]]), np.sqrt(np.abs(np.diag(covariance))))
+            gain *= favour[order]
             gain[chosen] = -np.inf
             chosen.append(at := int(gain.argmax()))
             covariance = covariance - np.outer(covariance[at], covariance[at]) / covariance[at, at]
