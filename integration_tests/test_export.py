@@ -113,7 +113,8 @@ extern "C" __global__ void k(const __grid_constant__ Map map, int *out, unsigned
     const unsigned at = __cvta_generic_to_shared(&barrier), to = __cvta_generic_to_shared(tile);
     unsigned rank;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async; mbarrier.arrive.expect_tx.shared.b64 _, [%0], 128;"
+    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;"
+        "mbarrier.arrive.expect_tx.shared.b64 _, [%0], 128;"
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%2, {0, %3}], [%0];"
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra again; }"
         :: "r"(at), "r"(to), "l"(&map), "r"(4 * rank) : "memory");

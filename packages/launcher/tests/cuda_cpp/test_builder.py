@@ -16,7 +16,8 @@ REPORT = KernelSource(
     namespace ns { template <class T, int N> KERNEL report(int n, T *out) {
         unsigned shared;
         asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(shared));
-        const T values[] = {T(gridDim.x), T(gridDim.y), T(blockDim.x), T(shared), N, UNROLL, EXTRA, HEADER, KERNEL_LAUNCHER};
+        const T values[] = {T(gridDim.x), T(gridDim.y), T(blockDim.x), T(shared),
+                            N, UNROLL, EXTRA, HEADER, KERNEL_LAUNCHER};
         if (blockIdx.x + blockIdx.y + threadIdx.x == 0) for (int i = 0; i < 9; i++) out[i] = values[i];
     } }""",
 )
@@ -66,6 +67,13 @@ def test_launch_takes_a_stream_first():
     x = launcher.zeros(2, "int32")
     KernelBuilder("fill", FILL).problem_size(e.arg("n")).compile({}).launch(0, 2, x)
     assert x.numpy().tolist() == [2, 2]
+
+
+def test_a_space_sees_the_device():
+    space = ConfigSpace()
+    space.restriction(space.tune("threads", [4096, 1024]) <= e.DEVICE_MAX_THREADS_PER_BLOCK)
+    assert not space.is_valid(space.default_config())
+    assert list(space.configs()) == [{"threads": 1024}]
 
 
 def test_mistakes():

@@ -5,10 +5,13 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from warpyard import launcher
 from warpyard.core import ArgumentError, ArraySpec, CompileError, ExpressionError, WarpyardError
 from warpyard.launcher import KernelSource, PragmaKernel, to_device
+from warpyard.launcher.cuda_cpp.scanner import scan
 
 SCALE = """namespace outer { namespace inner {
 #pragma kernel tune(threads = 32, 64) tune(items = 1, 2) default(2)
@@ -107,7 +110,8 @@ def test_the_compiler_decides_the_types():
         'extern "C" {\nPRAGMA __global__ void k(int *x) { *x = 7; } }',
         "namespace a::b { struct S { int f() { return '}'; } };\nPRAGMA __global__ void k(int *x) { *x = 7; } }",
         "__global__ void k(int *);\nPRAGMA // why\n__launch_bounds__(32) __global__ void k(int *x) { *x = 7; }",
-        '/*\n#pragma kernel bad\n*/ const char *s = R"(\n#pragma kernel bad {)";\nPRAGMA __global__ void k(int *x) { *x = 7; }',
+        '/*\n#pragma kernel bad\n*/ const char *s = R"(\n#pragma kernel bad {)";\n'
+        "PRAGMA __global__ void k(int *x) { *x = 7; }",
         "PRAGMA __global__ void other() {}\nPRAGMA __global__ void k(int *x) { *x = 7; }",
         pytest.param("// filler\n" * 9000 + "PRAGMA __global__ void k(int *x) { *x = 7; }", id="large"),
     ],
@@ -143,7 +147,8 @@ def test_arguments_and_attributes_at_compile_time():
 
 
 def test_a_configuration_cannot_change_the_types():
-    text = '#pragma kernel tune(T = "float", "int") problem_size(1)\ntemplate <class T> __global__ void k(T *x) { *x = 1; }'
+    text = '#pragma kernel tune(T = "float", "int") problem_size(1)\n'
+    text += "template <class T> __global__ void k(T *x) { *x = 1; }"
     with pytest.raises(CompileError, match="same in every configuration"):
         inline(text).using(config={"T": "int"})(launcher.zeros(1))
 
@@ -168,6 +173,19 @@ def test_a_configuration_cannot_change_the_types():
 def test_errors(text, template_args, message):
     with pytest.raises(WarpyardError, match=message):
         inline(text, "k", *template_args).using(grid=1, block=1)()
+
+
+WORDS = """template < > ( ) [ ] { } ; , :: * = int T k namespace __global__ __global__ void " ' /* \\ #if""".split()
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([*WORDS, "\n", "\n#pragma kernel grid_size(1)\n"]), max_size=16))
+def test_scanning_any_text_keeps_its_lines_or_says_where_it_stopped(words):
+    text = " ".join(words)
+    try:
+        assert scan(text, "k.cu").text.count("\n") == text.count("\n")
+    except WarpyardError as error:
+        assert str(error).startswith("k.cu:")
 
 
 def test_pointers_are_not_numbers():

@@ -9,7 +9,9 @@ char device_name[64] = "Test GPU";
 void (*on_launch)(const unsigned *geometry, const void *code, void **params);
 
 CUresult cuGetErrorName(CUresult error, const char **text) { return *text = "SOME_ERROR", CUDA_SUCCESS; }
-CUresult cuCtxGetDevice(CUdevice *device) { return *device = 0, has_context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult cuCtxGetDevice(CUdevice *device) {
+    return *device = 0, has_context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)1, CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) { return strcpy(name, device_name), CUDA_SUCCESS; }
 
@@ -24,14 +26,18 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute name, CUdevice devi
     return CUDA_SUCCESS;
 }
 
-CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *a, void **b, unsigned c, CUlibraryOption *d,
-                           void **e, unsigned f) {
+CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *a, void **b, unsigned c,
+                           CUlibraryOption *d, void **e, unsigned f) {
     return libraries++, *library = (CUlibrary)code, CUDA_SUCCESS;
 }
 
 CUresult cuLibraryUnload(CUlibrary library) { return libraries--, CUDA_SUCCESS; }
-CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) { return *kernel = (CUkernel)library, CUDA_SUCCESS; }
-CUresult cuKernelGetAttribute(int *value, CUfunction_attribute name, CUkernel kernel, CUdevice device) { return *value = 4, CUDA_SUCCESS; }
+CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
+    return *kernel = (CUkernel)library, CUDA_SUCCESS;
+}
+CUresult cuKernelGetAttribute(int *value, CUfunction_attribute name, CUkernel kernel, CUdevice device) {
+    return *value = 4, CUDA_SUCCESS;
+}
 
 CUresult cuKernelSetAttribute(CUfunction_attribute name, int value, CUkernel kernel, CUdevice device) {
     if (name == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) allowed_shared = value;
@@ -40,7 +46,9 @@ CUresult cuKernelSetAttribute(CUfunction_attribute name, int value, CUkernel ker
 
 CUresult cuStreamGetId(CUstream stream, unsigned long long *id) { return *id = (uintptr_t)stream, CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream stream) { return CUDA_SUCCESS; }
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) { return *status = capturing, CUDA_SUCCESS; }
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    return *status = capturing, CUDA_SUCCESS;
+}
 CUresult cuMemFree(CUdeviceptr address) { return allocations--, free((void *)address), CUDA_SUCCESS; }
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) { return cuMemFree(address); }
 
@@ -56,18 +64,28 @@ CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t size, C
     return memset((void *)address, byte, size), CUDA_SUCCESS;
 }
 
-CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address, const cuuint64_t *sizes,
-                                const cuuint64_t *strides, const cuuint32_t *box, const cuuint32_t *element_strides,
-                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                                const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
+                                const cuuint32_t *element_strides, CUtensorMapInterleave interleave,
+                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
                                 CUtensorMapFloatOOBfill fill) {
-    uint64_t fields[16] = {(uintptr_t)address, type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16, rank, sizes[0], sizes[1], strides[0],
-                           box[0], box[1], swizzle == CU_TENSOR_MAP_SWIZZLE_64B, promotion == CU_TENSOR_MAP_L2_PROMOTION_L2_128B};
+    uint64_t fields[16] = {(uintptr_t)address,
+                           type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+                           rank,
+                           sizes[0],
+                           sizes[1],
+                           strides[0],
+                           box[0],
+                           box[1],
+                           swizzle == CU_TENSOR_MAP_SWIZZLE_64B,
+                           promotion == CU_TENSOR_MAP_L2_PROMOTION_L2_128B};
     memcpy(map, fields, sizeof fields);
     return (uintptr_t)map % 64 ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction kernel, void **params, void **extra) {
-    unsigned geometry[9] = {c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ, c->sharedMemBytes, 1, 0};
+    unsigned geometry[9] = {
+        c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ, c->sharedMemBytes, 1, 0};
     for (unsigned i = 0; i < c->numAttrs; i++) {
         if (c->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) geometry[7] = c->attrs[i].value.clusterDim.x;
         if (c->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) geometry[8] = 1;

@@ -1,6 +1,7 @@
 """Exported C, compiled and run against a stand-in driver."""
 
 import ctypes
+import json
 import shutil
 import struct
 import subprocess
@@ -30,7 +31,8 @@ from warpyard.core import (
     Workspace,
     expr,
 )
-from warpyard.launcher.export import export_c
+from warpyard.launcher import cli, write_wisdom
+from warpyard.launcher.export import export_c, with_wisdom
 from warpyard.launcher.toolchain import cuda_include_directories
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -206,6 +208,26 @@ def test_code_for_the_device(tmp_path, capability, code):
     variants = variant("old", Launch(1, 1)), variant("new", Launch(1, 1), target=SM90A)
     run = Program(Artifact("k", "test", (), variants), tmp_path, capability=capability)
     assert run().code == code if code else "not built for sm_75" in run.refusal(status=NO_BINARY)
+
+
+def test_a_default_that_cannot_fit_gives_way(tmp_path):
+    space = Space()
+    space.tune("kib", [300, 64, 32])
+    variants = [variant(kib, Launch(1, 1, shared=kib << 10), config={"kib": kib}) for kib in (300, 64, 32)]
+    assert Program(Artifact("k", "test", (), variants, space), tmp_path)().code == "cubin 64"
+
+
+def test_the_command_takes_wisdom_newer_than_the_artifact(tmp_path, capsys):
+    space = Space()
+    space.tune("b", [1, 2, 3])
+    variants = [variant(b, Launch(1, b), config={"b": b}) for b in (1, 2, 3)]
+    artifact = Artifact("k", "test", (), variants, space, records=[Record(Config(b=2), (1, 1, 1), 0.1, "Test GPU")])
+    write_wisdom(tmp_path, "k", {"b": [1, 2, 3]}, [1], [{"b": 3, "time": 1.0}], {"device_name": "Test GPU"})
+    assert Program(with_wisdom(artifact, [tmp_path]), tmp_path)().code == "cubin 3"
+    arguments = [artifact.save(tmp_path / "k.wyk"), "-o", tmp_path / "out", "--wisdom", tmp_path, "--json"]
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["export", *map(str, arguments)])
+    assert Path(json.loads(capsys.readouterr().out)["source"]).read_text() == (tmp_path / "k.c").read_text()
 
 
 def test_names_and_messages_stay_text(tmp_path):

@@ -38,7 +38,8 @@ class Capture:
             if not isinstance(data["key"], str) or len(sizes) > 3 or not all(type(n) is int and n >= 0 for n in sizes):
                 raise ArtifactError("its key must be text, and its problem size up to three whole numbers")
             self.key: str = data["key"]
-            self.problem_size: tuple[int, int, int] = (*sizes, 1, 1, 1)[:3]
+            x, y, z = (*sizes, 1, 1, 1)[:3]
+            self.problem_size: tuple[int, int, int] = x, y, z
             self.environment: Mapping[str, Any] = data.get("environment", {})
             self._entries: list[dict[str, Any]] = list(data["arguments"])
             self.artifact: Artifact | None = None

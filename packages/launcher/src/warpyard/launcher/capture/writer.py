@@ -139,7 +139,7 @@ def _content(call: Call, array: ArraySpec) -> bytes:
 
 
 def _storages(arrays: Mapping[int, ArraySpec]) -> dict[int, tuple[int, int]]:
-    """For each array, the number of its group of overlapping arrays, and its offset from an aligned start of the group."""
+    """For each array, its group of overlapping arrays, and its offset from an aligned start of that group."""
     placed: dict[int, tuple[int, int]] = {}
     storage, start, end = -1, 0, -1
     for at, array in sorted(arrays.items(), key=lambda item: item[1].address + item[1].span[0]):

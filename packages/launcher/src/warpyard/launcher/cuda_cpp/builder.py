@@ -5,15 +5,16 @@ from __future__ import annotations
 import copy
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from warpyard.core import ArgumentError, Expr, ExpressionError, Space, dim3, expr
+from warpyard.core import ArgumentError, Config, Expr, ExpressionError, Space, dim3, expr
 from warpyard.core.directives import default_block, default_grid, grid_from_divisors
 from warpyard.core.expr import ExprLike
 from warpyard.core.operators import Value
 from warpyard.core.recipe import Dim3
 
+from .. import devices
 from .definition import Definition, Processor, template_argument
 from .expressions import Buffer, arg
 from .includes import SourceLike, as_source
@@ -21,7 +22,21 @@ from .includes import SourceLike, as_source
 if TYPE_CHECKING:
     from .kernels import WisdomKernel
 
-ConfigSpace = Space
+
+class ConfigSpace(Space):
+    """A tuning space whose restrictions see the current device's attributes unless they are given others."""
+
+    def _attributes(self, given: Mapping[str, int] | None) -> Mapping[str, int] | None:
+        used = any(leaf.operator == "device_attribute" for rule in self.restrictions for leaf in rule.leaves())
+        return devices.named().attributes if used and given is None else given
+
+    def objection(self, config: Mapping[str, Any], attributes: Mapping[str, int] | None = None) -> str | None:
+        return super().objection(config, self._attributes(attributes))
+
+    def configs(
+        self, attributes: Mapping[str, int] | None = None, fixed: Mapping[str, Any] | None = None
+    ) -> Iterator[Config]:
+        return super().configs(self._attributes(attributes), fixed)
 
 
 def _axes(sizes: Sequence[Any]) -> Dim3:

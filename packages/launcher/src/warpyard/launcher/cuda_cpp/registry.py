@@ -28,7 +28,7 @@ class KernelRegistry:
 
     def __init__(self, settings: WisdomSettings | None = None) -> None:
         self._settings = settings
-        self._kernels: dict[Hashable, list[tuple[Any, WisdomKernel]]] = {}
+        self._kernels: dict[tuple[type, int], list[tuple[Any, WisdomKernel]]] = {}
         self._lock = threading.RLock()
 
     def lookup(self, descriptor: Descriptor | PragmaKernel) -> WisdomKernel:

@@ -149,7 +149,7 @@ class CudaSource(Source):
         definition = definition.named(names)
         self._check_uses(definition, dict(zip(names, types, strict=True)))
         lengths = [definition.buffers.get(name) for name in names]
-        guards = [guard for entry, *rest in zip(types, names, lengths, strict=True) for guard in entry.guards(*rest)]
+        guards = list(itertools.chain.from_iterable(map(CType.guards, types, names, lengths)))
         guards += [Guard(rule, f"its restriction {rule} does not hold") for rule in definition.conditions]
         for leaf, value in fixed.items():
             node = definition.problem_size[leaf.operands[0]] if leaf.operator == "problem_size" else leaf

@@ -48,7 +48,7 @@ def needed_variants(artifact: Artifact, records: list[Record]) -> list[Variant]:
     variants = sorted(artifact.variants, key=lambda variant: variant.target, reverse=True)
     kept = [variant for config in preferred for variant in variants if variant.config == config]
     for variant in sorted(variants, key=lambda variant: len(variant.guards)):
-        if not _covered(variant, kept):
+        if _fits(variant) and not _covered(variant, kept):
             kept.append(variant)
     return kept
 
@@ -56,6 +56,14 @@ def needed_variants(artifact: Artifact, records: list[Record]) -> list[Variant]:
 def _covered(variant: Variant, others: list[Variant]) -> bool:
     promises = {guard.condition.bind(variant.config) for guard in variant.guards}
     return any(
-        other.target == variant.target and all(guard.condition.bind(other.config) in promises for guard in other.guards)
+        other.target == variant.target
+        and _fits(other)
+        and all(guard.condition.bind(other.config) in promises for guard in other.guards)
         for other in others
     )
+
+
+def _fits(variant: Variant) -> bool:
+    """False if it is known to need more shared memory than its target has, so that it can stand in for no other."""
+    dynamic, limit = variant.launch.shared, variant.target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
+    return not dynamic.is_constant or dynamic.value + variant.resources.static_shared <= limit

@@ -91,13 +91,14 @@ static __thread char wy_message[768];
 static CUresult wy_driver_error(CUresult status, const char *call) {
     const char *text = NULL;
     cuGetErrorName(status, &text);
-    snprintf(wy_message, sizeof wy_message, "%.*s failed with %s", (int)strcspn(call, "("), call, text ? text : "an unknown error");
+    snprintf(wy_message, sizeof wy_message, "%.*s failed with %s", (int)strcspn(call, "("), call,
+             text ? text : "an unknown error");
     return status;
 }
 
-#define WY_TRY(call)                                                       \
-    do {                                                                   \
-        CUresult status_ = (call);                                         \
+#define WY_TRY(call)                                                         \
+    do {                                                                     \
+        CUresult status_ = (call);                                           \
         if (status_ != CUDA_SUCCESS) return wy_driver_error(status_, #call); \
     } while (0)
 
@@ -129,7 +130,9 @@ WY_INLINE int wy_well_formed(const warpyard_array *a) {
 }
 
 /* These add the next parameter. Hosts are little-endian, so a narrow integer is the start of a wide one. */
-WY_INLINE void wy_pass_bytes(wy_plan *plan, const void *bytes) { plan->param[plan->params++] = (void *)(uintptr_t)bytes; }
+WY_INLINE void wy_pass_bytes(wy_plan *plan, const void *bytes) {
+    plan->param[plan->params++] = (void *)(uintptr_t)bytes;
+}
 
 WY_INLINE void wy_pass_copy(wy_plan *plan, const void *bytes, size_t size) {
     wy_pass_bytes(plan, memcpy(plan->storage[plan->params], bytes, size));
@@ -157,15 +160,18 @@ WY_INLINE int wy_is_empty(const wy_plan *plan) { return !plan->grid[0] || !plan-
 static CUresult wy_current_device(const wy_device **found) {
     CUdevice ordinal;
     if (cuCtxGetDevice(&ordinal) != CUDA_SUCCESS || ordinal >= WY_DEVICES) {
-        snprintf(wy_message, sizeof wy_message, "this thread has no current CUDA context; call cuCtxSetCurrent or cudaSetDevice");
+        snprintf(wy_message, sizeof wy_message,
+                 "this thread has no current CUDA context; call cuCtxSetCurrent or cudaSetDevice");
         return CUDA_ERROR_INVALID_CONTEXT;
     }
     wy_device *device = &wy_devices[ordinal];
     if (!device->capability) {
         device->device = ordinal;
         WY_TRY(cuDeviceGetName(device->name, sizeof device->name, ordinal));
-        for (int i = 0; i < WY_ATTRIBUTES; i++) WY_TRY(cuDeviceGetAttribute(&device->attributes[i], wy_attribute_names[i], ordinal));
-        device->capability = 10 * device->attributes[WY_COMPUTE_CAPABILITY_MAJOR] + device->attributes[WY_COMPUTE_CAPABILITY_MINOR];
+        for (int i = 0; i < WY_ATTRIBUTES; i++)
+            WY_TRY(cuDeviceGetAttribute(&device->attributes[i], wy_attribute_names[i], ordinal));
+        device->capability =
+            10 * device->attributes[WY_COMPUTE_CAPABILITY_MAJOR] + device->attributes[WY_COMPUTE_CAPABILITY_MINOR];
     }
     *found = device;
     return CUDA_SUCCESS;
@@ -208,7 +214,8 @@ static const wy_variant *wy_choose(const wy_kernel *kernel, const wy_call *call,
             const wy_record *record = &kernel->records[i];
             if (refused[record->config]) continue;
             int same_size = !memcmp(record->problem, call->problem, sizeof call->problem);
-            int here = call->device->capability, strangeness = (record->capability != here) + (record->capability / 10 != here / 10);
+            int here = call->device->capability,
+                strangeness = (record->capability != here) + (record->capability / 10 != here / 10);
             int kind = strcmp(record->device_name, call->device->name) ? 2 + strangeness : !same_size;
             double distance = wy_distance(kernel, call->problem, record->problem);
             if (best < 0 || kind < best_class || (kind == best_class && distance < best_distance))
@@ -230,7 +237,8 @@ static CUresult wy_load(const wy_variant *variant, const wy_device *device, wy_l
     WY_TRY(cuLibraryLoadData(&loaded.library, loaded.code, NULL, NULL, 0, NULL, NULL, 0));
     CUresult status = cuLibraryGetKernel(&loaded.kernel, loaded.library, variant->entry);
     if (status == CUDA_SUCCESS)
-        status = cuKernelGetAttribute(&loaded.static_shared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.kernel, device->device);
+        status = cuKernelGetAttribute(&loaded.static_shared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.kernel,
+                                      device->device);
     if (status == CUDA_SUCCESS && !(*found = (wy_loaded *)malloc(sizeof loaded))) status = CUDA_ERROR_OUT_OF_MEMORY;
     if (status != CUDA_SUCCESS) {
         cuLibraryUnload(loaded.library);
@@ -250,7 +258,8 @@ static CUresult wy_kept_workspace(CUstream stream, int index, const wy_need *nee
     wy_workspace *kept = wy_all_workspaces;
     while (kept && (kept->context != context || kept->stream != id || kept->slot != slot)) kept = kept->next;
     if (!kept) {
-        if (!(kept = (wy_workspace *)calloc(1, sizeof *kept))) return wy_driver_error(CUDA_ERROR_OUT_OF_MEMORY, "calloc");
+        if (!(kept = (wy_workspace *)calloc(1, sizeof *kept)))
+            return wy_driver_error(CUDA_ERROR_OUT_OF_MEMORY, "calloc");
         kept->next = wy_all_workspaces, kept->context = context, kept->stream = id, kept->slot = slot;
         wy_all_workspaces = kept;
     }
@@ -287,20 +296,22 @@ static CUresult wy_place_workspaces(wy_plan *plan, CUstream stream, CUdeviceptr 
     return CUDA_SUCCESS;
 }
 
-static CUresult wy_start(const wy_variant *variant, const wy_device *device, wy_plan *plan, CUstream stream, CUdeviceptr *owned) {
+static CUresult wy_start(const wy_variant *variant, const wy_device *device, wy_plan *plan, CUstream stream,
+                         CUdeviceptr *owned) {
     wy_loaded *loaded;
     WY_PASS_ON(wy_load(variant, device, &loaded));
     if (plan->shared > loaded->dynamic_shared && plan->shared + loaded->static_shared > 48 << 10) {
-        WY_TRY(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)plan->shared, loaded->kernel, device->device));
+        WY_TRY(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)plan->shared, loaded->kernel,
+                                    device->device));
         loaded->dynamic_shared = (int)plan->shared;
     }
     CUtensorMap encoded[WY_MAPS] __attribute__((aligned(128)));
     for (int i = 0; i < plan->maps; i++) {
         const wy_map *map = &plan->map[i];
-        WY_TRY(cuTensorMapEncodeTiled(&encoded[i], map->type, (cuuint32_t)map->rank, (void *)(uintptr_t)map->address, map->sizes,
-                                      map->strides, map->box, map->element_strides, (CUtensorMapInterleave)map->interleave,
-                                      (CUtensorMapSwizzle)map->swizzle, (CUtensorMapL2promotion)map->l2_promotion,
-                                      (CUtensorMapFloatOOBfill)map->nan_fill));
+        WY_TRY(cuTensorMapEncodeTiled(
+            &encoded[i], map->type, (cuuint32_t)map->rank, (void *)(uintptr_t)map->address, map->sizes, map->strides,
+            map->box, map->element_strides, (CUtensorMapInterleave)map->interleave, (CUtensorMapSwizzle)map->swizzle,
+            (CUtensorMapL2promotion)map->l2_promotion, (CUtensorMapFloatOOBfill)map->nan_fill));
         plan->param[map->param] = &encoded[i];
     }
     WY_PASS_ON(wy_place_workspaces(plan, stream, owned));
@@ -308,7 +319,9 @@ static CUresult wy_start(const wy_variant *variant, const wy_device *device, wy_
     CUlaunchAttribute attributes[3], *next = attributes;
     memset(attributes, 0, sizeof attributes);
     int64_t cluster = plan->cluster[0] * plan->cluster[1] * plan->cluster[2];
-    if (cluster > 8) WY_TRY(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1, loaded->kernel, device->device));
+    if (cluster > 8)
+        WY_TRY(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1, loaded->kernel,
+                                    device->device));
     if (cluster > 1) {
         next->id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
         next->value.clusterDim.x = (unsigned)plan->cluster[0];
@@ -323,9 +336,16 @@ static CUresult wy_start(const wy_variant *variant, const wy_device *device, wy_
         next->id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
         next++->value.cooperative = 1;
     }
-    CUlaunchConfig config = {(unsigned)plan->grid[0],  (unsigned)plan->grid[1],  (unsigned)plan->grid[2],
-                             (unsigned)plan->block[0], (unsigned)plan->block[1], (unsigned)plan->block[2],
-                             (unsigned)plan->shared,   stream, attributes, (unsigned)(next - attributes)};
+    CUlaunchConfig config = {(unsigned)plan->grid[0],
+                             (unsigned)plan->grid[1],
+                             (unsigned)plan->grid[2],
+                             (unsigned)plan->block[0],
+                             (unsigned)plan->block[1],
+                             (unsigned)plan->block[2],
+                             (unsigned)plan->shared,
+                             stream,
+                             attributes,
+                             (unsigned)(next - attributes)};
     WY_TRY(cuLaunchKernelEx(&config, (CUfunction)loaded->kernel, plan->param, NULL));
     return CUDA_SUCCESS;
 }
@@ -342,7 +362,8 @@ static CUresult wy_launch_locked(const wy_kernel *kernel, CUstream stream, const
         return CUDA_ERROR_INVALID_VALUE;
     }
     if (!variant) {
-        snprintf(wy_message, sizeof wy_message, "%.100s was not built for sm_%d", kernel->name, call.device->capability);
+        snprintf(wy_message, sizeof wy_message, "%.100s was not built for sm_%d", kernel->name,
+                 call.device->capability);
         return CUDA_ERROR_NO_BINARY_FOR_GPU;
     }
     if (wy_is_empty(&plan)) return CUDA_SUCCESS;

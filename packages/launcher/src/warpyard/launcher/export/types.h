@@ -3,7 +3,8 @@
 
 #define WARPYARD_MAX_RANK 8
 
-/* An array in device memory. Strides count elements. `dtype` is a name such as "float16", or NULL to leave it unchecked. */
+/* An array in device memory. Strides count elements. `dtype` is a name such as "float16", or NULL to leave it
+ * unchecked. */
 typedef struct {
     void *data;
     int rank;
@@ -17,7 +18,8 @@ typedef struct {
 } warpyard_dim3;
 
 /* NULL `strides` mean row-major order. */
-static inline warpyard_array warpyard_strided(const void *data, int rank, const int64_t *shape, const int64_t *strides) {
+static inline warpyard_array warpyard_strided(const void *data, int rank, const int64_t *shape,
+                                              const int64_t *strides) {
     warpyard_array array = {(void *)(uintptr_t)data, rank, {0}, {0}, NULL};
     uint64_t step = 1;
     for (int axis = rank > WARPYARD_MAX_RANK ? -1 : rank - 1; axis >= 0; axis--) {

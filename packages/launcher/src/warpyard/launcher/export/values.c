@@ -65,30 +65,32 @@ WY_INLINE wy_value wy_to_float(wy_value v) { return wy_is_number(v) ? wy_float(w
 WY_INLINE wy_value wy_plus(wy_value v) { return v.kind == WY_FLOAT ? v : wy_truncate(v); }
 WY_INLINE wy_value wy_not(wy_value v) { return v.kind == WY_ERROR ? v : wy_bool(!wy_holds(v)); }
 
-#define WY_ROUNDING(name, step)                                            \
-    WY_INLINE wy_value name(wy_value v) {                                  \
-        wy_value whole = wy_truncate(v);                                   \
-        if (v.kind != WY_FLOAT || whole.kind == WY_ERROR) return whole;    \
-        double rest = v.as.f - (double)whole.as.i;                         \
-        return wy_int(whole.as.i + (step));                                \
+#define WY_ROUNDING(name, step)                                         \
+    WY_INLINE wy_value name(wy_value v) {                               \
+        wy_value whole = wy_truncate(v);                                \
+        if (v.kind != WY_FLOAT || whole.kind == WY_ERROR) return whole; \
+        double rest = v.as.f - (double)whole.as.i;                      \
+        return wy_int(whole.as.i + (step));                             \
     }
 WY_ROUNDING(wy_ceil, rest > 0)
 WY_ROUNDING(wy_floor, -(rest < 0))
 WY_ROUNDING(wy_round, (rest >= 0.5) - (rest <= -0.5))
 
-#define WY_ARITHMETIC(name, op, overflows)                                                \
-    WY_INLINE wy_value name(wy_value a, wy_value b) {                                     \
-        int64_t result;                                                                   \
-        if (!wy_are_numbers(a, b)) return wy_error();                                     \
-        if (wy_either(a, b, WY_FLOAT)) return wy_float(wy_double(a) op wy_double(b));     \
-        return overflows(a.as.i, b.as.i, &result) ? wy_error() : wy_int(result);          \
+#define WY_ARITHMETIC(name, op, overflows)                                            \
+    WY_INLINE wy_value name(wy_value a, wy_value b) {                                 \
+        int64_t result;                                                               \
+        if (!wy_are_numbers(a, b)) return wy_error();                                 \
+        if (wy_either(a, b, WY_FLOAT)) return wy_float(wy_double(a) op wy_double(b)); \
+        return overflows(a.as.i, b.as.i, &result) ? wy_error() : wy_int(result);      \
     }
 WY_ARITHMETIC(wy_sum, +, __builtin_add_overflow)
 WY_ARITHMETIC(wy_subtract, -, __builtin_sub_overflow)
 WY_ARITHMETIC(wy_product, *, __builtin_mul_overflow)
 
 WY_INLINE wy_value wy_negate(wy_value v) { return v.kind == WY_FLOAT ? wy_float(-v.as.f) : wy_subtract(wy_int(0), v); }
-WY_INLINE wy_value wy_add(wy_value a, wy_value b) { return wy_both(a, b, WY_BOOL) ? wy_bool(a.as.i || b.as.i) : wy_sum(a, b); }
+WY_INLINE wy_value wy_add(wy_value a, wy_value b) {
+    return wy_both(a, b, WY_BOOL) ? wy_bool(a.as.i || b.as.i) : wy_sum(a, b);
+}
 
 WY_INLINE wy_value wy_multiply(wy_value a, wy_value b) {
     return wy_both(a, b, WY_BOOL) ? wy_bool(a.as.i && b.as.i) : wy_product(a, b);
@@ -112,7 +114,9 @@ WY_INLINE wy_value wy_remainder(wy_value a, wy_value b) {
     return wy_float(wy_double(a) < 0 ? -rest : rest);
 }
 
-WY_INLINE int wy_opposed(wy_value rest, wy_value b) { return wy_holds(rest) && (wy_double(rest) < 0) != (wy_double(b) < 0); }
+WY_INLINE int wy_opposed(wy_value rest, wy_value b) {
+    return wy_holds(rest) && (wy_double(rest) < 0) != (wy_double(b) < 0);
+}
 
 WY_INLINE wy_value wy_floor_mod(wy_value a, wy_value b) {
     wy_value rest = wy_remainder(a, b);
@@ -131,11 +135,11 @@ WY_INLINE wy_value wy_div_ceil(wy_value a, wy_value b) {
     return wy_sum(wy_divide(a, b), wy_int(wy_holds(rest) && !wy_opposed(rest, b)));
 }
 
-#define WY_COMPARISON(name, op, unlike)                                                   \
-    WY_INLINE wy_value name(wy_value a, wy_value b) {                                     \
-        if (wy_either(a, b, WY_ERROR)) return wy_error();                                 \
-        if (wy_both(a, b, WY_STRING)) return wy_bool(strcmp(a.as.s, b.as.s) op 0);        \
-        if (!wy_are_numbers(a, b)) return unlike;                                         \
+#define WY_COMPARISON(name, op, unlike)                                                              \
+    WY_INLINE wy_value name(wy_value a, wy_value b) {                                                \
+        if (wy_either(a, b, WY_ERROR)) return wy_error();                                            \
+        if (wy_both(a, b, WY_STRING)) return wy_bool(strcmp(a.as.s, b.as.s) op 0);                   \
+        if (!wy_are_numbers(a, b)) return unlike;                                                    \
         return wy_bool(wy_either(a, b, WY_FLOAT) ? wy_double(a) op wy_double(b) : a.as.i op b.as.i); \
     }
 WY_COMPARISON(wy_equal, ==, wy_bool(wy_both(a, b, WY_NULL)))
@@ -145,15 +149,23 @@ WY_COMPARISON(wy_greater, >, wy_error())
 WY_COMPARISON(wy_at_most, <=, wy_error())
 WY_COMPARISON(wy_at_least, >=, wy_error())
 
-WY_INLINE wy_value wy_min(wy_value a, wy_value b) { return wy_are_numbers(a, b) ? wy_plus(wy_holds(wy_less(b, a)) ? b : a) : wy_error(); }
-WY_INLINE wy_value wy_max(wy_value a, wy_value b) { return wy_are_numbers(a, b) ? wy_plus(wy_holds(wy_less(a, b)) ? b : a) : wy_error(); }
-WY_INLINE wy_value wy_and(wy_value a, wy_value b) { return wy_either(a, b, WY_ERROR) ? wy_error() : wy_bool(wy_holds(a) && wy_holds(b)); }
-WY_INLINE wy_value wy_or(wy_value a, wy_value b) { return wy_either(a, b, WY_ERROR) ? wy_error() : wy_bool(wy_holds(a) || wy_holds(b)); }
+WY_INLINE wy_value wy_min(wy_value a, wy_value b) {
+    return wy_are_numbers(a, b) ? wy_plus(wy_holds(wy_less(b, a)) ? b : a) : wy_error();
+}
+WY_INLINE wy_value wy_max(wy_value a, wy_value b) {
+    return wy_are_numbers(a, b) ? wy_plus(wy_holds(wy_less(a, b)) ? b : a) : wy_error();
+}
+WY_INLINE wy_value wy_and(wy_value a, wy_value b) {
+    return wy_either(a, b, WY_ERROR) ? wy_error() : wy_bool(wy_holds(a) && wy_holds(b));
+}
+WY_INLINE wy_value wy_or(wy_value a, wy_value b) {
+    return wy_either(a, b, WY_ERROR) ? wy_error() : wy_bool(wy_holds(a) || wy_holds(b));
+}
 
-#define WY_BITWISE(name, result)                                    \
-    WY_INLINE wy_value name(wy_value a, wy_value b) {               \
-        a = wy_whole(a), b = wy_whole(b);                           \
-        return wy_either(a, b, WY_ERROR) ? wy_error() : (result);   \
+#define WY_BITWISE(name, result)                                  \
+    WY_INLINE wy_value name(wy_value a, wy_value b) {             \
+        a = wy_whole(a), b = wy_whole(b);                         \
+        return wy_either(a, b, WY_ERROR) ? wy_error() : (result); \
     }
 WY_BITWISE(wy_bit_and, wy_int(a.as.i & b.as.i))
 WY_BITWISE(wy_bit_or, wy_int(a.as.i | b.as.i))
@@ -178,10 +190,10 @@ WY_INLINE wy_value wy_select(wy_value index, int count, const wy_value *options)
     return index.kind == WY_ERROR || index.as.i < 0 || index.as.i >= count ? wy_error() : options[index.as.i];
 }
 
-#define WY_SELECT(index, count, ...)                     \
-    __extension__({                                      \
-        const wy_value options[] = {__VA_ARGS__};        \
-        wy_select(index, count, options);                \
+#define WY_SELECT(index, count, ...)              \
+    __extension__({                               \
+        const wy_value options[] = {__VA_ARGS__}; \
+        wy_select(index, count, options);         \
     })
 
 WY_INLINE wy_value wy_axis(const warpyard_array *a, const int64_t *values, int axis) {
@@ -213,7 +225,8 @@ WY_INLINE wy_value wy_contiguous(const warpyard_array *a) {
 WY_INLINE wy_value wy_alignment(uint64_t address) { return wy_int(INT64_C(1) << __builtin_ctzll(address | 256)); }
 
 /* The bits of `value` in a narrow float, rounded to nearest even. Beyond `largest` it becomes `overflow`.
-   Adding 2^(52 + e) to a magnitude makes the hardware round it to a multiple of 2^e, and leaves the multiple in the low bits. */
+   Adding 2^(52 + e) to a magnitude makes the hardware round it to a multiple of 2^e, and leaves the multiple in the low
+   bits. */
 WY_INLINE uint64_t wy_narrow(double value, int exponent_bits, int mantissa_bits, uint64_t largest, uint64_t overflow) {
     uint64_t bits, sum_bits;
     memcpy(&bits, &value, 8);

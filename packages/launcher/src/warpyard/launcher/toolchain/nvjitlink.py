@@ -9,7 +9,10 @@ from warpyard.launcher.toolchain.versions import load_library
 
 
 def assemble(ptx: str, target: Target, entry: str) -> Compiled:
-    """Assemble a PTX module for `target`, and report the resources of its kernel `entry`."""
+    """Assemble a PTX module for `target`, and report the resources of its kernel `entry`.
+
+    nvJitLink always assembles relocatable code, in which `setmaxnreg` has no effect; the log then says so.
+    """
     from cuda.bindings import nvjitlink
 
     load_library("nvJitLink")

@@ -16,7 +16,7 @@ template <class Join> float over_row(float value, Join join) {
 // Each warp takes 16 queries, and meets the keys a tile at a time while it keeps a running softmax.
 // The head size reaches the compiler through `set`, so each value of `dim` has its own build.
 #pragma kernel tune(warps = 4, 8) tune(keys = 64, 32) set(D = dim) restriction(dim == 64 || dim == 128)
-#pragma kernel problem_size(heads, length, dim) grid_size(heads * div_ceil(length, 16 * warps)) block_size(32 * warps)
+#pragma kernel problem_size(heads, length, dim) grid_size(heads *div_ceil(length, 16 * warps)) block_size(32 * warps)
 #pragma kernel shared_memory((16 * warps + 4 * keys) * (dim + 8) * 2) tuning_key("warpyard::attention@", T)
 #pragma kernel set(size = heads * length * dim) buffers(q[size], k[size], v[size], out[size])
 template <class T, int warps, int keys, int D>
@@ -32,7 +32,8 @@ __global__ void __launch_bounds__(32 * warps)
         if (first < length) {
             T *stage = staged + first / keys % 2 * 2 * size_tile;
             start_copy<keys, D, threads>(stage, pitch, k + head + (long long)first * D, D, length - first, D);
-            start_copy<keys, D, threads>(stage + size_tile, pitch, v + head + (long long)first * D, D, length - first, D);
+            start_copy<keys, D, threads>(stage + size_tile, pitch, v + head + (long long)first * D, D, length - first,
+                                         D);
         }
         close_copies();
     };
@@ -82,7 +83,8 @@ __global__ void __launch_bounds__(32 * warps)
 #pragma unroll
         for (int j = 0; j < keys / 8; j += 2) {
             const unsigned weights[4] = {pair_of<T>(scores[j][0], scores[j][1]), pair_of<T>(scores[j][2], scores[j][3]),
-                                         pair_of<T>(scores[j + 1][0], scores[j + 1][1]), pair_of<T>(scores[j + 1][2], scores[j + 1][3])};
+                                         pair_of<T>(scores[j + 1][0], scores[j + 1][1]),
+                                         pair_of<T>(scores[j + 1][2], scores[j + 1][3])};
 #pragma unroll
             for (int d = 0; d < D / 8; d += 2) {
                 load_quarters<true>(quarters, tile_v + 8 * j * pitch + 8 * d, pitch);

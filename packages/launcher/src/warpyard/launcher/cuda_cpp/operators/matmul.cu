@@ -3,7 +3,7 @@
 // Four warps, two by two, share a tile_m x tile_n tile of the result, and step through k 128 bytes at a time.
 #pragma kernel tune(tile_m = 128, 64) tune(tile_n = 128, 64) tune(stages = 3, 2) tuning_key("warpyard::matmul@", T)
 #pragma kernel problem_size(m, n, k) grid_size(div_ceil(m, tile_m) * div_ceil(n, tile_n)) block_size(128)
-#pragma kernel shared_memory(stages * (tile_m * 144 + 128 * (tile_n + 8))) buffers(a[m * k], b[k * n], out[m * n])
+#pragma kernel shared_memory(stages *(tile_m * 144 + 128 * (tile_n + 8))) buffers(a[m * k], b[k * n], out[m * n])
 template <class T, int tile_m, int tile_n, int stages>
 __global__ void __launch_bounds__(128) matmul(const T *a, const T *b, T *out, int m, int n, int k) {
     // Padding puts the eight rows that one load touches into different banks.
@@ -21,7 +21,8 @@ __global__ void __launch_bounds__(128) matmul(const T *a, const T *b, T *out, in
             T *stage = staged + step % stages * size_stage;
             const int done = step * tile_k;
             start_copy<tile_m, tile_k, 128>(stage, pitch_a, a + (long long)top * k + done, k, m - top, k - done);
-            start_copy<tile_k, tile_n, 128>(stage + size_a, pitch_b, b + (long long)done * n + left, n, k - done, n - left);
+            start_copy<tile_k, tile_n, 128>(stage + size_a, pitch_b, b + (long long)done * n + left, n, k - done,
+                                            n - left);
         }
         close_copies();
     };
@@ -38,7 +39,8 @@ __global__ void __launch_bounds__(128) matmul(const T *a, const T *b, T *out, in
         for (int depth = 0; depth < tile_k; depth += 2 * width) {
             unsigned of_a[down][4], of_b[4];
 #pragma unroll
-            for (int i = 0; i < down; i++) load_quarters<false>(of_a[i], tile_a + (warp_top + 16 * i) * pitch_a + depth, pitch_a);
+            for (int i = 0; i < down; i++)
+                load_quarters<false>(of_a[i], tile_a + (warp_top + 16 * i) * pitch_a + depth, pitch_a);
 #pragma unroll
             for (int j = 0; j < across; j += 2) {
                 const T *corner = tile_b + depth * pitch_b + warp_left + 8 * j;
@@ -47,7 +49,8 @@ __global__ void __launch_bounds__(128) matmul(const T *a, const T *b, T *out, in
                 } else {  // ldmatrix transposes 16-bit elements only.
 #pragma unroll
                     for (int q = 0; q < 4; q++)
-                        of_b[q] = __float_as_uint(corner[(threadIdx.x % 4 + q % 2 * 4) * pitch_b + threadIdx.x % 32 / 4 + q / 2 * 8]);
+                        of_b[q] = __float_as_uint(
+                            corner[(threadIdx.x % 4 + q % 2 * 4) * pitch_b + threadIdx.x % 32 / 4 + q / 2 * 8]);
                 }
 #pragma unroll
                 for (int i = 0; i < down; i++) {

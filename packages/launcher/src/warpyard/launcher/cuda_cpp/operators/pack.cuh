@@ -23,4 +23,6 @@ template <class T> struct alignas(16) Pack {
     }
 };
 
-template <class... T> bool aligned(const T *...pointers) { return ((reinterpret_cast<size_t>(pointers) | ...) & 15) == 0; }
+template <class... T> bool aligned(const T *...pointers) {
+    return ((reinterpret_cast<size_t>(pointers) | ...) & 15) == 0;
+}

@@ -30,7 +30,8 @@ public:
         packed = others_aligned && aligned(matrix) && cols % width == 0;
 #pragma unroll
         for (int p = 0; p < packs; p++)
-            if (packed && threadIdx.x * width + p * step < cols) kept[p] = Pack<T>::load(x + threadIdx.x * width + p * step);
+            if (packed && threadIdx.x * width + p * step < cols)
+                kept[p] = Pack<T>::load(x + threadIdx.x * width + p * step);
     }
 
     // Joins term(x) over the whole row. Every thread gets the result.
@@ -63,7 +64,9 @@ public:
     // out = f(x, vectors...), column by column.
     template <class F, class... V> void write(T *out, F f, const V *...vectors) const {
         if (packed) {
-            each_pack([&](int at, const Pack<T> &pack) { combine(f, pack, Pack<T>::load(vectors + at)...).store(out + start + at); });
+            each_pack([&](int at, const Pack<T> &pack) {
+                combine(f, pack, Pack<T>::load(vectors + at)...).store(out + start + at);
+            });
         } else {
 #pragma unroll 1
             for (unsigned at = threadIdx.x; at < cols; at += threads) out[start + at] = T(f(x[at], vectors[at]...));
@@ -121,7 +124,8 @@ __global__ void __launch_bounds__(threads)
 #pragma kernel buffers(x[rows * cols], weight[cols], bias[cols], out[rows * cols])
 template <class T, int threads, int packs>
 __global__ void __launch_bounds__(threads)
-    layer_norm(const T *x, const T *__restrict__ weight, const T *__restrict__ bias, T *out, float eps, int rows, int cols) {
+    layer_norm(const T *x, const T *__restrict__ weight, const T *__restrict__ bias, T *out, float eps, int rows,
+               int cols) {
     const Row<T, threads, packs> row(x, cols, aligned(weight, bias, out));
     const float mean = row.sum([](float v) { return v; }) / cols;
     const float gain = rsqrtf(row.sum([=](float v) { return (v - mean) * (v - mean); }) / cols + eps);

@@ -16,9 +16,11 @@ __global__ void __launch_bounds__(threads) transpose(const T *__restrict__ x, T 
     out += (long long)left * rows + top;
 
     if (high < side || wide < side || rows % width || cols % width || !aligned(x, out)) {
-        for (int i = threadIdx.x; i < high * wide; i += threads) square[i / wide][i % wide] = x[(long long)(i / wide) * cols + i % wide];
+        for (int i = threadIdx.x; i < high * wide; i += threads)
+            square[i / wide][i % wide] = x[(long long)(i / wide) * cols + i % wide];
         __syncthreads();
-        for (int i = threadIdx.x; i < high * wide; i += threads) out[(long long)(i / high) * rows + i % high] = square[i % high][i / high];
+        for (int i = threadIdx.x; i < high * wide; i += threads)
+            out[(long long)(i / high) * rows + i % high] = square[i % high][i / high];
         return;
     }
 #pragma unroll
