@@ -36,9 +36,20 @@ def only_lines(ir: str) -> str:
 def point_at_user(ir: str) -> str:
     """Gives each instruction that was inlined from a library the location of the user's call."""
     metadata = Metadata(ir)
-    return re.sub(
-        r"^(  .*, !dbg )(!\d+)", lambda match: match[1] + metadata.users_location(match[2]), ir, flags=re.MULTILINE
-    )
+    locations: dict[str, str] = {}
+
+    def relocate(match: re.Match[str]) -> str:
+        if not match["start"]:
+            locations.clear()
+            return match[0]
+        location = metadata.users_location(match["location"])
+        # Instruction selection merges a load into its bitcast, and would report the access at the line of the use.
+        if cast := re.search(rf"= bitcast .*(%{text.NAME}) to ", match["start"]):
+            location = locations.get(cast[1], location)
+        locations[match["start"].split(None, 1)[0]] = location
+        return match["start"] + location
+
+    return re.sub(r"^(?P<start>  .*, !dbg )(?P<location>!\d+)|^define ", relocate, ir, flags=re.MULTILINE)
 
 
 def used_files(ptx: str) -> str:

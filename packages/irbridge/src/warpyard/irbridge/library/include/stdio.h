@@ -11,6 +11,7 @@ extern "C" {
 #define EOF (-1)
 
 int printf(const char *, ...) __attribute__((format(printf, 1, 2)));
+int remove(const char *); /* Never defined. Without it, libc++'s <cstdio> clashes with its <algorithm>. */
 
 #ifdef __cplusplus
 }

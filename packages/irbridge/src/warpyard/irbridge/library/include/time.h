@@ -1,0 +1,3 @@
+/* Only what libc++'s other headers need to see. */
+#pragma once
+typedef long time_t;
