@@ -66,7 +66,7 @@ def view(name: str, array: Array) -> View:
 
 
 def contiguous(name: str, array: Array) -> tuple[Array, View]:
-    """An input and its view. One of torch or NumPy is copied if it has gaps; the launcher refuses any other that has."""
+    """An input and its view. One of torch or NumPy is copied if it has gaps; the launcher refuses any other."""
     found = view(name, array)
     if found.contiguous or not (is_torch(array) or isinstance(array, np.ndarray)):
         return array, found

@@ -93,7 +93,7 @@ class HopperProduct(Product):
             self.consume(schedule, output, x_ring, ring, filled, freed)
 
     def prefetch(self, schedule: Schedule, packed: GlobalTensor) -> None:
-        """Keeps the memory busy while the previous kernel ends. L2 is coherent, so that kernel may write the weights."""
+        """Keeps memory busy while the previous kernel ends. L2 is coherent, so that kernel may write the weights."""
         tile, start, stop = schedule.job(0)
         row = schedule.place(tile, self.block_tokens)[1] * self.block_units
         nbytes = min(packed.shape[1] - row, self.block_units) * self.encoding.unit_words * 4
