@@ -11,7 +11,7 @@ from warpyard.core import Target
 from ..casts import scalar_cast
 from ..dtypes import float32
 from ..program import Code, Const, Facts, Scalar, Var
-from ..program.scalar import PACKED, is_half, is_integral, is_pointer, limits, wrap
+from ..program.scalar import DIVISIONS, PACKED, is_half, is_integral, is_pointer, limits, nodes, wrap
 from . import prelude
 from .values import ctype, from_bits, literal, to_bits
 
@@ -64,7 +64,7 @@ class Printer:
             return literal(node.value, node.dtype)
         if isinstance(node, Var):
             return self.name(node)
-        if node.op in ("mod", "floordiv", "div") and is_integral(node.dtype):
+        if node.op in DIVISIONS and is_integral(node.dtype):
             return self._division(node, given)
         args = [self.text(arg, given) for arg in node.args]
         op, dtype = node.op, node.dtype
@@ -78,8 +78,8 @@ class Printer:
             return f"(u16){self.packed(op, dtype, *args)}"
         if op == "div" and dtype == float32 and given:
             return self.call("fast_divide", *args)
-        if op in ("and", "or") and not is_pointer(dtype) and dtype.kind == "bool":
-            return f"({args[0]} {_INFIX[op] * 2} {args[1]})"
+        if op in ("and", "or") and dtype.kind == "bool" and any(part.op in DIVISIONS for part in nodes(node.args[1])):
+            return f"({args[0]} {_INFIX[op] * 2} {args[1]})"  # The left side may be what rules out a zero divisor.
         if given and op in ("add", "sub", "mul") and dtype.kind == "int":
             # The elements of a tile wrap around, as in NumPy; in C++ only unsigned arithmetic is sure to.
             return f"({ctype(dtype)})((u{dtype.nbits}){args[0]} {_INFIX[op]} (u{dtype.nbits}){args[1]})"

@@ -40,9 +40,9 @@ def generate(program: Program, facts: Facts) -> CudaKernel:
     out.where = program.where
     body = _opening(out) + out.opening + out.body
     limit = program.target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
-    if out.shared_bytes > limit:
+    if out.shared_bytes > limit:  # The amount is left out, so that schedules which fail here are reported together.
         raise ScriptError(
-            f"the kernel needs {out.shared_bytes} bytes of shared memory, but {program.target} has {limit} per block",
+            f"the kernel needs more shared memory than the {limit} bytes that {program.target} has for a block",
             program.where,
         )
     assert program.blocks is not None
@@ -127,7 +127,8 @@ def _for_compiler(body: list[Line]) -> str:
     rows, file = [], None
     for _, text, where in body:
         if where is not None:
-            rows.append(f"#line {where.line}" + ("" if where.file == file else f" {string(where.file)}"))
+            name = re.sub(r'["\\\x00-\x1f]', "_", where.file)  # The assembler has no escapes for these.
+            rows.append(f"#line {where.line}" + ("" if where.file == file else f" {string(name)}"))
             file = where.file
         rows.append(text)
     return "\n".join(rows)

@@ -164,7 +164,7 @@ class SharedAccess:
     def _run(self, plan: Plan) -> int:
         return (plan.matrices * 32 or math.lcm(plan.width, self.nbits) or self.nbits) // self.nbits
 
-    def _starts(self, plan: Plan) -> Any:
+    def starts(self, plan: Plan) -> Any:
         """[thread, access] -> the offset that the thread supplies."""
         table, firsts = self.table(plan.layout), np.arange(0, plan.layout.local_size, self._run(plan))
         if not plan.matrices:
@@ -174,7 +174,7 @@ class SharedAccess:
 
     def cost(self, plan: Plan) -> float:
         """Passes through the 32 banks that one warp makes, plus a little for each instruction."""
-        starts = self._starts(plan)[:32]
+        starts = self.starts(plan)[:32]
         words = (self.swizzle(starts[:, 0]) if self.swizzle else starts[:, 0]) * self.nbits // 32
         lanes = 32 // max(plan.width // 32, 1)
         phases = [set(words[at : at + lanes].tolist()) for at in range(0, 8 * plan.matrices or 32, lanes)]
@@ -186,7 +186,7 @@ class SharedAccess:
         thread, slot = self._rows(plan, out.thread) if plan.matrices else (out.thread, 0)
         first = distribution.position(plan.layout, out.let(thread, "row"))
         first = [out.let(a + b, "at") for a, b in zip(first, plan.layout.slot_indices(slot), strict=True)]
-        base, starts, run = out.shared_start(self.view.root), self._starts(plan), self._run(plan)
+        base, starts, run = out.shared_start(self.view.root), self.starts(plan), self._run(plan)
         shift = out.let(self.memory.offset(*self.moving), "shift") if self.separable else wrap(0)
         after = self.grain % self.period == 0
         if self.swizzle and after:

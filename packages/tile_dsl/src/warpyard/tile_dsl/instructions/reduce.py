@@ -82,7 +82,9 @@ class Reduce(Instruction):
             weight *= size
         for distance in shuffled:
             for name in partial:
-                out.line(f"{name} = {self._combine(out, [name, _shuffled(name, dtype, distance)])};")
+                other = out.printer.fresh("other")
+                fetch = f"{ctype(dtype)} {other} = {_shuffled(name, dtype, distance)};"
+                out.line(f"{fetch} {name} = {self._combine(out, [name, other])};")
         if rest:
             partial = self._across_warps(out, partial, rest, sum(shuffled))
         out.registers(result).set(partial)

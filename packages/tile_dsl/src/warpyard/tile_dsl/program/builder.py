@@ -12,7 +12,7 @@ from warpyard.core import Expr, Guard, Target
 
 from ..dtypes import int32
 from .errors import ScriptError, Where
-from .scalar import Const, Fact, Scalar, Var, cast, wrap
+from .scalar import Const, Fact, Scalar, Var, cast, variables, wrap
 from .statements import Assign, Group, Instruction, Statement, walk
 from .tensor import Dim3, RegisterTensor, SharedTensor, Tensor
 
@@ -130,6 +130,9 @@ class Builder:
         if isinstance(statement, Instruction):
             for tensor in statement.inputs + statement.outputs:
                 self._check_alive(tensor)
+        for var in (var for value in statement.scalars for var in variables(value)):
+            if var.scope is not None and not var.scope.open:
+                raise ScriptError(f"{var.name or 'a scalar'} is used after the block that made it; assign it before")
         self.scope.body.append(statement)
         return statement
 
@@ -143,6 +146,7 @@ class Builder:
 
     def variable(self, name: str, dtype: Any, value: Scalar | None = None) -> Var:
         var = Var(name, dtype, value)
+        var.scope = self.scope
         self.program.variables.append(var)
         return var
 

@@ -28,7 +28,10 @@ class Where:
         code = self.text.lstrip()
         caret = " " * max(self.column - (len(self.text) - len(code)), 0) + "^"
         shown = f'  File "{self.file}", line {self.line}, column {self.column + 1}\n    {code}\n    {caret}'
-        return shown if self.caller is None else f"{self.caller.show()}\n{shown}"
+        caller = self.caller
+        while caller is not None and (caller.file, caller.line) == (self.file, self.line):  # recursion
+            caller = caller.caller
+        return shown if caller is None else f"{caller.show()}\n{shown}"
 
 
 class ScriptError(CompileError):

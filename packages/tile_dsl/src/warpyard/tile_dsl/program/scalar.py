@@ -126,11 +126,12 @@ class Const(Scalar):
 class Var(Scalar):
     """A named scalar. `values` is all that is ever assigned to it; one with none is described by `fact` or `span`."""
 
-    __slots__ = ("fact", "name", "span", "values")
+    __slots__ = ("fact", "name", "scope", "span", "values")
 
     def __init__(self, name: str, dtype: Any, value: Scalar | None = None, fact: Fact | None = None) -> None:
         super().__init__("var", (), dtype)
         self.name, self.fact = name, fact
+        self.scope: Any = None
         self.values: list[Scalar] = [] if value is None else [value]
         self.span: tuple[Scalar, Scalar, Scalar] | None = None
         """The (start, stop, step) that a loop variable or block index runs over."""
@@ -287,7 +288,7 @@ _FOLD: dict[str, Callable[..., Any]] = {
     "max": max,
 }
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1, "floordiv": 1}
-_DIVISIONS = frozenset({"div", "floordiv", "mod"})
+DIVISIONS = frozenset({"div", "floordiv", "mod"})
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor"})
 _SIGN_BLIND = COMPARISONS | {"and", "or", "xor", "shr", "div", "floordiv", "mod", "min", "max"}
 
@@ -367,7 +368,7 @@ def binary(op: str, left: Any, right: Any) -> Scalar:
     result_type = boolean if op in COMPARISONS else dtype
     if dtype.kind != "float" and (simple := _simplify(op, a, b, result_type)) is not None:
         return simple
-    if isinstance(a, Const) and isinstance(b, Const) and op in _FOLD and (b.value or op not in _DIVISIONS):
+    if isinstance(a, Const) and isinstance(b, Const) and op in _FOLD and (b.value or op not in DIVISIONS):
         return const(a.value / b.value if op == "div" else _FOLD[op](a.value, b.value), result_type)
     return Scalar(op, (a, b), result_type)
 
@@ -377,7 +378,7 @@ def _simplify(op: str, a: Scalar, b: Scalar, dtype: Any) -> Scalar | None:
         a, b = b, a
     if not isinstance(b, Const):
         return None
-    if op in _DIVISIONS and b.value == 0:
+    if op in DIVISIONS and b.value == 0:
         raise ScriptError("integer division by zero")
     if isinstance(a, Const):
         return const(_FOLD[op](a.value, b.value), dtype)
@@ -485,5 +486,5 @@ def _rebuild(node: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         return select(*args)
     if node.op == "not":
         return unary("not", args[0])
-    by_zero = node.op in _DIVISIONS and isinstance(args[1], Const) and not args[1].value
+    by_zero = node.op in DIVISIONS and isinstance(args[1], Const) and not args[1].value
     return binary(node.op, *args) if node.op in _FOLD and not by_zero else Scalar(node.op, args, node.dtype)

@@ -138,6 +138,7 @@ class ScriptSource(Source):
         key = "\n".join([toolchain.version(), repr((options, recipe)), kernel.source, kernel.marked_source])
         if option.get_option("debug.dump_ir"):
             folder = settings.cache_dir() / "programs" / hashlib.sha256(key.encode()).hexdigest()[:16]
+            (folder / "module").mkdir(parents=True, exist_ok=True)
             files.write_atomically(folder / "module" / "source.cu", kernel.source.encode(errors="replace"))
             files.write_atomically(folder / "schedule.txt", f"{self.identity}\n{config}\n".encode())
         return Job(key, functools.partial(compile_kernel, kernel, config, target, options))

@@ -102,6 +102,8 @@ class Evaluator:
             self.names = outer
 
     def place(self, node: Any) -> Where:
+        if self.caller is not None and self.function.__globals__.get("__tracebackhide__"):
+            return self.caller
         return Where(self.function.__code__.co_filename, node.lineno, node.col_offset, self.caller)
 
     def visit(self, node: Any) -> Any:
@@ -266,7 +268,7 @@ class Evaluator:
         statements: list[Statement] = []
         with self.builder.nested(statements):
             scope, value = self.builder.scope, evaluate()
-        scope.open = isinstance(value, Tensor)
+        scope.open = True  # The caller puts the statements wherever the value is used.
         return value, statements
 
     def _choose(self, test: Scalar, yes: tuple[Any, list[Statement]], no: tuple[Any, list[Statement]]) -> Any:
