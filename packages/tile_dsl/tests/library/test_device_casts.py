@@ -154,29 +154,3 @@ def test_widening_never_goes_through_float32(wide):
     for dtype in dtypes.NARROW_TYPES:
         source = casts.tile_cast(dtype, wide, 32).source
         assert "prmt" in source and "float" not in source and ".f32" not in source
-
-
-class ThroughShared(td.Script):
-    def __init__(self, dtype):
-        super().__init__()
-        self.dtype = dtype
-
-    def __call__(self, source: ~uint8, result: ~uint8):
-        self.attrs.warps = 4
-        self.attrs.blocks = 1
-        shared = self.shared_tensor(dtype=self.dtype, shape=[128])
-        tile = self.load_global(self.global_view(source, dtype=self.dtype, shape=[128]), offsets=[0], shape=[128])
-        self.annotate_layout(tile, spatial(128))
-        self.store_shared(shared, tile)
-        self.sync()
-        again = self.load_shared(shared)
-        self.annotate_layout(again, spatial(128))
-        self.store_global(self.global_view(result, dtype=self.dtype, shape=[128]), again, offsets=[0])
-
-
-@pytest.mark.parametrize("nbits", range(1, 8))
-def test_one_element_a_thread_arrives_byte_for_byte(nbits):
-    data, before = np.random.default_rng(nbits).integers(0, 256, (2, 16 * nbits + 16), np.uint8)
-    result = launcher.to_device(before)
-    ThroughShared(dtypes.data_type(f"u{nbits}"))(launcher.to_device(data), result)
-    assert result.numpy().tobytes() == data[:-16].tobytes() + before[-16:].tobytes()

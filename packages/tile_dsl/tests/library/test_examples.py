@@ -50,6 +50,7 @@ def test_a_wrong_formula_is_caught(tmp_path, example, right, wrong):
         ("matmul", "            self.sync()\n", ""),
         ("matmul", "wait_group(ahead - 1)", "wait_group(ahead)"),
         ("hopper_matmul", "self.wgmma.wait_group(0)", "pass"),
+        ("hopper_matmul", "self.fence.proxy_async()", "pass"),
         ("hopper_matmul", "a_stage.nbytes + b_stage.nbytes", "a_stage.nbytes * 2"),
         ("hopper_matmul", "ring.producer_acquire()", "pass"),
     ],

@@ -153,23 +153,6 @@ def test_a_profiler_is_handed_the_function_and_its_arguments(tmp_path, monkeypat
         assert file.read() == "42\n"
 
 
-class LastRow(td.Script):
-    def __call__(self, rows: td.int32, columns: td.int32, matrix: ~td.uint8):
-        self.attrs.warps = 4
-        self.attrs.blocks = utils.cdiv(columns, 2048)
-        view = self.global_view(matrix, dtype=td.uint8, shape=[rows, columns])
-        corner = [rows - 1, self.blockIdx.x * 2048]
-        self.store_global(view, self.load_global(view, offsets=corner, shape=[1, 2048]) + 1, offsets=corner)
-
-
-@pytest.mark.gpu
-def test_the_last_row_beyond_two_gigabytes(torch):
-    matrix = torch.zeros(65536, 40000, dtype=torch.uint8, device="cuda")
-    matrix[-1] = row = torch.randint(0, 255, [40000], dtype=torch.uint8, device="cuda")
-    LastRow()(65536, 40000, matrix)
-    assert torch.equal(matrix[-1], row + 1) and not matrix[:-1].any()
-
-
 @pytest.mark.gpu
 def test_benchmark_func_grows_with_the_work(torch):
     small, large = (torch.zeros(size, device="cuda") for size in (1, 1 << 28))

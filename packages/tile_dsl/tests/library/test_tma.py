@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from warpyard import launcher
 from warpyard import tile_dsl as td
@@ -221,3 +223,66 @@ def test_barriers_hand_data_from_warp_to_warp(target):
     result = launcher.zeros((3, 32), "int32")
     Handover().using(target=target)(result)
     np.testing.assert_array_equal(result.numpy(), np.outer(range(3), range(32)))
+
+
+class Permuted(td.Script):
+    """A slice of a shared tensor, filled from any three axes of a strided global one, in any order."""
+
+    def __init__(self, dtype, tile, dims, strides):
+        super().__init__()
+        self.dtype, self.tile, self.dims, self.strides = dtype, tile, dims, strides
+
+    def __call__(self, part: int32, src: void_p, dst: void_p):
+        self.attrs.warps = 1
+        self.attrs.blocks = 1
+        source = self.global_view(src, dtype=self.dtype, shape=[16] * 4, strides=self.strides)
+        rows = self.tile[0]
+        shared = self.shared_tensor(dtype=self.dtype, shape=[2 * rows, *self.tile[1:]])[
+            part * rows : part * rows + rows
+        ]
+        barrier = self.mbarrier.alloc(1)
+        with self.single_thread():
+            self.mbarrier.arrive_and_expect_tx(barrier, shared.nbytes)
+        self.tma.global_to_shared(src=source, dst=shared, offsets=[8] * 4, dims=self.dims, mbarrier=barrier)
+        self.mbarrier.wait(barrier, 0)
+        self.store_global(
+            self.global_view(dst, dtype=self.dtype, shape=self.tile), self.load_shared(shared), offsets=[0] * 3
+        )
+
+
+@settings(max_examples=12)
+@given(
+    st.sampled_from([float16, float32]),
+    st.lists(st.sampled_from([8, 16]), min_size=3, max_size=3),
+    st.permutations(range(4)),
+    st.permutations(range(1, 4)),
+    st.integers(0, 2),
+)
+def test_any_order_of_axes(dtype, tile, axes, others, inner):
+    order = [*others[:inner], 0, *others[inner:]]  # Which of the tile's axes is contiguous, and the pitch of the rest.
+    strides = [16 ** order[axes.index(axis)] for axis in range(4)]
+    source, result = random_tensor([16**4], dtype), td.zeros(tile, dtype)
+    Permuted(dtype, tile, axes[:3], strides)(1, source.storage, result.storage)
+    values = np.lib.stride_tricks.as_strided(source.numpy(), [16] * 4, [4 * stride for stride in strides])
+    expected = np.pad(values.transpose(axes)[8:, 8:, 8:, 8], (0, 8))[: tile[0], : tile[1], : tile[2]]
+    np.testing.assert_array_equal(result.numpy(), expected)
+
+
+class Reverse(td.Script):
+    def __call__(self, count: int, src: ~int32, dst: ~int32):
+        self.attrs.warps = 4
+        self.attrs.blocks = count // 128
+        self.dependent.launch()
+        self.dependent.wait()
+        source, result = [self.global_view(pointer, dtype=int32, shape=[count // 128, 128]) for pointer in (src, dst)]
+        row = self.load_global(source[self.gridDim.x - 1 - self.blockIdx.x], offsets=[0], shape=[128])
+        result[self.blockIdx.x] = row + 1
+
+
+def test_each_dependent_launch_sees_all_of_the_one_before():
+    values = np.arange(1 << 15, dtype=np.int32)
+    first, second = launcher.to_device(values), launcher.zeros(values.shape, "int32")
+    for _ in range(20):
+        Reverse()(values.size, first, second)
+        Reverse()(values.size, second, first)
+    np.testing.assert_array_equal(first.numpy(), values + 40)

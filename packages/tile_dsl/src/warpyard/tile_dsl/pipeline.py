@@ -4,6 +4,9 @@ from warpyard.tile_dsl.dtypes import int32
 from warpyard.tile_dsl.program import RegisterTensor
 from warpyard.tile_dsl.surface import Class
 
+__tracebackhide__ = True
+"""Errors and deadlocks are reported at the line that called a method, which is the one that the user can change."""
+
 
 class Pipeline(Class):
     """Each side acquires its stage, arrives on its release barrier when it is done with it, and advances."""

@@ -72,12 +72,16 @@ class Mma(Instruction):
 
     def follow(self) -> Layouts:
         a, _, d = self.inputs
-        result = wgmma_accumulator_layout(*d.shape, self.groups)
+        result = wgmma_accumulator_layout(d.shape[0], d.shape[1], self.groups)
         held = d.layout or result
         if not distribution.same_threads(held, result) or held.slot_digits != result.slot_digits:
             reason = f"wgmma updates {d!r} in place, so its layout must be self.cuda.wgmma_accumulator_layout"
             raise ScriptError(reason, d.pinned_at, self.where)
-        first = [wgmma_operand_layout(*a.shape, a.dtype, self.groups)] if isinstance(a, RegisterTensor) else []
+        first = (
+            [wgmma_operand_layout(d.shape[0], a.shape[1], a.dtype, self.groups)]
+            if isinstance(a, RegisterTensor)
+            else []
+        )
         return [*first, result, result]
 
     def describe(self, view: SharedTensor, is_a: bool) -> tuple[Descriptor, Any]:

@@ -132,7 +132,7 @@ class SharedLayout:
 
     def prepend_dim(self, extent: int) -> SharedLayout:
         """`extent` copies, one after another, along a new first axis."""
-        copies = Mode(*as_shape([extent]), self.count_size())
+        copies = Mode(as_shape([extent])[0], self.count_size())
         return SharedLayout.from_axes([[copies], *self.axis_modes], self.optional_swizzle)
 
     def apply_swizzle(self, swizzle: Swizzle) -> SharedLayout:

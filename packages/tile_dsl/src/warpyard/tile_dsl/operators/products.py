@@ -1,4 +1,4 @@
-# mypy: disable-error-code="valid-type"
+# mypy: disable-error-code="valid-type, call-arg"
 """Operators on the tensor cores, for sm_80 and later."""
 
 import math

@@ -1,4 +1,4 @@
-# mypy: disable-error-code="valid-type"
+# mypy: disable-error-code="valid-type, call-arg"
 """Operators on whole rows. A block keeps the first span of its row in registers, and reads any more once a pass."""
 
 from typing import Any

@@ -1,4 +1,4 @@
-# mypy: disable-error-code="valid-type"
+# mypy: disable-error-code="valid-type, call-arg"
 """Operators that read each element once."""
 
 import math
