@@ -40,7 +40,8 @@ class Checker:
         self.wave = wave
         self.width = wave.stride * wave.launch.cluster_size
         self.warps = self.width // 32
-        self.first_bulk, self.first_wgmma, self.first_mbarrier = self.warps, 2 * self.warps, 3 * self.warps
+        self.first_bulk, self.first_wgmma, self.first_proxy, self.first_mbarrier = self.warps * np.arange(1, 5)
+        """From `first_proxy`, a column for each warp says how much of its work a `fence.proxy.async` has covered."""
         agents = self.first_mbarrier + _MBARRIER_AGENTS
         self.seen = np.zeros((wave.size // 32, agents), np.int64)
         self.gathered, self.released = np.zeros((2, wave.blocks * NAMED, agents), np.int64)
@@ -100,6 +101,10 @@ class Checker:
         """Publishes what these warps have done to whoever next reads a flag in shared memory."""
         self.tick(warps)
         np.maximum.at(self.fenced, warps // self.warps, self.seen[warps])
+
+    def fence_proxy(self, warps: Array) -> None:
+        self.tick(warps)
+        self.seen[warps, self.first_proxy : self.first_mbarrier] = self.seen[warps, : self.warps]
 
     # Accesses. `ids` has a lane for each place, or one lane for all.
 
@@ -161,6 +166,7 @@ class Checker:
     def start_bulk_read(self, lane: int, places: Array, serial: int) -> None:
         ids, pieces = np.array([lane]), self._pieces(places, 16)
         self._check_read(ids, pieces, False, "started a bulk copy from", needs_data=False)
+        self._check_fenced(ids, pieces, "started a bulk copy from")
         self._note_read(ids, pieces, self.first_bulk + (ids >> 5) % self.warps, np.array([serial]), False)
 
     def finish_bulk_read(self, lane: int, serial: int) -> None:
@@ -174,6 +180,7 @@ class Checker:
         """`places` has a row for each warpgroup, whose first lane and commit group are given."""
         ids, pieces = leaders.repeat(places.shape[1]), self._pieces(places.reshape(-1), 16)
         self._check_read(ids, pieces, False, "started a wgmma that reads")
+        self._check_fenced(ids, pieces, "started a wgmma that reads")
         self._note_read(ids, pieces, self._warpgroup_agents(ids >> 5), groups.repeat(places.shape[1]), False)
 
     def finish_wgmma_reads(self, warps: Array, groups: Array) -> None:
@@ -222,6 +229,16 @@ class Checker:
             row = blank.argmax()
             problem = "which is uninitialised, or is written later with no barrier between"
             raise self._report("uninitialised", action, ids[row % len(ids)], pieces[row, 0], problem)
+
+    def _check_fenced(self, ids: Array, pieces: Array, action: str) -> None:
+        """The copy engine and the tensor cores see an ordinary store only after a proxy fence."""
+        columns = self.first_proxy + self.write_agent[pieces] % self.warps
+        late = self.write_time[pieces] > self.seen[(ids >> 5)[:, None], columns]
+        late &= self.write_record[pieces] & 3 <= _STRONG
+        if late.any():
+            row, column = np.argwhere(late)[0]
+            piece, problem = pieces[row, column], "with no fence.proxy.async after a store to it by {}"
+            raise self._report("proxy", action, ids[row % len(ids)], piece, problem, self.write_record[piece])
 
     def _check_write(
         self, ids: Array, pieces: Array, strong: bool, same: Array | None, action: str, excused: Array | None = None

@@ -54,6 +54,11 @@ def split_operands(text: str) -> list[str]:
     return [operand.rstrip() for operand in _OPERAND.findall(text)]
 
 
+def listed(text: str) -> list[str]:
+    """The items between a pair of braces or parentheses."""
+    return [part.strip() for part in text[1:-1].split(",") if part.strip()]
+
+
 class Instruction:
     def __init__(self, statement: Statement, code: Code) -> None:
         self.name, modifiers, self.types = _split_opcode(statement.opcode)
@@ -125,10 +130,10 @@ class Instruction:
         return literals.integer(self.text(operand))
 
     def elements(self, operand: int | str) -> list[str]:
-        """The parts of `{a, b}`, `(a, b)` or a vector register; any other operand is its own only part."""
+        """The parts of `{a, b}` or of a vector register; any other operand is its own only part."""
         text = self.text(operand)
-        if text[0] in "{(":
-            return [part.strip() for part in text[1:-1].split(",") if part.strip()]
+        if text[0] == "{":
+            return listed(text)
         width = next((scope.vectors[text] for scope in self.scope.outwards() if text in scope.vectors), 0)
         return [f"{text}.{axis}" for axis in "xyzw"[:width]] or [text]
 

@@ -76,7 +76,7 @@ def flush(value: Array, name: str = "f32") -> Array:
 
 
 def flush_tiny(value: Array, name: str, mode: str) -> Array:
-    """`.ftz` of a float64 that is yet to be rounded. The GPU rounds as if the exponent had no lower limit, then flushes.
+    """`.ftz` of a float64 yet to be rounded. The GPU rounds as if the exponent had no lower limit, then flushes.
 
     So 2^-126 * (1 - 2^-24) becomes 0 in float32, although rounding it among the subnormals would give 2^-126.
     """

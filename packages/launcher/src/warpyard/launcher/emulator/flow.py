@@ -88,22 +88,21 @@ def mark_dead_registers(blocks: list[Block]) -> None:
             live.update(step.uses)
 
 
-def always_reaches(start: Block, goal: Block) -> bool:
-    """Whether every way from `start` to the end of the function passes `goal`."""
-    seen, work = {start, goal}, [start]
+def _reachable(start: Block, avoiding: Block | None = None) -> set[Block]:
+    seen, work = {start}, [start]
     while work:
-        block = work.pop()
-        if not block.successors:
-            return False
-        work += [successor for successor in block.successors if successor not in seen]
-        seen.update(block.successors)
-    return True
+        fresh = set(work.pop().successors) - seen - {avoiding}
+        seen |= fresh
+        work += fresh
+    return seen
 
 
-def has_work(block: Block) -> bool:
-    """Whether lanes at the start of `block` do anything but end."""
-    seen = set()
+def bypasses(ahead: Block, behind: Block) -> bool:
+    """Whether lanes at `ahead` have left `behind` for good, and have work to do that its lanes will come to as well."""
+    block, seen = ahead, set()
     while not block.steps and len(block.successors) == 1 and block not in seen:
         seen.add(block)
         block = block.successors[0]
-    return not block.steps or block.steps[0].name != "end"
+    if (block.steps and block.steps[0].name == "end") or behind in _reachable(ahead):
+        return False
+    return all(block.successors for block in _reachable(behind, avoiding=ahead))

@@ -15,7 +15,7 @@ MAX_VARIABLE = 2**31
 MAX_OPERAND_TEXT = 2**15
 
 _NAME = r"[\w$%]+"
-_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+")|//[^\n]*|(/\*.*?(?:\*/|\Z))', re.S)
+_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|(/\*.*?(?:\*/|\Z))', re.S)
 _MODULE_ITEM = re.compile(
     r"""\s*+(?:
         (?P<end>\Z)

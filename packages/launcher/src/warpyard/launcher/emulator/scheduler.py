@@ -79,7 +79,7 @@ class Scheduler:
                 self._run(self._next())
             wave.timed_out = False
             if not self.parked:
-                wave.copies.drain()
+                wave.close()
                 return True
             if not self._moved:
                 timeouts = timeouts + 1 if barrier_changes == wave.mbarriers.changes else 0
@@ -100,6 +100,7 @@ class Scheduler:
         if len(strands) > 1:
             first.lanes = merge([strand.lanes for strand in strands])
             first.steps_run = max(strand.steps_run for strand in strands)
+            first.changes_seen = max(strand.changes_seen for strand in strands)
         return first
 
     def _run(self, strand: Strand) -> None:
@@ -218,7 +219,7 @@ class Scheduler:
                 continue
             block = code.block_at(other.step)
             skipped = strand.lanes.block_counts.take(other.lanes.blocks) > 0
-            if skipped.any() and flow.has_work(block) and flow.always_reaches(code.block_at(strand.step), block):
+            if skipped.any() and flow.bypasses(block, code.block_at(strand.step)):
                 waiter = strand.lanes.ids[strand.lanes.blocks == other.lanes.blocks[skipped][0]][0]
                 message = (
                     "branched around a barrier that other threads of its block wait at: the barrier is divergent\n"

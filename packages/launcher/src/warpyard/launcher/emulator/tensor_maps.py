@@ -60,7 +60,7 @@ class TensorMap:
     def __init__(self, fields: TensorMapFields) -> None:
         self.fields = fields
         self.itemsize = dtype(fields.dtype).itemsize
-        self.steps = fields.element_strides
+        self.steps = (1, *fields.element_strides[1:])  # the hardware ignores the innermost
         self.shape = [-(-size // step) for size, step in zip(fields.box, self.steps, strict=True)]
         self.nbytes = math.prod(self.shape) * self.itemsize
         row = self.shape[0] * self.itemsize
@@ -78,10 +78,10 @@ class TensorMap:
         None if they do not meet; a description of the fault if that part is not in the launch's memory.
         """
         strides = (self.itemsize, *self.fields.strides)
-        address, inside = self.fields.address, []
-        for start, count, step, size, stride in zip(
-            corner, self.shape, self.steps, self.fields.sizes, strides, strict=True
-        ):
+        address, inside, sizes = self.fields.address, [], list(self.fields.sizes)
+        if write:  # the hardware stores whole 16-byte pieces, so it runs over the end of a ragged row
+            sizes[0] += -sizes[0] % (16 // self.itemsize)
+        for start, count, step, size, stride in zip(corner, self.shape, self.steps, sizes, strides, strict=True):
             low, high = max(0, -(start // step)), min(count, -((start - size) // step))
             if low >= high:
                 return None
@@ -95,7 +95,8 @@ class TensorMap:
         if host.objection(np.array([address]), span, write):
             rows = address + np.tensordot(jumps[1:], np.indices(shape[1:]), 1).reshape(-1).astype(np.int64)
             if objection := host.objection(rows, (shape[0] - 1) * jumps[0] + self.itemsize, write):
-                return f"used a tensor map that {objection[1]}"
+                ragged = sizes[0] != self.fields.sizes[0]
+                return f"used a tensor map that {objection[1]}" + "; a store rounds rows up to 16 bytes" * ragged
         view = np.ndarray(shape[::-1], UNSIGNED[self.itemsize], host.views[1].data, address - host.base, jumps[::-1])
         return view, tuple(inside[::-1])
 

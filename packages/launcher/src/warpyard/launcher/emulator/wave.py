@@ -95,6 +95,12 @@ class Wave:
         self._alive_masks = None
         self.barriers.exit(lanes)
 
+    def close(self) -> None:
+        """The parts point back at the wave. Dropping them frees its memory now, not at the next collection."""
+        self.copies.drain()
+        self.mbarriers.objects.clear()
+        vars(self).clear()
+
     def block_name(self, block: int) -> str:
         return f"block ({', '.join(str(axis[block]) for axis in self.block_index)})"
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..decode import Instruction, instruction
+from ..decode import Instruction, instruction, listed
 from ..errors import Malformed, NotEmulated
 from ..lanes import CARRIERS, Lanes
 from ..signals import Call, Op
@@ -68,10 +68,10 @@ def _actual(ins: Instruction, text: str, keys: list[int], formal: Variable | Non
 def _call(ins: Instruction) -> Op:
     ins.flag("uni")
     rest = list(ins.operands)
-    results = ins.elements(rest.pop(0)) if ins.text(0).startswith("(") else []
+    results = listed(rest.pop(0)) if ins.text(0).startswith("(") else []
     if not rest:
         raise Malformed("the call names no function")
-    name, arguments = rest[0], ins.elements(rest[1]) if rest[1:] and rest[1].startswith("(") else []
+    name, arguments = rest[0], listed(rest[1]) if rest[1:] and rest[1].startswith("(") else []
     module = ins.code.module
     function = module.syntax.functions.get(name)
     if function and (len(function.parameters), len(function.results)) != (len(arguments), len(results)):

@@ -68,15 +68,16 @@ def _cluster_barrier(ins: Instruction) -> Op:
 
 @instruction("fence", "membar")
 def _fence(ins: Instruction) -> Op | None:
-    """Memory is sequentially consistent here, so a fence only tells the checker what a flag publishes."""
+    """Memory is sequentially consistent here, so a fence only tells the checker what it has made visible."""
     orders_threads = "proxy" not in ins.modifiers
+    orders_copies = any(word in ins.modifiers for word in ("async", "async::generic")) and "global" not in ins.modifiers
     ins.modifiers.clear()
 
     def run(lanes: Lanes) -> None:
-        if lanes.wave.checker:
-            lanes.wave.checker.fence(lanes.warp_list)
+        if checker := lanes.wave.checker:
+            (checker.fence_proxy if orders_copies else checker.fence)(lanes.warp_list)
 
-    return run if orders_threads else None
+    return run if orders_threads or orders_copies else None
 
 
 @instruction("griddepcontrol")
