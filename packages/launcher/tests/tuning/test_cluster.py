@@ -26,7 +26,11 @@ def address(tmp_path_factory):
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         ray = pytest.importorskip("ray")
-        started = ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=80 << 20)
+        options = {"num_cpus": 2, "num_gpus": 0, "include_dashboard": False, "object_store_memory": 80 << 20}
+        try:
+            started = ray.init("local", **options)
+        except Exception:  # Its parts give one another a fixed time to start, which a busy machine can miss.
+            started = ray.init("local", **options)
         yield started.address_info["gcs_address"]
         ray.shutdown()
 

@@ -5,7 +5,8 @@ from .cache_file import read_cache
 from .problem import TuningProblem, load_tuning_problem, write_wisdom_for_problem
 from .recorded import replay
 from .results import Result, Results
-from .tuner import NoRightCandidate, tune
+from .run import NoRightCandidate
+from .tuner import tune
 
 __all__ = [
     "Budget",

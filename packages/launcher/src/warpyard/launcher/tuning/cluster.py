@@ -23,7 +23,7 @@ from ..builds import Builds
 from ..call import Call
 from ..devices.emulated import Emulator
 from ..source import Job, Source, Specialisation
-from . import tuner
+from . import keeping, run
 from .bench.layout import Piece
 from .bench.protocol import Measurement, Request, Setup
 from .bench.snapshot import Snapshot
@@ -264,7 +264,7 @@ def _call_for(call: Call, model: Model, builds: Builds) -> Call:
 
 def tune_on_cluster(call: Call, options: TuneOptions) -> Results:
     """The results of the caller's own model of GPU if the cluster has it, else of the first; all are in `by_device`."""
-    setup, pieces = tuner.prepare(call, options)
+    setup, pieces = run.prepare(call, options)
     with _connected(options.ray or ""), contextlib.ExitStack() as stack:
         stations = [Remote(place) for place in places(call)]
         pool = stack.enter_context(ThreadPoolExecutor(len(stations)))
@@ -278,12 +278,12 @@ def tune_on_cluster(call: Call, options: TuneOptions) -> Results:
             there, own = _call_for(call, model, builds), options
             if options.cache is not None and len(groups) > 1:
                 own = dataclasses.replace(options, cache=file_for_device(Path(options.cache), model.name))
-            if known := tuner.already_tuned(there, own):
+            if known := keeping.already_tuned(there, own):
                 return known
-            with tuner.open_journal(there, setup, own) as log:
+            with run.open_journal(there, setup, own) as log:
                 build, width = _builder(there, min(cores, 256)), max(size, min(cores, 8))
-                results = tuner.explore(there, setup, own, log, build, [team] * size, width, timed)
-                tuner.keep(there, results, own)
+                results = run.explore(there, setup, own, log, build, [team] * size, width, timed)
+                keeping.keep(there, results, own)
             return results
 
         running = []
