@@ -121,3 +121,25 @@ def test_the_timer_runs_as_often_as_it_says(scale):
     timing = launcher.benchmark(lambda: scale(x, x, 1.0, 1), warmup=1, repeat=130, before=lambda: order.append(1))
     assert (len(timing.samples), len(order), x.numpy()[0]) == (130, 131, 131)
     assert timing == np.median(timing.samples)
+
+
+def test_each_live_graph_has_its_own_workspace(torch):
+    text = 'extern "C" __global__ void k(long* out, long workspace) { *out = workspace; }'
+    launch = Launch(1, 1, params=[Pointer("out"), Workspace(4, zeroed=True)])
+    kernel = assembled(text, [Argument("out", "array", "int64")], launch)
+    out, stream = torch.zeros(1, dtype=torch.int64, device="cuda"), torch.cuda.Stream()
+
+    def captured():
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream):
+            kernel(out)
+        graph.replay()
+        return graph, out.item()
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        kernel(out)
+        eager = out.item()
+    alive = [captured() for _ in range(3)]
+    assert len({eager, *(address for _, address in alive)}) == 4
+    assert len({captured()[1] for _ in range(30)}) < 10  # These graphs die, and their workspaces are used again.

@@ -139,7 +139,7 @@ class Struct:
 class Workspace:
     """The address of memory that the launcher owns, aligned to 256 bytes; null if `nbytes` is 0.
 
-    Each stream has its own. A `zeroed` one starts as zeros, and the kernel must leave it so.
+    Each stream and each graph has its own. A `zeroed` one starts as zeros, and the kernel must leave it so.
     """
 
     nbytes: Expr

@@ -68,7 +68,8 @@ def _assemble(ptx: str, entry: str, target: Target, launch: Launch) -> Variant:
         if "Unsupported .version" not in str(error):
             raise
         return Variant(target, Config(), entry, ptx, None, launch, resources=Resources())  # A newer driver may read it.
-    return Variant(target, Config(), entry, ptx, compiled.cubin, launch, resources=compiled.resources)
+    notes = tuple(compiled.log.splitlines())
+    return Variant(target, Config(), entry, ptx, compiled.cubin, launch, resources=compiled.resources, notes=notes)
 
 
 class PtxSource(Source):

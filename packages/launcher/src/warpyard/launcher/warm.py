@@ -27,7 +27,7 @@ from .binding import STRUCT_CODES
 from .call import Call
 from .devices import driver
 from .devices.gpu_launch import GpuLaunch, aligned_buffer
-from .plan import Plan
+from .plan import Plan, Scratch
 
 MAX_LAUNCHES = 4096
 MAX_PATTERNS = 16
@@ -61,8 +61,8 @@ def attempt(args):
         if learning and learning[0] is args:
             learning.append(key)
             return False
-        for fits, launch, lock, pack, slots, maps, config, function, params in launches[key]:
-            if {fits}:
+        for fits, graph_needs_own, launch, lock, pack, slots, maps, config, function, params in launches[key]:
+            if {fits} and not (graph_needs_own and graph_needs_own()):
                 break
         else:
             return otherwise(args)
@@ -104,6 +104,10 @@ class WarmLaunches:
         ]
         if None in kinds or call.foreign_streams or {"torch", "cupy"} <= set(kinds):
             return
+        has_workspace = any(isinstance(param, Scratch) and param.nbytes for param in plan.params)
+        if has_workspace and call.device.is_capturing(call.stream):
+            return
+        capturing = _capture_test(call.stream) if has_workspace and call.stream else None
         pattern = (tuple(map(type, call.args)), tuple(kinds), call.device.ordinal)
         with self._lock:
             if pattern not in self._patterns:
@@ -119,8 +123,19 @@ class WarmLaunches:
                 launches.clear()
             key, tensors = learning[1], [value for value, kind in zip(call.args, kinds, strict=True) if kind == "torch"]
             learning.clear()
-            entry = (_matcher(tensors), *_entry(call, plan, [str(kind) for kind in kinds]))
+            entry = (_matcher(tensors), capturing, *_entry(call, plan, [str(kind) for kind in kinds]))
             launches[key] = (entry, *launches.get(key, ())[: MAX_ALIKE - 1])
+
+
+def _capture_test(stream: int) -> Callable[[], bool]:
+    """A launch that is being captured into a graph must not use its stream's workspace."""
+    ask, handle = driver.library().cuStreamIsCapturing, ctypes.c_void_p(stream)
+
+    def capturing() -> bool:
+        status = ctypes.c_int()
+        return bool(ask(handle, ctypes.byref(status)) or status)
+
+    return capturing
 
 
 def _matcher(tensors: list[Any]) -> Callable[..., bool] | None:

@@ -89,13 +89,17 @@ class Device(ABC):
         """Kernels on one stream share scratch, but each keeps its own zeroed memory: it alone can spoil that."""
         key = (stream, index, plan.variant.ptx if wanted.zeroed else None)
         with self._lock:
-            held = self._workspaces.get(key)
+            pool = self._pool(stream)
+            held = pool.get(key)
             if held is None or held.nbytes < wanted.nbytes:
                 nbytes = max(wanted.nbytes, held.nbytes * 3 // 2 if held else 0)
                 grown = self._zeroed(nbytes) if wanted.zeroed else self.allocate(nbytes)
-                grown.owner = (grown.owner, held)  # A captured graph may still point into the smaller one.
-                self._workspaces[key] = held = grown
+                grown.owner = (grown.owner, held)  # Launches prepared earlier still point into the smaller one.
+                pool[key] = held = grown
             return held
+
+    def _pool(self, stream: int) -> dict[Any, Memory]:
+        return self._workspaces
 
     def clean_workspaces(self) -> None:
         """For after a launch that may have left a zeroed workspace dirty."""

@@ -17,6 +17,7 @@ from . import driver
 from .base import Device, Memory
 from .driver import DriverError, api, call
 from .gpu_launch import GpuLaunch
+from .graph_memory import GraphMemory
 
 if TYPE_CHECKING:
     import numpy as np
@@ -43,6 +44,8 @@ class Gpu(Device):
         self._functions: dict[Any, Any] = {}
         self._shared_limits: dict[int, int] = {}
         self._unfreed: list[int] = []
+        self._graphs: dict[int, GraphMemory] = {}
+        self._spare: list[dict[Any, Memory]] = []
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -98,6 +101,18 @@ class Gpu(Device):
             call("cuStreamSynchronize", stream)
             call("cuStreamDestroy", stream)
         return memory
+
+    def _pool(self, stream: int) -> dict[Any, Memory]:
+        """A new graph inherits the workspaces of one that is gone, as nothing may be freed during a capture."""
+        if not self.is_capturing(stream):
+            return self._workspaces
+        _, capture, graph, *_ = self.call("cuStreamGetCaptureInfo", stream)
+        if int(capture) not in self._graphs:
+            gone = [key for key, memory in self._graphs.items() if memory.take_if_released()]
+            self._spare += [self._graphs.pop(key).workspaces for key in gone]
+            with self.outside_capture():
+                self._graphs[int(capture)] = GraphMemory(int(graph), self._spare.pop() if self._spare else {})
+        return self._graphs[int(capture)].workspaces
 
     def copy(self, destination: int, source: int, nbytes: int, stream: int = 0) -> None:
         if nbytes:
