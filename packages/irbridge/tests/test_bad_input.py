@@ -112,9 +112,14 @@ more:
 %t = add i64 %s, %n
 ret i64 %t
 }"""
-ALIASED = f"@kernel = alias void (ptr), ptr @file.body\n{module(apply('i64', 'add i64 %a, 1')).replace('void @kernel', 'internal void @file.body')}"
-INNER = module(apply("i64", "add i64 %a, 1")).replace("void @kernel", "ptx_kernel void @kernel_inner")
-DYNAMIC = "%n = load i64, ptr %p\n%m = alloca i64, i64 %n\nstore volatile i64 9, ptr %m\n%v = load volatile i64, ptr %m\nstore i64 %v, ptr %p"
+BODY = module(apply("i64", "add i64 %a, 1"))
+ALIASED = "@kernel = alias void (ptr), ptr @file.body\n" + BODY.replace("void @kernel", "internal void @file.body")
+INNER = BODY.replace("void @kernel", "ptx_kernel void @kernel_inner")
+DYNAMIC = """%n = load i64, ptr %p
+%m = alloca i64, i64 %n
+store volatile i64 9, ptr %m
+%v = load volatile i64, ptr %m
+store i64 %v, ptr %p"""
 
 WORKING = {
     "alias to a kernel": (ALIASED, [5, 0], [6, 0]),

@@ -116,3 +116,25 @@ def test_one_module_needs_one_value_for_each_tunable(clang):
         irbridge.translate(code)
     assert "702" in irbridge.translate(code, names=["kernel_b"])
     assert irbridge.translate(code, constants={"N": 703}).count("703") == 2
+
+
+def test_a_comment_continues_after_a_backslash(inline):
+    code = """// pragma kernel tune(A = 1, 2) \\
+        // tune(B = 3, 4) \\
+        // pragma kernel tune(C = 5, 6)
+        export fn kernel(x: *i32) void { x.* = A + B + C; }"""
+    assert inline("a.zig", code).source.directives.space.names == ["A", "B", "C"]
+
+
+def test_a_large_block_gets_few_enough_registers(inline, run):
+    code = """#include <warpyard.h>
+        #pragma kernel tune(BLOCK = 32, 1024) block_size(BLOCK) grid_size(1)
+        void kernel(volatile int *x) {
+            int held[100], t = wy_thread_x();
+            _Pragma("unroll") for (int i = 0; i < 100; i++) held[i] = x[i * BLOCK + t];
+            _Pragma("unroll") for (int i = 0; i < 100; i++) x[i * BLOCK + t] = held[99 - i];
+        }"""
+    kernel, x = inline("a.c", code), np.arange(100 * 1024, dtype=np.int32).reshape(100, 1024)
+    small, large = (variant.resources.registers for variant in kernel.build(x).variants)
+    assert small > 64 >= large
+    np.testing.assert_array_equal(run(kernel, x, config={"BLOCK": 1024})[0], x[::-1])

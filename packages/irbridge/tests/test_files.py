@@ -12,7 +12,8 @@ from warpyard.irbridge.program import Program
 
 PROJECTS = {
     "c": {
-        "main.c": '#include "parts/value.h"\n#pragma kernel grid_size(1) \\\n block_size(1)\nvoid kernel(int *x) { *x = VALUE; }\n',
+        "main.c": '#include "parts/value.h"\n#pragma kernel grid_size(1) \\\n block_size(1)\n'
+        "void kernel(int *x) { *x = VALUE; }\n",
         "parts/value.h": '#define NEXT "../../outside.h"\n#include NEXT\n',
         "../outside.h": "#define VALUE 41\n",
     },

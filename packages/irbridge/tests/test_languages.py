@@ -1,3 +1,5 @@
+import os
+import re
 import subprocess
 
 import numpy as np
@@ -87,7 +89,8 @@ def test_files_that_disagree_do_not_link(clang):
 def test_the_naming_rule(clang):
     code = Code(
         "a.c",
-        "static int kernel_own(void) { return 1; } void kernel(int *x) { *x = kernel_own(); } void kernelB(void) {} void other(void) {}",
+        "static int kernel_own(void) { return 1; } void kernel(int *x) { *x = kernel_own(); }"
+        "void kernelB(void) {} void other(void) {}",
     )
     assert list(irbridge.kernels(code)) == ["kernel", "kernelB"]
     with pytest.raises(
@@ -191,3 +194,23 @@ def test_a_named_compiler(clang, tmp_path, monkeypatch):
         irbridge.translate(code, compiler={"c": "true"})
     monkeypatch.setenv("WARPYARD_CC", str(wrapper))
     assert "4242" in irbridge.translate(code)
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [("RELAXED", "atom"), ("ACQUIRE", "atom fence"), ("RELEASE", "fence atom"), ("SEQ_CST", "fence atom fence")],
+)
+def test_an_atomic_keeps_its_memory_order(order, expected, clang):
+    ptx = irbridge.translate(
+        Code("a.c", f"void kernel(int *x) {{ x[1] = __atomic_fetch_add(x, 1, __ATOMIC_{order}); }}")
+    )
+    assert re.findall(r"^\s*(atom|fence)\.", ptx, re.MULTILINE) == expected.split()
+
+
+@pytest.mark.skipif("ZIG_0_10" not in os.environ, reason="set ZIG_0_10 to the program of the ziglang 0.10 wheel")
+def test_the_zig_of_cutransforms_day(run):
+    code = """extern fn threadIdxX() i32;
+        export fn kernel(x: [*]u32) callconv(.C) void { x[@intCast(usize, threadIdxX())] += 4; }
+        pub export fn _start() callconv(.C) void {}"""
+    kernel = irbridge.kernel("kernel", Code("a.zig", code), compiler=os.environ["ZIG_0_10"])
+    assert list(run(kernel, np.uint32([1, 2]), grid=1, block=2)[0]) == [5, 6]

@@ -58,7 +58,7 @@ def test_names_types_and_constness(inline, suffix):
 
 
 def test_a_rust_reference_is_neither_null_nor_short(inline):
-    kernel = inline("a.rs", '#[no_mangle] pub extern "C" fn kernel(x: &mut [f32; 8]) { x[7] = 1.0 }')
+    kernel = inline("a.rs", '#![no_std] #[no_mangle] pub extern "C" fn kernel(x: &mut [f32; 8]) { x[7] = 1.0 }')
     for value, complaint in [(None, "must be an array"), (ArraySpec(7, "float32"), "8 elements")]:
         with pytest.raises(ArgumentError, match=complaint):
             kernel.build(value)
@@ -67,7 +67,7 @@ def test_a_rust_reference_is_neither_null_nor_short(inline):
 @pytest.mark.parametrize("abi", ["", 'extern "C"'])
 def test_a_rust_slice_is_refused_with_advice(abi, inline):
     with pytest.raises(CompileError, match="a pointer and a length"):
-        inline("a.rs", f"#[no_mangle] pub {abi} fn kernel(x: &mut [f32]) {{ x[0] = 1.0 }}")
+        inline("a.rs", f"#![no_std] #[no_mangle] pub {abi} fn kernel(x: &mut [f32]) {{ x[0] = 1.0 }}")
 
 
 def test_narrow_scalars_vectors_and_nested_structs_by_value(inline, run):

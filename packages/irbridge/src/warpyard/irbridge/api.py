@@ -97,5 +97,5 @@ def translate(
 
 
 def _read(sources: Sequence[Inputs], how: Settings) -> Program:
-    flat = [item for group in sources for item in (group if isinstance(group, list | tuple) else [group])]
+    flat: list[Any] = [item for group in sources for item in (group if isinstance(group, list | tuple) else [group])]
     return Program.read(flat, **how)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -51,6 +52,9 @@ def variant(
             )
     if len(entry.parameters) != len(result.entries[0].parameters):
         raise CompileError(f"the number of parameters of {entry.name} changes with the configuration ({config})")
+    block = [axis.bind(config) for axis in launch.block or ()]
+    if block and all(axis.is_constant for axis in block):
+        compiled = _fit_registers(compiled, math.prod(axis.value for axis in block), target)
     return Variant(
         target,
         config,
@@ -62,6 +66,17 @@ def variant(
         resources=compiled.resources,
         notes=result.notes,
     )
+
+
+def _fit_registers(compiled: toolchain.Compiled, threads: int, target: Target) -> toolchain.Compiled:
+    """Stands in for CUDA's `__launch_bounds__` where a large block would need more registers than there are."""
+    limits = target.attributes
+    # Registers are handed out eight at a time, to whole warps, from four equal files.
+    needed = -(-(compiled.resources.registers or 0) // 8) * 8 * -(-threads // 128) * 128
+    if needed <= limits["MAX_REGISTERS_PER_BLOCK"] or threads > limits["MAX_THREADS_PER_BLOCK"]:
+        return compiled
+    ptx = re.sub(rf"\.entry {compiled.entry}\([^)]*\)(?=\s*{{)", rf"\g<0>\n.maxntid {threads}", compiled.ptx)
+    return toolchain.assemble(ptx, target, compiled.entry)
 
 
 def warn(notes: Iterable[str]) -> None:

@@ -35,7 +35,7 @@ class Pragmas:
 
     def read(self, kernel: str, extra: Sequence[str], parameters: Sequence[Parameter] | None = None) -> Directives:
         """Without `parameters` any name passes for one. They are known after compiling, which needs the tunables."""
-        lines = [*self.blocks.get(kernel.rpartition("::")[2], ()), *extra]
+        lines: list[Line | str] = [*self.blocks.get(kernel.rpartition("::")[2], ()), *extra]
         if parameters is None:
             return parse_directives(lines, constants=self.constants)
         return parse_directives(
@@ -80,7 +80,12 @@ def find(code: str, file: str, language: Language) -> dict[str, list[Line]]:
     for token in tokens.finditer(code):
         if token["prefix"]:
             line = code.count("\n", 0, token.start()) + 1
-            pending.append(Line(token["text"], file, line, len(token["prefix"]) + 1, token["prefix"]))
+            text = token["text"]
+            if token["prefix"].lstrip().startswith(comment):
+                # A comment's directives continue in another comment, whose opening is no part of them.
+                opening = rf"(?<=\n)[ \t]*(?:{language.pragma}[ \t]+{_PREFIXES}|{comment})"
+                text = re.sub(opening, lambda match: " " * len(match[0]), text)
+            pending.append(Line(text, file, line, len(token["prefix"]) + 1, token["prefix"]))
         elif pending and token["function"]:
             name = token[tokens.groupindex["function"] + 1]
             if name in blocks:

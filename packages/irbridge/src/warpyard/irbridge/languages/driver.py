@@ -142,7 +142,10 @@ def zig_wheel() -> Path | None:
 def ask(*command: str) -> str:
     """What a compiler prints about itself."""
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        # Not in the caller's folder, where rustup may choose another toolchain than it will in a scratch folder.
+        done = subprocess.run(
+            command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
     except OSError as error:
         raise CompileError(f"cannot run {command[0]}: {error.strerror}") from None
     if done.returncode:

@@ -101,7 +101,9 @@ def _with_constant(code: str, name: str, value: Value) -> str:
         pattern, added = rf"{visibility}type\s+{name}", f"pub type {name} = {literal};"
     else:
         literal = str(value).lower()
-        kind = {bool: "bool", float: "f32"}.get(type(value)) or ("isize" if literal.startswith("-") else "usize")
+        kind = {"bool": "bool", "float": "f32"}.get(type(value).__name__) or (
+            "isize" if literal.startswith("-") else "usize"
+        )
         pattern, added = rf"{visibility}const\s+{name}\s*:[^=;]+", f"pub const {name}: {kind} = {literal};"
     return set_declared(code, pattern, literal) or f"{code}\n#[allow(nonstandard_style, dead_code)] {added}"
 

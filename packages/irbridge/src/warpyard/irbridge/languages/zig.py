@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from warpyard.core import DTYPES, CompileError, files
 from warpyard.core.operators import Value
@@ -36,29 +37,33 @@ class Zig(Language):
         code = files.read_text(job.path)
         for name, value in job.constants.items():
             code = _with_constant(code, name, value)
-        if not re.search(r"\b(const|fn)\s+panic\b", code):  # The usual handler formats a message that nobody sees.
+        early = tuple(map(int, re.findall(r"\d+", job.compiler.version)[:2])) < (0, 14)
+        # The usual handler formats a message that nobody sees.
+        if not early and not re.search(r"\b(const|fn)\s+panic\b", code):
             code += '\npub const panic = @import("std").debug.no_panic;\n'
         job.path.write_text(code, "utf-8")
         mode = [] if any(option.startswith("-O") for option in job.options) else ["-OReleaseFast"]
         arguments = [
-            *("build-obj", *mode, "-fno-strip", "-target", "nvptx64-cuda", "--name", job.output.stem, "--color", "off"),
-            *("-mcpu", f"{job.processor}+ptx{job.ptx_version}", *job.options),
+            *("build-obj", *mode, "-fno-strip", "-fno-emit-bin", "--name", job.output.stem, "--color", "off"),
             # Zig keeps its parsed standard library in the global cache; without it each run takes seconds.
-            *(
-                "--cache-dir",
-                str(job.output.parent / "zig"),
-                "--global-cache-dir",
-                str(settings.cache_dir().absolute() / "zig"),
-            ),
-            # The bitcode that Zig means for users has been through its optimiser, which copies barriers.
-            *(
-                "-fno-emit-bin",
-                f"-femit-llvm-bc={job.output.with_suffix('.unused')}",
-                f"--verbose-llvm-bc={job.output}",
-            ),
+            *("--cache-dir", str(job.output.parent / "zig"), "--global-cache-dir", str(_global_cache())),
+            *("-target", "nvptx64-cuda", *job.options),
+        ]
+        # The bitcode that Zig means for users has been through its optimiser, which copies barriers. The `verbose`
+        # output is from before it, and is made only if the other is asked for too.
+        if early:  # Such as the one that cutransform's users have. It prints the IR, and cannot read warpyard.zig.
+            printed = job.run([*arguments, f"-femit-llvm-bc={job.output}", "--verbose-llvm-ir", job.argument])
+            return Unit(job.name, printed, folder=str(job.folder))
+        arguments += [
+            *("-mcpu", f"{job.processor}+ptx{job.ptx_version}"),
+            *(f"-femit-llvm-bc={job.output.with_suffix('.unused')}", f"--verbose-llvm-bc={job.output}"),
             *("--dep", "warpyard", f"-Mroot={job.name}", f"-Mwarpyard={LIBRARY / 'warpyard.zig'}"),
         ]
         return job.unit(job.run(arguments))
+
+
+def _global_cache() -> Path:
+    return settings.cache_dir().absolute() / "zig"
 
 
 def _with_constant(code: str, name: str, value: Value) -> str:

@@ -123,7 +123,8 @@ def _composite(metadata: Metadata, fields: dict[str, str], name: str, size: int,
             if (inner := read(metadata, holder.get("baseType"))).kind == "pointer" and inner.element:
                 const = inner.element.const and "NonNull<" not in name
                 return replace(inner, spelling=name, element=replace(inner.element, const=const))
-    members, plain = [], fields.get("tag") != "DW_TAG_union_type"
+    members: list[tuple[str, int, Shape]] = []
+    plain = fields.get("tag") != "DW_TAG_union_type"
     for item in metadata.items(fields.get("elements")):
         member = metadata.fields(item)
         flags = member.get("flags", "")

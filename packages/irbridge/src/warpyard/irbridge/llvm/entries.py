@@ -19,7 +19,7 @@ def mark(ir: str, names: Sequence[str], data: llvm.TargetData) -> tuple[str, tup
     ir, exports = _exports(ir)
     metadata = Metadata(ir)
     chosen = _choose(exports, names)
-    entries = []
+    entries: list[Entry] = []
     for name, function in chosen.items():
         if function.returns != "void":
             raise Refusal(f"kernel {name} returns {function.returns}; a kernel must return void")

@@ -6,7 +6,7 @@ import re
 
 import llvmlite.binding as llvm
 
-from . import checks, entries, lines, resolve, text, units
+from . import checks, entries, lines, ordering, resolve, text, units
 from .messages import Request, Result
 
 llvm.initialize_all_targets()
@@ -39,7 +39,7 @@ def run(request: Request) -> Result:
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     builder.getModulePassManager().run(module, builder)
 
-    ir = lines.point_at_user(str(module))
+    ir = ordering.with_fences(lines.point_at_user(str(module)))
     # rustc names an unwinding handler even though nothing unwinds.
     ir = re.sub(rf"^(define .*) personality ptr @{text.NAME}", r"\1", ir, flags=re.MULTILINE)
     checks.optimised(module, ir)

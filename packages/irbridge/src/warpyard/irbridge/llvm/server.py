@@ -20,8 +20,9 @@ MEMORY_BYTES = 4 << 30
 def serve() -> None:
     """Answers each request with (exit code, what LLVM printed, the pickled result or refusal)."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    while sys.stdin.buffer.peek(1):
-        request = pickle.load(sys.stdin.buffer)
+    requests = open(0, "rb")
+    while requests.peek(1):
+        request = pickle.load(requests)
         with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as answer:
             worker = os.fork()
             if not worker:

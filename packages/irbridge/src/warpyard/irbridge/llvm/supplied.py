@@ -162,8 +162,12 @@ SUPPLIED: dict[str, Supplied] = {
         for name, kind in [("f16", "half"), ("bf16", "bfloat")]
     },
     # Only the side in memory is aligned. The other is a local, which the optimiser turns into registers.
+    # Without the freeze, it splits the load into one for each use.
     "__wy_load16": function(
-        "void (ptr, ptr)", "%v = load <4 x i32>, ptr %b, align 16", "store <4 x i32> %v, ptr %a, align 1"
+        "void (ptr, ptr)",
+        "%v = load <4 x i32>, ptr %b, align 16",
+        "%w = freeze <4 x i32> %v",
+        "store <4 x i32> %w, ptr %a, align 1",
     ),
     "__wy_store16": function(
         "void (ptr, ptr)", "%v = load <4 x i32>, ptr %b, align 1", "store <4 x i32> %v, ptr %a, align 16"
@@ -226,7 +230,7 @@ _PRINTF = re.compile(r"^(  .*?\bcall [^@\n]*?)\(ptr, \.\.\.\) @printf\((.*)$", r
 
 def lower_printf(ir: str) -> tuple[str, dict[str, Supplied]]:
     """Points each variadic `printf` call at a function of its own types, which packs them for `vprintf`."""
-    packers = {}
+    packers: dict[str, Supplied] = {}
 
     def lower(match: re.Match[str]) -> str:
         kinds = [text.Operand.parse(argument).type for argument in text.split(text.until_closed(match[2])[0])]
