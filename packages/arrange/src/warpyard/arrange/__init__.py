@@ -1,6 +1,7 @@
 """Arrange-and-apply kernels: say how tensors are cut into tiles, then what happens to one tile."""
 
-from . import language
+from . import aot, debugging, language, visualization
+from .ahead.library import build
 from .dtype import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 from .kernel import ArrangedKernel, jit, make
 from .symbolic.evaluation import eval, subs
@@ -11,7 +12,10 @@ __all__ = [
     "ArrangedKernel",
     "Symbol",
     "Tensor",
+    "aot",
     "bfloat16",
+    "build",
+    "debugging",
     "block_size",
     "eval",
     "float16",
@@ -29,4 +33,5 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "visualization",
 ]

@@ -1,6 +1,6 @@
 """The errors of `arrange`. Each is a `WarpyardError` and the built-in type that NineToothed programs catch."""
 
-from warpyard.core import CompileError, WarpyardError
+from warpyard.core import ArgumentError, CompileError, WarpyardError
 
 
 class ArrangementError(WarpyardError, ValueError):
@@ -21,6 +21,10 @@ class MissingShapeError(ArrangementError, AssertionError):
 
 class UnboundSymbolError(ArrangementError, NameError):
     """A symbol is needed and nothing gives it a value."""
+
+
+class LaunchError(ArgumentError, RuntimeError):
+    """The arguments do not suit a library that was built ahead of time. Its C entry point returns a status instead."""
 
 
 class ApplicationError(CompileError):

@@ -58,7 +58,7 @@ def make(
     kernel = from_arranged(application, arranged, kernel_name, num_warps, num_stages, max_num_configs, arrangement)
     if inspect.isfunction(application):
         application.__annotations__ = dict(zip(inspect.signature(application).parameters, arranged, strict=False))
-    return _for_caller(kernel, caller, output_dir)
+    return for_caller(kernel, caller, output_dir)
 
 
 def jit(
@@ -156,11 +156,11 @@ def _unknown_caller(caller: Any) -> ArrangementError:
     return ArrangementError(f'caller must be "torch" or "cuda", not {caller!r}')
 
 
-def _for_caller(kernel: ArrangedKernel, caller: str, output_dir: str | os.PathLike[str] | None) -> Any:
+def for_caller(kernel: ArrangedKernel, caller: str, output_dir: str | os.PathLike[str] | None) -> Any:
     if caller == "torch":
         return kernel
     if caller != "cuda":
         raise _unknown_caller(caller)
-    from .aot import build_one
+    from .ahead.library import build_one
 
     return build_one(kernel, output_dir)

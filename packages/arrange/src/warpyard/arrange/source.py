@@ -19,7 +19,7 @@ from warpyard.launcher.source import bind_by_name
 from . import triton_job
 from .arguments import Unbacked, check_values, expand_jagged
 from .compiler.addressing import rounded
-from .compiler.generate import Module, generate, scalar_type
+from .compiler.generate import Module, generate
 from .compiler.plan import Plan
 from .errors import ApplicationError
 from .space import STAGES, WARPS, Choices
@@ -39,7 +39,9 @@ class ArrangedSource(Source):
     frontend = "arrange"
     tunes_on_first_call = True
 
-    def __init__(self, plan: Plan, choices: Choices) -> None:
+    def __init__(self, plan: Plan, choices: Choices, checks_examples: bool = True) -> None:
+        """Without `checks_examples`, a variant may be built from arguments that it would itself refuse."""
+        self._checks_examples = checks_examples
         self.plan, self.choices, self.name = plan, choices, plan.name
         self.parameters = plan.argument_names
         self.always_binds = any(parameter.jagged_dim for parameter in plan.parameters)
@@ -79,7 +81,7 @@ class ArrangedSource(Source):
         named = dict(zip(plan.argument_names, values, strict=True))
         check_values(plan, named)
         constants = {*plan.constants, *(each.name for each in plan.parameters if each.source.constexpr)}
-        kinds = [_kind(value, name in constants) for name, value in named.items()]
+        kinds = [self._kind(name, value, name in constants) for name, value in named.items()]
         scope = Scope(arguments=named)
         sizes = [_size(named, *plan.sizes[symbol]) for symbol in plan.sizes if symbol in plan.compiled_sizes]
         identity = (*kinds, *sizes, target)
@@ -90,6 +92,11 @@ class ArrangedSource(Source):
         answers = tuple(bool(condition.evaluate(scope)) for condition in list(family.asked))
         described = {name: _description(value) for name, value in named.items()}
         return dataclasses.replace(family.base, key=(identity, general, answers), payload=(described, general, family))
+
+    def _kind(self, name: str, value: Any, constant: bool) -> str:
+        if isinstance(value, ArraySpec):
+            return value.dtype.name
+        return repr(value) if constant or value is None else f"{self.plan.scalar_type(name, value)} scalar"
 
     def _survey(self, named: dict[str, Any], constants: set[str], kinds: str, target: Target) -> _Family:
         """Compiles the application to text, to learn what it reads, writes and needs."""
@@ -126,7 +133,7 @@ class ArrangedSource(Source):
             elif name in constants or value is None:
                 signature.append(Argument(name, "constant"))
             else:
-                signature.append(Argument(name, "scalar", scalar_type(value)))
+                signature.append(Argument(name, "scalar", plan.scalar_type(name, value)))
         arrays = [(name, value.ndim) for name, value in named.items() if isinstance(value, ArraySpec) and value.ndim]
         structure = [[len(level) for level in each.index_map.levels] for each in plan.parameters]
         home = Path(plan.application.file).stem
@@ -154,7 +161,9 @@ class ArrangedSource(Source):
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
         module = self.module(specialisation, config)
         values, _, family = specialisation.payload
-        if error := binding.broken_guard(self.name, module.required, Scope(arguments=values)):
+        if self._checks_examples and (
+            error := binding.broken_guard(self.name, module.required, Scope(arguments=values))
+        ):
             raise error
         for argument in specialisation.signature:
             expected = "" if argument.name in family.untouched else argument.access
@@ -163,12 +172,6 @@ class ArrangedSource(Source):
                 raise ApplicationError(self.plan.application.origin.quote(message))
         fit = self.choices.stages is None
         return triton_job.job(triton_job.Request(module, target, config, config[WARPS], config[STAGES], fit))
-
-
-def _kind(value: Any, constant: bool) -> str:
-    if isinstance(value, ArraySpec):
-        return value.dtype.name
-    return repr(value) if constant or value is None else f"{scalar_type(value)} scalar"
 
 
 def _size(named: Mapping[str, Any], parameter: Any, dim: int) -> int:

@@ -60,13 +60,6 @@ class Module:
     """Whether a loop holds a matrix product."""
 
 
-def scalar_type(value: Any) -> str:
-    """Triton's choice for a Python number."""
-    if isinstance(value, bool | float):
-        return "bool" if isinstance(value, bool) else "float32"
-    return "int32" if -(2**31) <= value < 2**31 else "int64" if value < 2**63 else "uint64"
-
-
 def generate(
     plan: Plan, values: Mapping[str, Any], config: Mapping[str, Any], general: bool, asked: dict[Expr, None]
 ) -> Module:
@@ -164,7 +157,7 @@ class _Writer:
                         element = signature_name(facts.values[argument].dtype)
                         slots.append(Slot(local, f"*{element}", Pointer(argument), 16 if aligned else 1))
             elif self.scalars.get(parameter) in used:
-                kind = scalar_type(facts.values[name])
+                kind = self.plan.scalar_type(name, facts.values[name])
                 slots.append(
                     Slot(self.scalars[parameter], signature_name(DTYPES[kind]), Scalar(kind, expr.argument(name)))
                 )

@@ -71,6 +71,8 @@ class Plan:
         self.name = name or self.application.name
         self.parameters = self._pair(arranged)
 
+        self.scalar_types: Mapping[str, str] = {}
+        """The types of scalars that are declared, rather than taken from their values."""
         self.sizes: dict[Variable, tuple[Parameter, int]] = {}
         """The symbols that are read from an argument, with the dimension."""
         for parameter in self.parameters:
@@ -131,6 +133,12 @@ class Plan:
                 raise UnboundSymbolError(
                     f"nothing gives {name} a value; declare it constexpr=True to pass it, or meta=True to tune it"
                 )
+
+    def scalar_type(self, name: str, value: Any) -> str:
+        """As declared, or else Triton's choice for a Python number."""
+        if name in self.scalar_types or isinstance(value, bool | float):
+            return self.scalar_types.get(name, "bool" if isinstance(value, bool) else "float32")
+        return "int32" if -(2**31) <= value < 2**31 else "int64" if value < 2**63 else "uint64"
 
     def tile_elements(self) -> list[Term]:
         return list(dict.fromkeys(product(parameter.tile) for parameter in self.parameters))

@@ -165,7 +165,8 @@ class Translator(Calls):
     def _return(self, value: Any) -> None:
         frame = self.frame
         if self.depth == frame.base_depth:
-            frame.result = value
+            # Named here, so that the work is charged to the helper's line rather than to its caller's.
+            frame.result = self._named(value, f"{frame.function.name}_result")
         elif value is not None:
             parts = value if isinstance(value, tuple) else (value,)
             if not frame.results:
@@ -175,6 +176,11 @@ class Translator(Calls):
                 raise Refusal(f"every return of {frame.function.name} must give the same number of values")
             for local, part in zip(frame.results, parts, strict=True):
                 self.set_local(local, part)
+
+    def _named(self, value: Any, hint: str) -> Any:
+        if isinstance(value, tuple):
+            return tuple(self._named(item, hint) for item in value)
+        return self._set_aside(value, hint) if isinstance(value, Runtime) and not value.text.isidentifier() else value
 
     def _branch(self, test: Any, body: list[ast.stmt], orelse: list[ast.stmt]) -> None:
         if is_static(test):

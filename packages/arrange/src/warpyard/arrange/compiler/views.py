@@ -147,7 +147,8 @@ class View:
     def _length(self) -> Runtime:
         """The length of this program's sequence."""
         array = self.array
-        batch = array.map.source_indices({axis: span.value for axis, span in array.outer.items()})[0]
+        single = {axis.variable: ZERO for level in array.map.levels for axis in level if axis.size == 1}
+        batch = array.map.source_indices(single | {axis: span.value for axis, span in array.outer.items()})[0]
         if any(variable.kind == "axis" for variable in batch.variables):
             raise Refusal(f"{self} has no one shape here, as a program sees several of its sequences")
         array.printer.begin(array.parameter.local)
@@ -183,6 +184,7 @@ class View:
             raise Refusal(f"{self} has no lanes; ask a tile for its offsets")
         spans = {**(array.outer if self.index_map is array.map else {}), **self.given}
         array.printer.begin(array.parameter.local)
+        spans |= {axis.variable: Span.of(0) for level in self.levels[:-1] for axis in level if axis.size == 1}
         indices = self.index_map.source_indices({axis: span.value for axis, span in spans.items()})
         array.reaches += [step.axis.size for step in self.index_map.steps]
         if dim is not None:

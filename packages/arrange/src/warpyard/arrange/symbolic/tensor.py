@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 MAX_RANK = 64
-MAX_STEPS = 2000
+MAX_STEPS = 500
 """Dimensions that the meta-operations on one tensor may retire."""
 
 Size = int | Symbol

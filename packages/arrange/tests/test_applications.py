@@ -1,0 +1,481 @@
+"""The Python of applications: each runs, and is compared with what Python and NumPy make of the same thing."""
+
+import enum
+import functools
+import inspect
+import math
+import types
+
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+
+import warpyard.arrange.language as ntl
+from warpyard import launcher
+from warpyard.arrange import Symbol, Tensor, float16, make
+from warpyard.arrange.language import libdevice
+from warpyard.core import WarpyardError
+
+SCALE = 3
+X = np.array([1.5, -2, 3, 4, -5, 6, 7, 8, 9, -10], np.float32)
+ROWS = np.arange(30, dtype=np.float32).reshape(3, 10) - 7
+
+
+def run(application, tensors, *args, **constants):
+    """Every array argument as it is afterwards."""
+    placed = [launcher.to_device(value) if isinstance(value, np.ndarray) else value for value in args]
+    make(lambda *arranged: arranged, application, tensors, num_warps=1)(*placed, **constants)
+    return [value.numpy() for value in placed if isinstance(value, launcher.Array)]
+
+
+def blocks(count, size=4, **options):
+    return [Tensor(1, **options).tile((size,)) for _ in range(count)]
+
+
+def chunks(**options):
+    """A program for each row, which it sees as a sequence of tiles of four."""
+    tensor = Tensor(2, **options).tile((1, 4)).tile((1, -1)).squeeze(1)
+    tensor.dtype = tensor.dtype.squeeze(0)
+    tensor.dtype.dtype = tensor.dtype.dtype.squeeze(0)
+    return tensor
+
+
+def double(value):
+    return value * 2
+
+
+def affine(value, gain=2, *, shift=0):
+    return value * gain + shift
+
+
+def both(value):
+    return value + 1, value - 1
+
+
+def write(target, value):
+    target = value
+
+
+def power(value, exponent):
+    if exponent == 0:
+        return 1
+    return value * power(value, exponent - 1)
+
+
+def signed(value):
+    if ntl.sum(value) > 10:
+        return -value
+    value_squared = value * value
+    return value_squared
+
+
+@triton.jit
+def jitted(value, AMOUNT: tl.constexpr):
+    value += AMOUNT
+    return value
+
+
+library = types.ModuleType("library")
+library.double, library.OFFSET = double, 0.5
+
+
+def plus_equals(x, out):
+    out = x
+    out += x
+    out *= 2
+
+
+def swapped(x, out):
+    out = 1
+    x, out = out, x
+    out: ntl.tensor = out + x
+
+
+def chained(x, out):
+    out = kept = x + 1
+    out = out + kept
+
+
+def constants(x, out):
+    out = x * SCALE + library.OFFSET + math.sqrt(16)
+
+
+def helper_arithmetic(x, out):
+    total = double(x) + 1
+    total += double(double(x))
+    out = library.double(total)
+
+
+def helper_keywords(x, out):
+    out = affine(x) + affine(x, shift=1, gain=3)
+
+
+def helper_tuple(x, out):
+    above, below = both(x)
+    out = above * below
+
+
+def helper_stores(x, out):
+    local = ntl.zeros(x.shape, ntl.float32)
+    write(local, x * 2)
+    write(out, local + 1)
+
+
+def helper_recursion(x, out):
+    out = power(x, 3)
+
+
+def helper_early_return(x, out):
+    out = signed(x) + 1
+
+
+def overwrite(target):
+    target = 100
+    return 1
+
+
+def left_to_right(x, out):
+    local = x
+    out = local + x + overwrite(x) + overwrite(local)
+
+
+def triton_helper(x, out):
+    kept = x
+    out = jitted(kept, 2) + kept + tl.zeros(x.shape, tl.int32)
+
+
+def inner_functions(x, out):
+    gain = 2
+
+    def scaled(value):
+        return value * gain
+
+    out = sum(scaled(x) * k for k in (1, 2)) + (lambda v: v + 1)(x)
+
+
+def methods_and_builtins(x, out):
+    max = abs(x.to(float16))
+    out = min(max, 5) + x[None, :].reshape(x.shape) ** 2
+
+
+def device_library(x, out):
+    out = libdevice.pow(ntl.abs(x), 2.0) + ntl.extra.libdevice.nearbyint(x)
+
+
+def _larger(a, b):
+    return ntl.maximum(a, b)
+
+
+def scan(x, out):
+    out = ntl.associative_scan(x, 0, _larger)
+
+
+def type_chosen_by_triton(x, out):
+    block = x
+    wide = ntl.float64 if block.dtype == ntl.float32 else ntl.int32
+    size: ntl.constexpr = block.shape[0]
+    out = block.to(wide) + ntl.arange(0, size)
+
+
+def application_returns(x, out):
+    out = 1
+    if 0 < ntl.program_id(0) < 2:
+        return
+    out = x
+
+
+def per_block(function):
+    return np.concatenate([function(block) for block in (X[:4], X[4:8], X[8:])])
+
+
+@pytest.mark.parametrize(
+    "application, expected",
+    [
+        (plus_equals, X * 4),
+        (swapped, X + 1),
+        (chained, 2 * X + 2),
+        (constants, X * 3 + 4.5),
+        (helper_arithmetic, 12 * X + 2),
+        (helper_keywords, 5 * X + 1),
+        (helper_tuple, X * X - 1),
+        (helper_stores, 2 * X + 1),
+        (helper_recursion, X**3),
+        (helper_early_return, per_block(lambda block: -block if block.sum() > 10 else block**2) + 1),
+        (left_to_right, 2 * X + 2),
+        (triton_helper, 2 * X + 2),
+        (inner_functions, 7 * X + 1),
+        (methods_and_builtins, np.minimum(abs(X), 5) + X**2),
+        (device_library, X**2 + X.round()),
+        (scan, per_block(np.maximum.accumulate)),
+        (type_chosen_by_triton, X + np.arange(10) % 4),
+        (application_returns, np.where(np.arange(10) // 4 == 1, 1, X)),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_elementwise(application, expected):
+    np.testing.assert_allclose(run(application, blocks(2), X, np.zeros_like(X))[1], expected, rtol=1e-6)
+
+
+def test_closures_and_partial_applications_keep_their_own_values():
+    def scaled_by(factor):
+        def application(x, out, shift=0):
+            out = x * factor + shift
+
+        return application
+
+    assert run(scaled_by(2), blocks(2), X, X)[1].tolist() == (X * 2).tolist()
+    assert run(functools.partial(scaled_by(5), shift=1), blocks(2), X, X)[1].tolist() == (X * 5 + 1).tolist()
+
+
+def first_chunk_above(x, limit):
+    for c in range(x.shape[0]):
+        if ntl.max(x[c]) > limit:
+            return c
+    return -1
+
+
+def add_into(total, block):
+    total += block
+
+
+def returns_from_a_loop(x, out):
+    out = first_chunk_above(x, 7)
+
+
+def breaks_and_continues(x, out):
+    total = 0.0
+    for c in range(x.shape[0]):
+        if c == 0:
+            continue
+        total += ntl.sum(x[c])
+        if total > 30:
+            break
+    else:
+        total = -total
+    out = total
+
+
+def counts_through_a_helper(x, out):
+    at = 0
+    for _ in range(2):
+        add_into(at, 1)
+    out = x[at][1]
+
+
+def loops_while(x, out):
+    c = 0
+    while c < x.shape[0] and ntl.max(x[c]) < 8:
+        c += 1
+    out = c
+
+
+def indexes_freely(x, out):
+    out = ntl.sum(x[x.shape[0] - 1]) + ntl.sum(x[-1]) + ntl.sum(x[3]) + x[0, 2]
+
+
+def walks_backwards(x, out):
+    total = 0.0
+    for c in range(x.shape[0], -2, -1):
+        total = total * 2 + x[c][0]
+    out = total
+
+
+def masks_by_offsets(x, out):
+    total = ntl.zeros(x.dtype.shape, ntl.float32)
+    for c in range(x.shape[0]):
+        total += ntl.where(x[c].offsets(-1) < x.source.shape[-1], x[c] + 1, 0)
+    out = ntl.sum(total)
+
+
+@pytest.mark.parametrize(
+    "application, expected",
+    [
+        (returns_from_a_loop, [-1, 1, 0]),
+        (breaks_and_continues, [3, 34, 74]),
+        (counts_through_a_helper, ROWS[:, 9]),
+        (loops_while, [3, 1, 0]),
+        (indexes_freely, ROWS[:, 8:].sum(1) + ROWS[:, 2]),
+        (walks_backwards, ROWS[:, [8, 4, 0]] @ [8, 4, 2]),
+        (masks_by_offsets, ROWS.sum(1) + 10),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_rows(application, expected):
+    out = run(application, (chunks(), Tensor(1)), ROWS, np.zeros(3, np.float32))[1]
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_a_tile_of_33_sums_correctly():
+    def application(x, out):
+        total = ntl.zeros(x.shape, dtype=ntl.float32)
+        total += x
+        out = ntl.sum(total) + 1000 * x.shape[0]
+
+    x = np.arange(99, dtype=np.float32)
+    out = run(application, (*blocks(1, 33), Tensor(1)), x, np.zeros(3, np.float32))[1]
+    np.testing.assert_array_equal(out, x.reshape(3, 33).sum(1) + 33000)
+
+
+@pytest.mark.parametrize("k, size", [(15, Symbol("K", constexpr=True) // 3), (4, Symbol("K", constexpr=True) + 1)])
+def test_a_tile_size_is_rounded_as_a_whole(k, size):
+    def application(x, out):
+        out = ntl.sum(x)
+
+    out = run(application, (*blocks(1, size), Tensor(1)), X, np.zeros(2, np.float32), K=k)[1]
+    np.testing.assert_array_equal(out, X.reshape(2, 5).sum(1))
+
+
+def test_symbols_are_visible_and_may_affect_only_offsets():
+    skip, gain = Symbol("SKIP", constexpr=True), Symbol("GAIN", constexpr=True)
+
+    def application(x, out):
+        out = x * gain
+
+    tensors = Tensor(1)[skip : skip + 4].tile((4,)), *blocks(1)
+    assert run(application, tensors, X, X[:4], 10, 3)[1].tolist() == (X[3:7] * 10).tolist()
+
+
+def test_branches_on_constants_compile_only_what_is_chosen():
+    class Mode(enum.IntEnum):
+        COPY, NEGATE, BROKEN = range(3)
+
+    def application(x, bias, mode, out):
+        if mode == Mode.BROKEN:
+            out = ntl.no_such_function(x)
+        out = (-x if mode else x) + (0 if bias is None else bias)
+
+    tensors = *blocks(2), Tensor(0, constexpr=True), *blocks(1)
+    assert run(application, tensors, X, None, Mode.NEGATE, X)[-1].tolist() == (-X).tolist()
+    assert run(application, tensors, X, X, Mode.COPY, X)[-1].tolist() == (2 * X).tolist()
+
+
+def test_gather_and_scatter_are_checked_against_the_source():
+    def application(indices, table, out, marks):
+        out = table.source[indices, 1]
+        marks.source[indices] = 1
+
+    indices = np.array([2, -1, 0, 3, 127, 1, 0, 2], np.int8)
+    tensors = *blocks(1), Tensor(2, other=-0.5), *blocks(1), Tensor(1)
+    *_, out, marks = run(application, tensors, indices, ROWS, np.zeros(8, np.float32), np.zeros(5, np.int32))
+    assert out.tolist() == [ROWS[i, 1] if 0 <= i < 3 else -0.5 for i in indices]
+    assert marks.tolist() == [1, 1, 1, 1, 0]
+
+
+def test_a_loaded_index_picks_a_tile():
+    def application(x, picks, out):
+        x[picks] += 100
+        out = x[picks]
+
+    tensors = chunks(other=-1), Tensor(1), *blocks(1)
+    x, _, out = run(application, tensors, ROWS, np.array([2, 0, 7]), np.zeros(12, np.float32))
+    assert out.tolist() == [101, 102, -1, -1, *(ROWS[1, :4] + 100), -1, -1, -1, -1]
+    assert x.sum() == ROWS.sum() + 600
+
+
+def test_offsets():
+    def application(x, rows, columns, flat):
+        rows, columns, flat = x.offsets(0)[:, None], x.offsets(-1)[None, :], x.offsets()
+
+    tensors = Tensor(2).pad(((0, 0), (1, 0))).tile((2, 4)), *(Tensor(2).tile((2, 4)) for _ in range(3))
+    _, *found = run(application, tensors, np.zeros((4, 7), np.float32), *[np.zeros((4, 8), np.int32)] * 3)
+    rows, columns = np.indices((4, 8))
+    np.testing.assert_array_equal(found, [rows, columns - 1, rows * 7 + columns - 1])
+
+
+def test_pointers_and_arrays_of_rank_0():
+    def application(x, gain, total, largest):
+        ntl.atomic_add(total.source.data_ptr() + total.source.stride(0), ntl.sum(x * gain))
+        ntl.atomic_max(largest, ntl.max(x))
+
+    tensors = *blocks(1), Tensor(0), Tensor(1), Tensor(0)
+    *_, total, largest = run(application, tensors, X, np.array(2, "f4"), np.zeros(2, "f4"), np.array(0, "f4"))
+    assert (total.tolist(), largest) == ([0, 2 * X.sum()], 9)
+
+
+def test_infinite_padding_of_integers_is_their_extreme():
+    def application(x, out):
+        out = ntl.max(x)
+
+    tensors = *blocks(1, other=-math.inf), Tensor(1)
+    assert run(application, tensors, np.array([-9, -8], np.int16), np.zeros(1, np.int16))[1].tolist() == [-8]
+
+
+def undefined(x, out):
+    out = missing  # noqa: F821  # here
+
+
+def two_levels(x, out):
+    out = x  # here
+
+
+def not_the_source(x, out):
+    out = x.stride(0)  # here
+
+
+def unknown_function(x, out):
+    first = x[0]
+    out = ntl.no_such_function(first)  # here
+
+
+def mismatched(block):
+    return block + ntl.zeros((8,), ntl.float32)  # here
+
+
+def wrong_in_a_helper(x, out):
+    out = ntl.sum(mismatched(x[0]))
+
+
+def leaks_from_a_loop(x, out):
+    for c in range(x.shape[0]):
+        last = x[c]
+    out = ntl.sum(last)  # here
+
+
+def python_on_blocks(x, out):
+    out = math.exp(x[0])  # here
+
+
+def too_many_indices(x, out):
+    out = x[0, 0, 0]  # here
+
+
+def endless(value):
+    return endless(value)  # here
+
+
+def recurses(x, out):
+    out = endless(1)
+
+
+def foreign_statement(x, out):
+    import os  # noqa: F401  # here
+
+
+def captures_an_array(x, out):
+    out = x[0] + X  # here
+
+
+@pytest.mark.parametrize(
+    "application, culprit, kind, words",
+    [
+        (undefined, None, NameError, "'missing' is not defined"),
+        (two_levels, None, RuntimeError, r"index it first, as in x\[i\]"),
+        (not_the_source, None, AssertionError, r"x.source.stride\(\)"),
+        (unknown_function, None, RuntimeError, "no attribute 'no_such_function'"),
+        (wrong_in_a_helper, mismatched, RuntimeError, "incompatible dimensions"),
+        (leaks_from_a_loop, None, RuntimeError, "give it a value before the loop"),
+        (python_on_blocks, None, RuntimeError, "exp is Python's"),
+        (too_many_indices, None, RuntimeError, "too many indices"),
+        (recurses, endless, RuntimeError, "32 deep"),
+        (foreign_statement, None, RuntimeError, "`import` is not part"),
+        (captures_an_array, None, RuntimeError, "ndarray"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_errors_name_the_users_line(application, culprit, kind, words):
+    lines, first = inspect.getsourcelines(culprit or application)
+    (line,) = [first + at for at, text in enumerate(lines) if "# here" in text]
+    with pytest.raises(kind, match=rf"test_applications.py:{line}: .*{words}") as caught:
+        run(application, (chunks(), Tensor(1)), ROWS, np.zeros(3, np.float32))
+    assert isinstance(caught.value, WarpyardError)
