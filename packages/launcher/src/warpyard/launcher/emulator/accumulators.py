@@ -65,7 +65,7 @@ def guard_accumulators(blocks: list[Block]) -> None:
     work = [key for step in steps if step.name == WGMMA for key in step.defines]
     if not work:
         return
-    copies = defaultdict(list)
+    copies: dict[int, list[int]] = defaultdict(list)
     for step in steps:
         if step.name == "mov":
             for key in step.uses:

@@ -25,14 +25,14 @@ from .types import U8, Array
 if TYPE_CHECKING:
     from .wave import Wave
 
-_KINDS = ("store", "atomic or volatile store", "cp.async", "bulk copy")
+_KINDS = ("store", "atomic or volatile store", "cp.async", "bulk copy", "bulk reduction")
 _PLAIN, _STRONG = 0, 1
 _MBARRIER_AGENTS = 128
 _IN_FLIGHT = 2**40
 
 # A record of an access is one integer. From the top: time (reads only), PTX line, thread within the cluster, kind.
-_THREAD_SHIFT, _LINE_SHIFT, _TIME_SHIFT = 2, 16, 38
-_THREAD_MASK, _LINE_MASK = 2**14 - 1, 2**22 - 1
+_THREAD_SHIFT, _LINE_SHIFT, _TIME_SHIFT = 3, 17, 39
+_KIND_MASK, _THREAD_MASK, _LINE_MASK = 7, 2**14 - 1, 2**22 - 1
 
 
 class Checker:
@@ -40,7 +40,9 @@ class Checker:
         self.wave = wave
         self.width = wave.stride * wave.launch.cluster_size
         self.warps = self.width // 32
-        self.first_bulk, self.first_wgmma, self.first_proxy, self.first_mbarrier = self.warps * np.arange(1, 5)
+        self.first_bulk, self.first_wgmma, self.first_proxy, self.first_mbarrier = range(
+            self.warps, 5 * self.warps, self.warps
+        )
         """From `first_proxy`, a column for each warp says how much of its work a `fence.proxy.async` has covered."""
         agents = self.first_mbarrier + _MBARRIER_AGENTS
         self.seen = np.zeros((wave.size // 32, agents), np.int64)
@@ -145,6 +147,8 @@ class Checker:
             earlier = self.write_record[pieces]
             other_thread = earlier >> _THREAD_SHIFT & _THREAD_MASK != (ids % self.width)[:, None]
             repeated = other_thread & (earlier >> _LINE_SHIFT == self.wave.line)
+        elif kind == "bulk reduction":
+            repeated = self.write_record[pieces] & _KIND_MASK == _KINDS.index(kind)
         self._check_write(ids, pieces, False, None, f"started a {kind} into", repeated)
         self._note_write(pieces, self._record(ids, _KINDS.index(kind), self.wave.line), 0, _IN_FLIGHT)
 
@@ -219,7 +223,7 @@ class Checker:
             own = (records >> _THREAD_SHIFT & _THREAD_MASK == (ids % self.width)[:, None]) & (agents < self.warps)
             late &= ~own | (self.write_time[pieces] == _IN_FLIGHT)
             if strong:
-                late &= records & 3 != _STRONG
+                late &= records & _KIND_MASK != _STRONG
         return late
 
     def _check_read(self, ids: Array, pieces: Array, strong: bool, action: str, needs_data: bool = True) -> None:
@@ -234,7 +238,7 @@ class Checker:
         """The copy engine and the tensor cores see an ordinary store only after a proxy fence."""
         columns = self.first_proxy + self.write_agent[pieces] % self.warps
         late = self.write_time[pieces] > self.seen[(ids >> 5)[:, None], columns]
-        late &= self.write_record[pieces] & 3 <= _STRONG
+        late &= self.write_record[pieces] & _KIND_MASK <= _STRONG
         if late.any():
             row, column = np.argwhere(late)[0]
             piece, problem = pieces[row, column], "with no fence.proxy.async after a store to it by {}"
@@ -256,7 +260,7 @@ class Checker:
             own = records >> _THREAD_SHIFT & _THREAD_MASK == (ids % self.width)[:, None, None]
             late &= ~(own & (self.readers < self.warps))
             if strong:
-                late &= records & 3 != _STRONG
+                late &= records & _KIND_MASK != _STRONG
         if late.any():
             row, column, reader = np.argwhere(late)[0]
             agent = self.readers[reader]
@@ -272,9 +276,9 @@ class Checker:
         row, column = np.argwhere(late)[0]
         piece = pieces[row, column]
         record = self.write_record[piece]
-        kind, problem = "race", f"in a race with a {_KINDS[record & 3]} by {{}}: no barrier lies between them"
+        kind, problem = "race", f"in a race with a {_KINDS[record & _KIND_MASK]} by {{}}: no barrier lies between them"
         if self.write_time[piece] == _IN_FLIGHT or self.write_agent[piece] >= self.first_mbarrier:
-            kind, problem = "async", f"before the wait for a {_KINDS[record & 3]} into it by {{}}"
+            kind, problem = "async", f"before the wait for a {_KINDS[record & _KIND_MASK]} into it by {{}}"
         return self._report(kind, action, ids[row % len(ids)], piece, problem, record)
 
     def _report(self, kind: str, action: str, lane: int, piece: int, problem: str, record: int | None = None) -> Fault:

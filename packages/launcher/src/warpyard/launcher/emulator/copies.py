@@ -17,6 +17,9 @@ from .types import B128, Array
 if TYPE_CHECKING:
     from .wave import Wave
 
+Combine = Callable[[Array, Array, Array], None]
+"""Takes memory as bytes, places in it, and the data to combine with what is there."""
+
 
 @dataclass
 class SmallCopies:
@@ -111,16 +114,19 @@ class Copies:
                 self.wave.checker.release_to(barrier, lanes.warps[run])
             barrier.in_flight.append(partial(finish, barrier, ids))
 
-    def start_load(self, ids: Array, places: Array, data: Array, barrier: MBarrier) -> None:
-        """A copy into shared memory whose bytes are counted by an mbarrier."""
-        wave, line = self.wave, self.wave.line
+    def start_load(self, ids: Array, places: Array, data: Array, barrier: MBarrier, combine: Combine | None) -> None:
+        """A copy or a reduction into shared memory whose bytes are counted by an mbarrier."""
+        wave, line, kind = self.wave, self.wave.line, "bulk reduction" if combine else "bulk copy"
         if wave.checker:
-            wave.checker.start_copy(ids, places, data.itemsize, "bulk copy")
+            wave.checker.start_copy(ids, places, data.itemsize, kind)
 
         def land() -> None:
-            wave.shared.views[data.itemsize][places >> SHIFTS[data.itemsize]] = data
+            if combine:
+                combine(wave.shared.bytes, places, data)
+            else:
+                wave.shared.views[data.itemsize][places >> SHIFTS[data.itemsize]] = data
             if wave.checker:
-                wave.checker.land_copy(ids, places, data.itemsize, "bulk copy", line, barrier)
+                wave.checker.land_copy(ids, places, data.itemsize, kind, line, barrier)
             wave.mbarriers.add_bytes(barrier, -data.nbytes)
 
         barrier.in_flight.append(land)

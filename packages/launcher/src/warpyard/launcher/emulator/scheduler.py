@@ -20,7 +20,7 @@ MAX_CALL_DEPTH = 1024
 _TIME_SLICE = 256
 """Turns of a loop after which a strand lets the others run."""
 _IDLE_POLLS, _BUSY_POLLS = 4, 4096
-"""Turns of polling loops after which a wave lets other waves run: with global memory unchanged, and regardless."""
+"""Turns of polling loops after which a wave lets other waves run: on unchanged global memory, and on anything."""
 _TIMEOUTS = 64
 """Times in a row that every `try_wait` gives up, with no barrier changing, before that counts as a deadlock."""
 
@@ -68,7 +68,7 @@ class Scheduler:
 
     def advance(self) -> bool:
         """Runs until the wave ends (True), or seems to be waiting for another wave (False)."""
-        wave, timeouts, barrier_changes = self.wave, 0, -1
+        wave, timeouts, changes = self.wave, 0, -1
         self._idle_polls = self._polls = 0
         while True:
             self._moved = False
@@ -82,14 +82,13 @@ class Scheduler:
                 wave.close()
                 return True
             if not self._moved:
-                timeouts = timeouts + 1 if barrier_changes == wave.mbarriers.changes else 0
-                barrier_changes = wave.mbarriers.changes
+                before, changes = changes, wave.mbarriers.changes + wave.meetings_held
+                timeouts = timeouts + 1 if before == changes else 0
                 if timeouts > _TIMEOUTS or not any(strand.wait and strand.wait.times_out for strand in self.parked):
                     raise deadlock([self])
                 wave.timed_out = True
-            elif not timeouts or barrier_changes != wave.mbarriers.changes:
-                if self._idle_polls > _IDLE_POLLS or self._polls > _BUSY_POLLS:
-                    return False
+            elif self._idle_polls > _IDLE_POLLS or self._polls > _BUSY_POLLS:
+                return False
 
     def _queue(self, strand: Strand) -> None:
         self.ready.setdefault(strand.position, []).append(strand)
@@ -157,11 +156,12 @@ class Scheduler:
         wave = self.wave
         if not wave.polled:
             return False
-        wave.polled = False
         changes = wave.launch.memory.changes
         idle, strand.changes_seen = strand.changes_seen == changes, changes
         self._polls += 1
-        self._idle_polls = self._idle_polls + 1 if idle else 0
+        if wave.polled_global:
+            self._idle_polls = self._idle_polls + 1 if idle else 0
+        wave.polled = wave.polled_global = False
         return idle
 
     def _handle(self, strand: Strand, signal: object) -> None:
@@ -181,8 +181,8 @@ class Scheduler:
             strand.wait = signal
             self.parked.append(strand)
         elif isinstance(signal, Call):
-            for mask, code in signal.ways:
-                self._call(strand if mask is None else strand.part(lanes.branch(mask), strand.step), code, signal)
+            for callers, code in signal.ways:
+                self._call(strand if callers is None else strand.part(lanes.branch(callers), strand.step), code, signal)
         elif signal is PAUSE:
             self._check_skipped_barrier(strand)
             strand.step, strand.wait = strand.step + 1, None

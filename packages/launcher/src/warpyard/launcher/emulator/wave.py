@@ -14,7 +14,8 @@ from .checker import Checker
 from .copies import Copies
 from .lanes import Lanes
 from .mbarriers import MBarriers
-from .spaces import GlobalSpace, LocalSpace, SharedSpace
+from .meetings import Meeting
+from .spaces import GlobalSpace, LocalSpace, SharedSpace, Space
 from .syntax import Variable
 from .types import U32, Array
 
@@ -50,6 +51,12 @@ class Launch:
 class Wave:
     """Whole clusters of blocks. Lane `b * stride + t` is thread t of block b; `stride` is padded to whole warps."""
 
+    launch: Launch
+    first_block: int
+    blocks: int
+    threads: Array
+    block_index: list[Array]
+
     def __init__(self, launch: Launch, first_block: int, blocks: int) -> None:
         self.launch, self.first_block, self.blocks = launch, first_block, blocks
         self.stride = -(-launch.block_size // 32) * 32
@@ -72,7 +79,11 @@ class Wave:
         self.line = 0
         self.polled = False
         """Set by an instruction that may be waiting for another thread's write, such as a volatile load."""
+        self.polled_global = False
         self.timed_out = False
+        """True for one round after the wave got stuck, in which waits that can give up do so."""
+        self.meetings: dict[str, Meeting] = {}
+        self.meetings_held = 0
         self.checker = Checker(self) if launch.check and launch.shared_size else None
         self.barriers = Barriers(self)
         self.mbarriers = MBarriers(self)
@@ -94,6 +105,10 @@ class Wave:
         self.alive = self.alive - lanes.block_counts
         self._alive_masks = None
         self.barriers.exit(lanes)
+
+    def poll(self, space: Space | None = None) -> None:
+        self.polled = True
+        self.polled_global |= isinstance(space, GlobalSpace)
 
     def close(self) -> None:
         """The parts point back at the wave. Dropping them frees its memory now, not at the next collection."""

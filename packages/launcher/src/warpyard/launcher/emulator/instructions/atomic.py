@@ -132,6 +132,7 @@ def _atomic(ins: Instruction) -> Op:
                 space.changes += memory[index].tobytes() != before.tobytes()
             for write, value in zip(writers, old.view(carrier).reshape(-1, width).T, strict=False):
                 write(part, value)
-        lanes.wave.polled |= bool(writers)
+            if writers:
+                lanes.wave.poll(space)
 
     return run

@@ -6,14 +6,15 @@ from functools import partial
 import numpy as np
 
 from .. import floats
+from ..copies import Combine
 from ..decode import Instruction, instruction, split_operands
-from ..errors import Malformed, NotEmulated
+from ..errors import Malformed
 from ..lanes import Lanes
 from ..signals import Op, Reader
 from ..spaces import OFFSET_MASK, RANK_SHIFT, SHARED_START, SHARED_WINDOW, check_alignment, resolve
 from ..tensor_maps import RECORD, TensorMap, decode_tensor_map, swizzle
 from ..types import B128, TYPES, U8, UNSIGNED, Array, columns
-from .atomic import OPERATIONS, number_type
+from .atomic import OPERATIONS, number_type, update
 from .memory import drop_hints, vector_width
 
 _SPACES = ("global", "shared::cta", "shared::cluster", "shared")
@@ -55,7 +56,21 @@ def _global_bytes(thread: Lanes, address: Array, nbytes: int, write: bool) -> Ar
     return memory.host.read(int(address[0]), nbytes)
 
 
-def _deliverer(ins: Instruction, position: int) -> Callable[[Lanes, Array, Array, int, int], None]:
+def _combiner(ins: Instruction, operation: str) -> Combine | None:
+    if not operation:
+        return None
+    element = number_type(ins.type, operation)
+
+    def combine(memory: Array, places: Array, data: Array) -> None:
+        index = places[:, None] // element.itemsize + np.arange(data.itemsize // element.itemsize)
+        update(memory.view(element), index.reshape(-1), operation, [data.view(element)])
+
+    return combine
+
+
+def _deliverer(
+    ins: Instruction, position: int, combine: Combine | None = None
+) -> Callable[[Lanes, Array, Array, int, int], None]:
     """Sends data to operand 0, or to that address in each block of a multicast, reporting to operand `position`."""
     destination, barrier = ins.address(0), ins.address(position)
     mask = ins.source(position + 1, "b16") if ins.flag("multicast::cluster") else None
@@ -77,7 +92,7 @@ def _deliverer(ins: Instruction, position: int) -> Callable[[Lanes, Array, Array
         for to, at in receivers(thread):
             places = _box_places(thread, to, offsets, span, True, alignment)
             mbarrier = wave.mbarriers.find(int(wave.mbarriers.places(thread, at)[0]), lane)
-            wave.copies.start_load(thread.ids, places, data.reshape(-1).view(B128), mbarrier)
+            wave.copies.start_load(thread.ids, places, data.reshape(-1).view(B128), mbarrier, combine)
 
     return deliver
 
@@ -93,7 +108,7 @@ def _combine(operation: str, type_name: str, destination: Array, data: Array) ->
 
 def _reduction(ins: Instruction) -> str:
     ins.flag("noftz")
-    return ins.one_of("add", "min", "max", "inc", "dec", "and", "or", "xor") if "reduce" in ins.name else ""
+    return ins.one_of("add", "min", "max", "inc", "dec", "and", "or", "xor") if "red" in ins.name else ""
 
 
 @instruction("cp.async.bulk", "cp.reduce.async.bulk")
@@ -116,9 +131,7 @@ def _bulk_copy(ins: Instruction) -> Op:
 
         return _each_thread(store)
     ins.one_of(_ON_MBARRIER)
-    if operation:
-        raise NotEmulated
-    deliver = _deliverer(ins, 3)
+    deliver = _deliverer(ins, 3, _combiner(ins, operation))
 
     def load(thread: Lanes) -> None:
         if nbytes := _byte_count(thread, size):
@@ -231,12 +244,13 @@ def _wait(ins: Instruction) -> Op:
     return lambda lanes: lanes.wave.copies.wait_bulk(lanes, allowed, only_read)
 
 
-@instruction("st.async")
+@instruction("st.async", "red.async")
 def _store_async(ins: Instruction) -> Op:
     ins.flag("shared::cluster")
     ins.one_of(_ON_MBARRIER)
     drop_hints(ins)
-    width = vector_width(ins)
+    ins.flag("relaxed")
+    width, combine = vector_width(ins), _combiner(ins, _reduction(ins))
     size = width * TYPES[ins.type].itemsize
     destination, readers, barrier = ins.address(0), ins.sources(1, ins.type, width), ins.address(2)
 
@@ -245,7 +259,7 @@ def _store_async(ins: Instruction) -> Op:
         data = columns([read(lanes) for read in readers], lanes.count).view(UNSIGNED[size])[:, 0]
         places = wave.shared.places(lanes, destination(lanes), size, True)
         for mbarrier, part in wave.mbarriers.runs(lanes, barrier(lanes)):
-            wave.copies.start_load(lanes.ids[part], places[part], data[part], mbarrier)
+            wave.copies.start_load(lanes.ids[part], places[part], data[part], mbarrier, combine)
 
     return run
 

@@ -76,7 +76,9 @@ def _call(ins: Instruction) -> Op:
     function = module.syntax.functions.get(name)
     if function and (len(function.parameters), len(function.results)) != (len(arguments), len(results)):
         raise Malformed(f"{name} takes {len(function.parameters)} arguments and gives {len(function.results)} results")
-    inputs = [_actual(ins, text, ins.uses, function and function.parameters[n]) for n, text in enumerate(arguments)]
+    inputs = [
+        _actual(ins, text, ins.uses, function.parameters[n] if function else None) for n, text in enumerate(arguments)
+    ]
     outputs = [_actual(ins, text, ins.defines, None) for text in results]
     if function and function.body is None:
         return _system_call(function, inputs, outputs)

@@ -28,7 +28,7 @@ INTEGER_TESTS = _COMMON | {
     "hi": np.greater,
     "hs": np.greater_equal,
 }
-_FLOATING = _COMMON | {
+_FLOATING: dict[str, Comparison] = _COMMON | {
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
     "neu": np.not_equal,

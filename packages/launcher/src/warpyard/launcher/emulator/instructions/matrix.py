@@ -36,7 +36,10 @@ def whole_warp(ins: Instruction, action: Callable[[Lanes], None]) -> Op:
     ins.may_wait = True
 
     def run(lanes: Lanes) -> Wait | None:
-        return converge(lanes) or action(lanes)
+        if wait := converge(lanes):
+            return wait
+        action(lanes)
+        return None
 
     return run
 

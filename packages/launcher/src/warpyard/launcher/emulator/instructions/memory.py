@@ -70,7 +70,8 @@ def _load(ins: Instruction) -> Op:
             else:
                 for write, value in zip(writers, values.reshape(-1, width).T.copy(), strict=True):
                     write(part, value)
-        lanes.wave.polled |= strong
+            if strong:
+                lanes.wave.poll(space)
 
     return run
 

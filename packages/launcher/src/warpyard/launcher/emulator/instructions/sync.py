@@ -96,7 +96,7 @@ def _set_register_count(ins: Instruction) -> None:
 
 @instruction("nanosleep")
 def _sleep(ins: Instruction) -> Op:
-    return lambda lanes: setattr(lanes.wave, "polled", True)
+    return lambda lanes: lanes.wave.poll()
 
 
 @instruction("pmevent")
@@ -191,7 +191,7 @@ def _wait(ins: Instruction) -> Op:
 
             return Wait(~passed, reason, times_out=True)
         else:
-            wave.polled = True
+            wave.poll()
         write(lanes, passed)
         return None
 

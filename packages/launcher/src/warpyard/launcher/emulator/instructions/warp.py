@@ -1,6 +1,6 @@
 """Instructions in which the lanes of a warp exchange values."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,21 +8,39 @@ from ..barriers import converge
 from ..decode import Instruction, instruction
 from ..errors import NotEmulated
 from ..lanes import Lanes
+from ..meetings import Exchange, Meeting
 from ..signals import Op, Wait
 from ..types import S32, U32, Array, spread
 
 _LANES = np.arange(32, dtype=S32)
 
 
-def _collective(ins: Instruction, action: Callable[[Lanes, Array], None]) -> Op:
-    """Runs `action` once all the lanes in the mask, which is the last operand, are present."""
+def _collective(ins: Instruction, exchange: Exchange, result: str, *types: str) -> Op:
+    """`d|p, operands..., mask`. The exchange runs once all the lanes in the mask are present."""
     ins.one_of("sync")
+    ins.expect(len(types) + 2)
     ins.may_wait = True
-    read_members = ins.source(max(len(ins.operands) - 1, 1), "b32")
+    readers = [ins.source(len(types) + 1, "b32"), *(ins.source(n, name) for n, name in enumerate(types, 1))]
+    writers, opcode = [write for write in ins.target_pair(0, result) if write], ins.statement.opcode
 
     def run(lanes: Lanes) -> Wait | None:
-        members = read_members(lanes)
-        return converge(lanes, members) or action(lanes, members)
+        wave, operands = lanes.wave, [read(lanes) for read in readers]
+        meeting = wave.meetings.get(opcode)
+        if meeting and (served := meeting.served[lanes.ids]).any():
+            if not served.all():
+                return Wait(~served, lambda lane: "other lanes of the same warp", times_out=True)
+            results: Sequence[Array] = meeting.leave(lanes)
+        elif wait := converge(lanes, operands[0]):
+            if wave.timed_out:
+                wave.meetings.setdefault(opcode, meeting or Meeting(wave.size)).join(lanes, operands, exchange)
+            return wait._replace(times_out=True)
+        else:
+            results = exchange(lanes, *operands)
+            if meeting:
+                meeting.waiting[lanes.ids] = False
+        for write, value in zip(writers, results, strict=False):
+            write(lanes, value)
+        return None
 
     return run
 
@@ -39,15 +57,10 @@ def _by_warp(lanes: Lanes, value: Array) -> Array:
 @instruction("shfl")
 def _shuffle(ins: Instruction) -> Op:
     mode = ins.one_of("up", "down", "bfly", "idx")
-    ins.expect(5)
-    read, read_lane, read_bounds = ins.source(1, "b32"), ins.source(2, "s32"), ins.source(3, "s32")
-    write, write_valid = ins.target_pair(0, "b32")
 
-    def shuffle(lanes: Lanes, members: Array) -> None:
-        value, step, bounds = read(lanes), read_lane(lanes) & 31, read_bounds(lanes)
+    def shuffle(lanes: Lanes, members: Array, value: Array, step: Array, bounds: Array) -> Sequence[Array]:
         regular = len(step) == len(bounds) == 1 and lanes.whole_warps
-        own = _LANES if regular else lanes.lane_numbers
-        segment = bounds >> 8 & 31
+        own, step, segment = _LANES if regular else lanes.lane_numbers, step & 31, bounds >> 8 & 31
         first = own & segment
         edge = first | bounds & 31 & ~segment
         source = {"up": own - step, "down": own + step, "bfly": own ^ step, "idx": first | step & ~segment}[mode]
@@ -56,46 +69,38 @@ def _shuffle(ins: Instruction) -> Op:
         if len(value) > 1:
             table = _by_warp(lanes, value)
             value = table.take(source, axis=1).reshape(-1) if regular else table[lanes.warp_index, source]
-        write(lanes, value)
-        if write_valid:
-            write_valid(lanes, np.tile(valid, lanes.count // 32) if regular else valid)
+        return value, np.tile(valid, lanes.count // 32) if regular else valid
 
-    return _collective(ins, shuffle)
+    return _collective(ins, shuffle, "b32", "b32", "s32", "s32")
 
 
 @instruction("vote")
 def _vote(ins: Instruction) -> Op:
     mode = ins.one_of("all", "any", "uni", "ballot")
-    ins.expect(3)
-    read, write = ins.source(1, "pred"), ins.target(0, "b32" if mode == "ballot" else "pred")
 
-    def vote(lanes: Lanes, members: Array) -> None:
+    def vote(lanes: Lanes, members: Array, value: Array) -> Sequence[Array]:
         voters = members & lanes.active_mask
-        ballot = lanes.per_warp(np.bitwise_or, lanes.lane_bits * read(lanes)) & voters
+        ballot = lanes.per_warp(np.bitwise_or, lanes.lane_bits * value) & voters
         every, some = ballot == voters, ballot != 0
-        write(lanes, {"ballot": ballot, "all": every, "any": some, "uni": every | ~some}[mode])
+        return [{"ballot": ballot, "all": every, "any": some, "uni": every | ~some}[mode]]
 
-    return _collective(ins, vote)
+    return _collective(ins, vote, "b32" if mode == "ballot" else "pred", "pred")
 
 
 @instruction("match")
 def _match(ins: Instruction) -> Op:
     needs_all = ins.one_of("any", "all") == "all"
-    ins.expect(3)
-    read, (write, write_agreed) = ins.source(1, ins.type), ins.target_pair(0, "b32")
 
-    def match(lanes: Lanes, members: Array) -> None:
-        value, voters = read(lanes), members & lanes.active_mask
+    def match(lanes: Lanes, members: Array, value: Array) -> Sequence[Array]:
+        voters = members & lanes.active_mask
         equal = _by_warp(lanes, value)[lanes.warp_index] == value[:, None]
         peers = np.packbits(equal, axis=1, bitorder="little").view(U32)[:, 0] & voters
-        write(lanes, voters * (peers == voters) if needs_all else peers)
-        if write_agreed:
-            write_agreed(lanes, peers == voters)
+        return voters * (peers == voters) if needs_all else peers, peers == voters
 
-    return _collective(ins, match)
+    return _collective(ins, match, "b32", ins.type)
 
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, np.ufunc] = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
@@ -110,34 +115,26 @@ def _reduce(ins: Instruction) -> Op:
     reduction = _REDUCTIONS[ins.one_of(*_REDUCTIONS)]
     if ins.type not in ("u32", "s32", "b32"):
         raise NotEmulated
-    ins.expect(3)
-    read, write = ins.source(1, ins.type), ins.target(0, ins.type)
 
-    def reduce(lanes: Lanes, members: Array) -> None:
-        value = spread(read(lanes), lanes.count)
+    def reduce(lanes: Lanes, members: Array, value: Array) -> Sequence[Array]:
         if len(members) == 1:
-            return write(lanes, lanes.per_warp(reduction, value))
+            return [lanes.per_warp(reduction, value)]
         teams, team = np.unique(lanes.warps << 32 | members, return_inverse=True)
         order = np.argsort(team, kind="stable")
         starts = np.searchsorted(team[order], np.arange(len(teams)))
-        write(lanes, reduction.reduceat(value[order], starts, dtype=value.dtype).take(team))
+        return [reduction.reduceat(spread(value, lanes.count)[order], starts, dtype=value.dtype).take(team)]
 
-    return _collective(ins, reduce)
+    return _collective(ins, reduce, ins.type, ins.type)
 
 
 @instruction("elect")
 def _elect(ins: Instruction) -> Op:
-    ins.expect(2)
-    write, write_elected = ins.target_pair(0, "u32")
-
-    def elect(lanes: Lanes, members: Array) -> None:
+    def elect(lanes: Lanes, members: Array) -> Sequence[Array]:
         voters = members & lanes.active_mask
         leader = voters & -voters
-        write(lanes, np.bitwise_count(leader - 1).astype(U32))
-        if write_elected:
-            write_elected(lanes, leader == lanes.lane_bits)
+        return np.bitwise_count(leader - 1).astype(U32), leader == lanes.lane_bits
 
-    return _collective(ins, elect)
+    return _collective(ins, elect, "u32")
 
 
 @instruction("activemask")
