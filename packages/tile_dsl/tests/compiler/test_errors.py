@@ -35,6 +35,8 @@ REFUSED = [
         "used after",
     ),
     ("kept = []\nif n > 0:\n    x = n + 1\n    kept.append(x)\ny = kept[0] + 1  # here", "used after"),
+    (TILE + "with self.thread_group(16, 16):\n    t += 1\nself.sum(t)  # here", "in their own registers"),
+    ("self.register_tensor(dtype=int32, shape=[512, 512])  # here", "the limit is 4096"),
     ("with self.thread_group(16, 32): pass  # here", "do not lie within"),
     ("self.assume(n > 3)  # here", "assume takes"),
     ("self.static_assert(1 > 2, 'too small')  # here", "too small"),

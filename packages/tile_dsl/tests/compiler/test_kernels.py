@@ -76,6 +76,7 @@ class Matmul(td.Script):
         (float16, float32, 2, (16, 8, 64), {"tile": (16, 8, 16)}),
         (int8, int32, 2, (64, 80, 96), {}),
         (float32, float32, 2, (50, 36, 20), {"tile": (32, 32, 8)}),
+        (float32, float32, 0, (70, 64, 40), {}),
         (float16, float32, 0, (9, 9, 9), {"tile": (4, 8, 4), "warps": 1}),
     ],
 )

@@ -223,3 +223,12 @@ def test_inferred_shared_layouts_have_no_bank_conflicts(run, rng, columns):
     expected = x[:, ::-1].copy()
     run(kernel, x)
     np.testing.assert_array_equal(x, expected)
+
+
+def test_both_sides_of_a_narrowing_cast_get_16_byte_accesses(script):
+    body = """
+        tile = self.load_global(self.global_view(x, dtype=float32, shape=[512]), offsets=[0], shape=[512])
+        self.store_global(self.global_view(y, dtype=int8, shape=[512]), tile.to(int8), offsets=[0])
+    """
+    ptx = ptx_of(script("x: ~float32, y: ~int8", body), ArraySpec(512, "float32"), ArraySpec(512, "int8"))
+    assert accesses(ptx) == {"ld.global.v4.b32", "st.global.v4.b32"}

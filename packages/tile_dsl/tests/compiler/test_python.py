@@ -201,6 +201,32 @@ def test_helpers_classes_and_string_annotations(run):
     assert clamp(9, 4) == 4
 
 
+class Branching(Base):
+    def classify(self, value, tile):
+        if value < 0:
+            return -1, -tile
+        value *= 2
+        if value < 4:
+            return value, tile
+        return 9, Base.doubled(self, tile)[0]
+
+    def __call__(self, p: ~int32):
+        self.attrs.warps, self.attrs.blocks = 1, 1
+        out = self.global_view(p, dtype=int32, shape=[5, 32])
+        tile, corner = self.register_tensor(dtype=int32, shape=[32], init=lambda i: i), [self.blockIdx.x + 4]
+        for step in range(4):
+            kind, made = self.classify(step - 1, tile)
+            same = corner
+            out[step] = made + 100 * kind if step != same[0] - 3 else 7
+        out[corner[0]] = tile
+
+
+def test_a_helper_can_return_from_its_branches(run):
+    out, tile = np.zeros((5, 32), np.int32), np.arange(32)
+    run(Branching(), out)
+    np.testing.assert_array_equal(out, [-tile - 100, [7] * 32, tile + 200, 2 * tile + 900, tile])
+
+
 class Tiles(td.Script):
     def __call__(self, p: ~float32):
         self.attrs.warps, self.attrs.blocks = 1, 1

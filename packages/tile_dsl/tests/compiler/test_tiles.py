@@ -175,3 +175,20 @@ def test_conflicting_layouts_are_converted_and_reported(script, run, rng):
     np.testing.assert_array_equal(x, expected)
     (note,) = kernel.compile(x).compiled_programs[0].notes
     assert note.endswith(".py:12: layout conversion of tile b: float32[8, 4] through 128 bytes of shared memory")
+
+
+@pytest.mark.parametrize("pinned", ["raw", "values", "raw, values"])
+def test_a_view_without_a_layout_regroups_rows_whatever_layouts_its_sides_get(script, run, rng, pinned):
+    body = f"""
+        raw = self.load_global(self.global_view(x, dtype=uint8, shape=[8, 12]), offsets=[0, 0], shape=[8, 12])
+        values = self.view(raw, dtype=uint3b)
+        wide = values.to(int32)
+        self.global_view(y, dtype=int32, shape=[8, 32])[:] = wide
+        if "raw" in {pinned!r}:
+            self.annotate_layout(raw, local(1, 3).spatial(8, 4))
+        if "values" in {pinned!r}:
+            self.annotate_layout(wide, local(8, 1).spatial(1, 32))
+    """
+    values, y = rng.integers(0, 8, (8, 32)), np.zeros((8, 32), np.int32)
+    run(script("x: ~uint8, y: ~int32", body), pack(values, 3), y)
+    np.testing.assert_array_equal(y, values)

@@ -144,6 +144,13 @@ class Emitter:
                 self._registers[tile] = self.registers(tile.storage).viewed(tile.dtype)
         return self._registers[tile]
 
+    def own_registers(self, tile: RegisterTensor) -> Registers:
+        """For a view that turned out to need a copy."""
+        if tile.storage is not tile:
+            tile.storage = tile
+            del self._registers[tile]
+        return self.registers(tile)
+
     def new_registers(self, dtype: Any, count: int, hint: str = "") -> Registers:
         made = Registers(self, self.printer.fresh(hint), dtype, count)
         self.line(f"{ctype(made.cell)} {made.name}[{made.cells}]{' = {}' if made.cell != dtype else ''};")

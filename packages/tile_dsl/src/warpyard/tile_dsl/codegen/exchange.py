@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from ..layout import RegisterLayout
+from collections.abc import Sequence
+from functools import partial
+
+from ..layout import RegisterLayout, SharedLayout
 from ..program import SharedTensor, distribution
 from ..program.shared_layouts import candidates
 from .emitter import Emitter
@@ -20,20 +23,34 @@ def exchange(out: Emitter, source: Registers, held: RegisterLayout, result: Regi
     if distribution.period(held) == 1 and distribution.period(wanted) <= _MOST_CHOICES:
         _pick(out, source, held, result, wanted)
         return ""
-    staged = SharedTensor(source.dtype, held.shape)
-
-    def cost(layout: object) -> float:
-        staged.root_layout = layout
-        accesses = [SharedAccess(out.facts, staged, side) for side in (held, wanted)]
-        return sum(access.cost(access.plan(out.group.whole_warps)) for access in accesses)
-
-    staged.root_layout = min(candidates(staged), key=cost)
-    staged.start = out.scratch(staged.nbytes + 3)
-    out.sync()
-    SharedAccess(out.facts, staged, held).store(out, source)
-    out.sync()
+    (staged,) = stage(out, [(source, held, wanted)])
     SharedAccess(out.facts, staged, wanted).load(out, result)
     return f"through {staged.nbytes} bytes of shared memory"
+
+
+def stage(out: Emitter, tiles: Sequence[tuple[Registers, RegisterLayout, RegisterLayout | None]]) -> list[SharedTensor]:
+    """Puts tiles in scratch memory, for the whole group to read. Each comes with its layout, and its readers' if known."""
+    staged = [SharedTensor(source.dtype, held.shape) for source, held, _ in tiles]
+    sizes = [-(-tensor.nbytes // 128) * 128 for tensor in staged]
+    memory = out.scratch(sum(sizes))
+    out.sync()
+    for at, (tensor, (source, held, wanted)) in enumerate(zip(staged, tiles, strict=True)):
+        options = candidates(tensor)
+        tensor.root_layout = (
+            options[0] if wanted is None else min(options, key=partial(_cost, out, tensor, held, wanted))
+        )
+        tensor.start = memory + sum(sizes[:at])
+        SharedAccess(out.facts, tensor, held).store(out, source)
+    out.sync()
+    return staged
+
+
+def _cost(
+    out: Emitter, tensor: SharedTensor, held: RegisterLayout, wanted: RegisterLayout, option: SharedLayout
+) -> float:
+    tensor.root_layout = option
+    accesses = [SharedAccess(out.facts, tensor, side) for side in (held, wanted)]
+    return sum(access.cost(access.plan(out.group.whole_warps)) for access in accesses)
 
 
 def _pick(out: Emitter, source: Registers, held: RegisterLayout, result: Registers, wanted: RegisterLayout) -> None:

@@ -71,11 +71,13 @@ class GlobalWindow:
     def run(self, width: int) -> int:
         return (math.lcm(width, self.nbits) or self.nbits) // self.nbits
 
-    def default_layout(self, threads: int, whole: bool = True) -> RegisterLayout:
-        if self.axis is None:
-            return distribution.spread(self.shape, threads)
-        run = self.run(self.width(self.shape[self.axis], whole))
-        return distribution.spread(self.shape, threads, self.axis, run)
+    def widest_run(self) -> int:
+        return 1 if self.axis is None else self.run(self.width(self.shape[self.axis], whole=True))
+
+    def default_layout(self, threads: int, run: int | None = None) -> RegisterLayout:
+        return distribution.spread(
+            self.shape, threads, -1 if self.axis is None else self.axis, run or self.widest_run()
+        )
 
     def ordered(self, layout: RegisterLayout) -> tuple[RegisterLayout, int]:
         return (layout, 1) if self.axis is None else distribution.run_first(layout, self.axis)

@@ -40,9 +40,9 @@ def generate(program: Program, facts: Facts) -> CudaKernel:
     out.where = program.where
     body = _opening(out) + out.opening + out.body
     limit = program.target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
-    if out.shared_bytes > limit:  # The amount is left out, so that schedules which fail here are reported together.
+    if out.shared_bytes > limit:
         raise ScriptError(
-            f"the kernel needs more shared memory than the {limit} bytes that {program.target} has for a block",
+            f"the kernel needs {out.shared_bytes} bytes of shared memory, but {program.target} has {limit} for a block",
             program.where,
         )
     assert program.blocks is not None

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..dtypes import float64, int32
-from ..layout import shared_row_major
-from ..program import RegisterTensor, Scalar, SharedTensor
+from ..program import RegisterTensor, Scalar
 from ..program.scalar import cast, conjunction, is_pointer, wrap
 from .emitter import Emitter
-from .shared_access import SharedAccess, read_element
+from .exchange import stage
+from .shared_access import read_element
 from .values import string
 
 _FORMATS = {"bool": "%1d", "float16": "%5.2f", "int64": "%5lld", "uint64": "%5llu", "uint32": "%5u"}
@@ -43,12 +43,7 @@ def print_elements(out: Emitter, message: str, tensor: Any, read: Any, form: str
 
 
 def print_tile(out: Emitter, message: str, tile: RegisterTensor, form: str | None, when: Any = True) -> None:
-    staged = SharedTensor(tile.dtype, tile.shape)
-    staged.root_layout = shared_row_major(*tile.shape)
-    staged.start = out.scratch(staged.nbytes + 3)
-    out.sync()
-    SharedAccess(out.facts, staged, tile.layout).store(out, out.registers(tile))
-    out.sync()
+    (staged,) = stage(out, [(out.registers(tile), tile.layout, None)])
     print_elements(out, message, tile, lambda indices: read_element(out, staged, indices), form, when)
 
 

@@ -16,6 +16,7 @@ from ..program import Facts, Instruction, Layouts, Program, RegisterTensor, Scri
 from ..program.statements import Statement
 
 EARLY = 20
+MAX_SLOTS = 4096
 
 
 def infer_register_layouts(program: Program, facts: Facts) -> None:
@@ -27,6 +28,8 @@ def infer_register_layouts(program: Program, facts: Facts) -> None:
     for tile in tiles:
         _count_threads(tile)
     _Solver(instructions).solve(tiles)
+    for tile in tiles:
+        _check(tile)
     _insert_conversions(program.body, facts)
 
 
@@ -44,6 +47,26 @@ def _count_threads(tile: RegisterTensor) -> None:
             tile.pinned_at,
             user.where,
         )
+
+
+def _check(tile: RegisterTensor) -> None:
+    if tile.layout.local_size > MAX_SLOTS:
+        raise ScriptError(
+            f"{tile!r} gives each thread {tile.layout.local_size} elements, and the limit is {MAX_SLOTS}; "
+            "use a smaller tile, whose size is a multiple of the number of threads",
+            tile.users[0].where,
+        )
+    writer = None
+    for user in tile.users if distribution.period(tile.layout) > 1 else ():
+        if writer is not None and user.group.size > writer.group.size and any(each is tile for each in user.inputs):
+            raise ScriptError(
+                f"{tile!r} is written by {writer.group.size} threads, in their own registers, and then read by "
+                f"{user.group.size}; pass it through shared memory",
+                writer.where,
+                user.where,
+            )
+        if any(each is tile for each in user.outputs):
+            writer = user
 
 
 def _ask(instruction: Instruction, rule: Callable[[], Layouts]) -> Layouts:

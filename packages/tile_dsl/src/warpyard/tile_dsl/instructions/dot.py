@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..codegen import Emitter
+from ..codegen import Emitter, Registers
+from ..codegen.exchange import stage
+from ..codegen.shared_access import SharedAccess
 from ..codegen.transfers import operand_list
 from ..codegen.values import ctype
 from ..dtypes import DataType, float32, int32
@@ -15,6 +17,7 @@ from ..program.distribution import Digit
 from .elementwise import assign, cast, register_tensor
 
 _M, _N = 0, 1
+_MOST_OPERANDS = 96
 
 
 class _Dot(Instruction):
@@ -116,19 +119,25 @@ class TensorCoreDot(_Dot):
 
 
 class PlainDot(_Dot):
-    """Each thread holds the whole of the rows and the columns that meet in its elements."""
+    """Each thread takes the whole of the rows and the columns that meet in its elements.
+
+    If those are more than fit in registers, the operands wait in shared memory and are read a few k at a time.
+    """
+
+    def _operands(self, layout: RegisterLayout, depth: int) -> list[RegisterLayout]:
+        m, n, _ = self.extents
+        threads = distribution.thread_digits(layout)
+        return [
+            distribution.complete(shape, [(size, axis if on == axis else None, step) for size, on, step in threads])
+            for shape, axis in (((m, depth), _M), ((depth, n), _N))
+        ]
+
+    def _fits(self, layout: RegisterLayout) -> bool:
+        return sum(operand.local_size for operand in self._operands(layout, self.extents[2])) <= _MOST_OPERANDS
 
     def _from(self, layout: RegisterLayout) -> Layouts:
-        a, b, c, _ = self.tiles
-        threads = distribution.thread_digits(layout)
-
-        def operand(tile: RegisterTensor, axis: int) -> RegisterLayout:
-            return distribution.complete(
-                tile.shape, [(n, axis if on == axis else None, step) for n, on, step in threads]
-            )
-
-        result = distribution.complete(c.shape, threads)
-        return [operand(a, _M), operand(b, _N), result, result]
+        result = distribution.complete(layout.shape, distribution.thread_digits(layout))
+        return [*(self._operands(result, self.extents[2]) if self._fits(result) else [None, None]), result, result]
 
     def follow(self) -> Layouts:
         layout = self.outputs[0].layout or self.inputs[2].layout
@@ -143,16 +152,36 @@ class PlainDot(_Dot):
 
     def emit(self, out: Emitter) -> None:
         a, b, c, d = map(out.registers, self.tiles)
-        depth = self.extents[2]
-        rows, columns, names = a.count // depth, b.count // depth, []
-        for held in (a, b, c):
-            names.append(out.printer.fresh("matrix"))
-            out.line(f"{ctype(d.dtype)} {names[-1]}[] = {{{', '.join(map(held.get, range(held.count)))}}};")
-        with out.repeat(depth, "k", True) as k, out.repeat(rows, "i", True) as i, out.repeat(columns, "j", True) as j:
-            places = [i * depth + k, k * columns + j, i * columns + j]
-            left, right, total = (f"{name}[{out.expr(at)}]" for name, at in zip(names, places, strict=True))
-            out.line(f"{total} += {left} * {right};")
-        d.set([f"{names[2]}[{slot}]" for slot in range(d.count)])
+        layout, depth = self.outputs[0].layout, self.extents[2]
+        total = _array(out, c)
+        if self._fits(layout):
+            _multiply_add(out, a, b, total, depth)
+        else:
+            step = math.gcd(depth, 4)
+            slices = self._operands(layout, step)
+            staged = stage(out, [(a, self.inputs[0].layout, None), (b, self.inputs[1].layout, None)])
+            with out.repeat(depth // step, "k") as k:
+                parts = [out.new_registers(a.dtype, each.local_size, "operand") for each in slices]
+                for whole, corner, each, part in zip(
+                    staged, ([0, k * step], [k * step, 0]), slices, parts, strict=True
+                ):
+                    SharedAccess(out.facts, whole.view(corner, [0, 1], each.shape), each).load(out, part)
+                _multiply_add(out, parts[0], parts[1], total, step)
+        d.set([f"{total}[{slot}]" for slot in range(d.count)])
+
+
+def _array(out: Emitter, held: Registers) -> str:
+    """A copy that loops can index."""
+    name = out.printer.fresh("matrix")
+    out.line(f"{ctype(held.dtype)} {name}[] = {{{', '.join(map(held.get, range(held.count)))}}};")
+    return name
+
+
+def _multiply_add(out: Emitter, a: Registers, b: Registers, total: str, depth: int) -> None:
+    rows, columns, left, right = a.count // depth, b.count // depth, _array(out, a), _array(out, b)
+    with out.repeat(depth, "k", True) as k, out.repeat(rows, "i", True) as i, out.repeat(columns, "j", True) as j:
+        ik, kj, ij = map(out.expr, (i * depth + k, k * columns + j, i * columns + j))
+        out.line(f"{total}[{ij}] += {left}[{ik}] * {right}[{kj}];")
 
 
 def _atom(operand: DataType, total: DataType, m: int, n: int, k: int) -> AtomicMmaConfig | None:
@@ -171,7 +200,7 @@ def _atom(operand: DataType, total: DataType, m: int, n: int, k: int) -> AtomicM
 
 
 @instruction
-def dot(a: Any, b: Any, c: Any = None, /, *, acc_dtype: DataType | None = None, out: Any = None) -> RegisterTensor:
+def dot(a: Any, b: Any, c: Any = None, *, acc_dtype: DataType | None = None, out: Any = None) -> RegisterTensor:
     checks.same_dtype(checks.tile(a, "a"), checks.tile(b, "b"))
     if a.rank != 2 or b.rank != 2 or a.shape[1] != b.shape[0]:
         raise ScriptError(f"dot multiplies (m, k) by (k, n), not {a!r} by {b!r}")

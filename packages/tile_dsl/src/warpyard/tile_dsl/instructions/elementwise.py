@@ -304,7 +304,7 @@ def _literal(value: Any, dtype: DataType) -> Scalar:
 
 
 @instruction
-def register_tensor(*, dtype: DataType, shape: Any = None, init: Any = None, layout: Any = None) -> RegisterTensor:
+def register_tensor(dtype: DataType, shape: Any = None, init: Any = None, layout: Any = None) -> RegisterTensor:
     tile = RegisterTensor(
         checks.data_type(dtype), checks.shape(getattr(layout, "shape", None) if shape is None else shape)
     )

@@ -29,6 +29,7 @@ from ..program import (
 from .layouts import annotate_layout
 
 _LOAD_HINTS = {None: "", "streaming": ".cs", "l2_only": ".cg", "read_only": ".nc", "no_allocate": ".L1::no_allocate"}
+_MOST_RUN_BITS = 512
 _STORE_HINTS = {None: "", "streaming": ".cs", "l2_only": ".cg", "no_allocate": ".L1::no_allocate"}
 
 
@@ -91,7 +92,18 @@ class _Transfer(Instruction):
         return GlobalWindow(self.facts, self.memory, self.starts, self.dims, self.tiles[0].shape)
 
     def seed(self) -> Layouts:
-        return [self.window().default_layout(self.tiles[0].threads)]
+        """Runs are made long enough for the narrowest type that the tile is converted to or from, within reason."""
+        tile, window = self.tiles[0], self.window()
+        run, seen, pending = window.widest_run(), set(), [tile]
+        while pending:
+            each = pending.pop()
+            if each not in seen and each.shape == tile.shape:
+                seen.add(each)
+                pending += [other for user in each.users for other in user.tiles]
+                for other in (user.window() for user in each.users if isinstance(user, _Transfer)):
+                    if other.axis == window.axis and other.widest_run() * tile.dtype.nbits <= _MOST_RUN_BITS:
+                        run = max(run, other.widest_run())
+        return [window.default_layout(tile.threads, run)]
 
 
 class LoadGlobal(_Transfer):

@@ -83,7 +83,7 @@ def _root_layout(view: SharedTensor, layout: SharedLayout) -> SharedLayout:
 class View(Instruction):
     """Each thread's bits under another type and layout. One input is shared; several are copied one after another."""
 
-    priority = 35
+    priority = 18
 
     def __init__(self, sources: list[RegisterTensor], result: RegisterTensor) -> None:
         super().__init__(sources, [result])
@@ -93,23 +93,30 @@ class View(Instruction):
 
     def follow(self) -> Layouts:
         source, result = self.inputs[0], self.outputs[0]
-        if not self.rescales or (source.layout is None) == (result.layout is None):
+        if not self.rescales:
             return None
+        if result.layout is not None and (before := _rescaled(result, source)) is not None:
+            return [before, result.layout]
         if result.layout is None:
-            return [None, _rescaled(source, result)]
-        return [_rescaled(result, source), None]
+            return None if source.layout is None else [source.layout, _rescaled(source, result)]
+        if source.layout is None:
+            return None
+        result.storage = result  # Its threads hold no whole elements of the source, so it is made by a conversion.
+        return self._whole_units()
 
     def seed(self) -> Layouts:
         source, result = self.inputs[0], self.outputs[0]
-        if not self.rescales:
-            threads = [tile.size * tile.dtype.nbits for tile in self.inputs]
-            count = sum(threads) // (result.layout.local_size * result.dtype.nbits)
-            if count in (0, self.group.size) or self.group.size % count:
-                return None
-            return [distribution.spread(t.shape, count, run=distribution.full_run(t.dtype.nbits)) for t in self.inputs]
-        unit = math.lcm(source.dtype.nbits, result.dtype.nbits)
-        if unit == source.dtype.nbits:
+        if self.rescales:
+            return self._whole_units() if source.dtype.nbits % result.dtype.nbits else None
+        bits = sum(tile.size * tile.dtype.nbits for tile in self.inputs)
+        count = bits // (result.layout.local_size * result.dtype.nbits)
+        if count in (0, self.group.size) or self.group.size % count:
             return None
+        return [distribution.spread(t.shape, count, run=distribution.full_run(t.dtype.nbits)) for t in self.inputs]
+
+    def _whole_units(self) -> Layouts:
+        source, result = self.inputs[0], self.outputs[0]
+        unit = math.lcm(source.dtype.nbits, result.dtype.nbits)
         shape = (*source.shape[:-1], source.shape[-1] * source.dtype.nbits // unit)
         units = distribution.spread(shape, source.threads, run=distribution.full_run(unit))
         return [units.local(unit // tile.dtype.nbits) for tile in (source, result)]
@@ -123,29 +130,24 @@ class View(Instruction):
                 f"a view must keep the bits of each thread, but {self.inputs[0]!r} gives it {held} "
                 f"and the new layout asks for {wanted}; annotate the layout of the source"
             )
-        if self.rescales and _rescaled(self.inputs[0], result) != result.layout:
-            raise ScriptError("the layouts on the two sides of this view disagree; pass layout=, or use convert_layout")
-        if len(sources) > 1:
+        if result.storage is not self.inputs[0]:
             pieces = [
                 (source.bits(at, width := min(32, source.nbits - at)), width)
                 for source in sources
                 for at in range(0, source.nbits, 32)
             ]
-            out.registers(result).set_words(join_bits(pieces))
+            out.own_registers(result).set_words(join_bits(pieces))
 
 
-def _rescaled(known: RegisterTensor, other: RegisterTensor) -> RegisterLayout:
-    """The layout of `other` when the bits of `known` are regrouped along the last axis."""
+def _rescaled(known: RegisterTensor, other: RegisterTensor) -> RegisterLayout | None:
+    """The layout of `other` when the bits of `known` are regrouped along the last axis, if each thread's can be."""
     old, new, last = known.dtype.nbits, other.dtype.nbits, known.rank - 1
     if old == new:
         return known.layout
     slots = list(known.layout.slot_digits)
     run = slots.pop()[0] if slots and slots[-1][1:] == (last, 1) else 1
     if run * old % new:
-        raise ScriptError(
-            f"each thread has runs of {run * old} bits of {known!r}, which are no whole number of {other.dtype}; "
-            "pass layout= to view"
-        )
+        return None
 
     def scaled(digits: Any) -> list[Any]:
         return [(size, axis, step * old // new if axis == last else step) for size, axis, step in digits]

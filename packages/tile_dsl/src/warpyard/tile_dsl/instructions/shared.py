@@ -78,7 +78,7 @@ class ReshapeShared(_Bookkeeping):
 
 
 @instruction
-def shared_tensor(*, dtype: DataType, shape: Any = None, layout: Any = None) -> SharedTensor:
+def shared_tensor(dtype: DataType, shape: Any = None, layout: Any = None) -> SharedTensor:
     tensor = SharedTensor(
         checks.data_type(dtype), checks.shape(getattr(layout, "shape", None) if shape is None else shape)
     )

@@ -162,7 +162,9 @@ class Builder:
 
     def snapshot(self, value: Any) -> Any:
         """`value` as it is now, whatever is later assigned to the variables in it."""
-        if not isinstance(value, Scalar) or isinstance(value, Const) or (isinstance(value, Var) and not value.values):
+        if not isinstance(value, Scalar) or isinstance(value, Const):
+            return value
+        if isinstance(value, Var) and not (value.name and value.values):  # Nothing can assign to it.
             return value
         return self.declare("", value)
 

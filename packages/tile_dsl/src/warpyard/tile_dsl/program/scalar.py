@@ -236,6 +236,11 @@ def wrap(value: Any) -> Scalar:
 def index(value: Any, what: str = "an index") -> Scalar:
     """`value` as a signed integer scalar of at least 32 bits."""
     scalar = wrap(value)
+    source = scalar
+    while isinstance(source, Var) and len(source.values) == 1:
+        source = source.values[0]
+    if source.op in ("ceil", "floor", "trunc"):  # These give integers in Python.
+        return cast(scalar, int32)
     if not is_integral(scalar.dtype):
         raise ScriptError(f"{what} must be an integer, not {scalar.dtype}")
     return cast(scalar, int32 if limits(scalar.dtype)[1] < 2**31 else int64)

@@ -170,12 +170,18 @@ class MemoryTensor(Tensor):
             placed[axis] = placed[axis] + position
         return placed
 
-    def window(self, offsets: Sequence[Any], dims: Sequence[int], shape: Sequence[Any]) -> Any:
+    def view(self, offsets: Sequence[Any], dims: Sequence[int], shape: Sequence[Any]) -> Any:
         """The view of `shape` that starts at `offsets` and whose axes run along `dims`."""
         view = object.__new__(type(self))
         MemoryTensor.__init__(view, self.dtype, shape)
         view.root, view.dims = self.root, tuple(self.dims[axis] for axis in dims)
-        view.offsets = tuple(lookup("_snapshot")(self.root_indices(offsets)))
+        view.offsets = tuple(self.root_indices(offsets))
+        return view
+
+    def window(self, offsets: Sequence[Any], dims: Sequence[int], shape: Sequence[Any]) -> Any:
+        """A `view` that stays where it is when the variables in `offsets` change."""
+        view = self.view(offsets, dims, shape)
+        view.offsets = tuple(lookup("_snapshot")(view.offsets))
         return view
 
     def __getitem__(self, key: Any) -> Any:

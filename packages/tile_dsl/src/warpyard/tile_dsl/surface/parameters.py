@@ -18,6 +18,7 @@ from ..translate.functions import annotation_value
 
 DIVISORS = (128, 16, 8, 4, 1)
 """4, 8 and 16 elements make a 16-byte access of the common types, and 128 lets whole tiles do without masks."""
+_ALSO = {"uint8": ("bool",), "bool": ("uint8",)}
 _CONSTANTS = (int, float, bool, str)
 
 
@@ -88,7 +89,7 @@ class Parameter:
             None if base is None else "uint8" if packed else _host_name(base),
             access="rw" if read and written else "w" if written else "r",
             contiguous=uses is not None and self.name not in uses.strided,
-            also=("int8", base.name) if packed else ("bool",) if base is not None and base.name == "uint8" else (),
+            also=() if base is None else ("int8", base.name) if packed else _ALSO.get(base.name, ()),
             raw=base is None or packed,
         )
 

@@ -40,8 +40,6 @@ class ScriptSource(Source):
         self.tunes_on_first_call = script.tuning_on_first_call
         self.identity = f"{self.name}({', '.join(f'{name}={label(value)}' for name, value in schedules.fixed.items())})"
         self.records = script.tuning_records(self.identity) if script.tuning_records else ()
-        if script.debug_block is not None and self.space.size > 1:
-            raise ArgumentError(f"{self.name}.debug_block needs a single schedule; choose one with debug_schedule")
         for name in (*script.do_not_specialise, *(script.tuning_sizes or ())):
             if name not in self.parameters:
                 raise ArgumentError(f"{self.name}.__call__ has no parameter {name!r}")
@@ -55,6 +53,8 @@ class ScriptSource(Source):
 
     def specialise(self, values: Sequence[Any], target: Target, general: bool) -> Specialisation:
         given, script = list(zip(self.declared, values, strict=True)), self.schedules.script
+        if script.debug_block is not None and self.space.size > 1:
+            raise ArgumentError(f"{self.name}.debug_block needs a single schedule; choose one with debug_schedule")
         constants = {p.name: p.constant(self.name, value) for p, value in given if p.is_constant}
         promises = {
             p.name: 0 if general or p.name in script.do_not_specialise else p.promise(value)
@@ -64,6 +64,7 @@ class ScriptSource(Source):
         guards = [p.pinned(constants[p.name]) for p in self.declared if p.is_constant]
         guards += [guard for p in self.declared if not p.is_constant for guard in p.guards(promises[p.name])]
         keyed = [f"{name}={value!r}" for name, value in constants.items() if name not in (script.tuning_sizes or ())]
+        keyed[:0] = dict.fromkeys(p.annotation.base.name for p in self.declared if p.is_pointer and p.annotation.base)
         if script.tuning_sizes is not None:
             sizes = [expr.argument(name) for name in script.tuning_sizes]
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,10 +26,8 @@ def frozen(value: Any) -> Any:
         return current().snapshot(value)
     if type(value) in (list, tuple, Dim3):
         items = [frozen(item) for item in value]
-        if isinstance(value, list):
-            value[:] = items
-        else:
-            return Dim3(*items) if isinstance(value, Dim3) else tuple(items)
+        if any(map(operator.is_not, items, value)):
+            return Dim3(*items) if isinstance(value, Dim3) else type(value)(items)
     return value
 
 
@@ -66,6 +65,8 @@ def rebind(old: Binding, name: str, value: Any, annotation: Any = None) -> Bindi
     straight = old.scope is builder.scope
     if value is held:
         return old
+    if old.owned and not straight and isinstance(value, Tensor) and value.shape in ((), (1,)):
+        value = value.item()
     if isinstance(held, RegisterTensor):
         fits = isinstance(value, RegisterTensor) and (value.dtype, value.shape) == (held.dtype, held.shape)
         if fits or (scalar.is_value(value) and not straight):
@@ -110,7 +111,7 @@ def _cannot_change(name: str, held: Any, value: Any) -> str:
 
 def set_field(owner: Any, name: str, value: Any, annotation: Any = None) -> None:
     """`self.name = value` while a kernel is being translated."""
-    fields, attributes = vars(owner).setdefault("_fields", {}), vars(owner)
+    fields, attributes = vars(owner).setdefault("_kernel_fields", {}), vars(owner)
     old = fields.get(name)
     if old is None and name in attributes:
         old = Binding(attributes[name], current().scopes[0])

@@ -139,7 +139,7 @@ class Evaluator:
             elif isinstance(value, list | tuple):
                 pending += value
             else:
-                pending += [field.value for field in getattr(value, "__dict__", {}).get("_fields", {}).values()]
+                pending += [field.value for field in getattr(value, "__dict__", {}).get("_kernel_fields", {}).values()]
 
     def _Constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -158,8 +158,8 @@ class Evaluator:
 
     def _Attribute(self, node: ast.Attribute) -> Any:
         owner = self.visit(node.value)
-        field = getattr(owner, "__dict__", {}).get("_fields", {})
-        if isinstance(field, dict) and node.attr in field and not field[node.attr].scope.open:
+        field = getattr(owner, "__dict__", {}).get("_kernel_fields", {})
+        if node.attr in field and not field[node.attr].scope.open:
             raise ScriptError(f"{node.attr} ended with the loop, branch or group that first assigned it")
         return getattr(owner, node.attr)
 
@@ -256,7 +256,7 @@ class Evaluator:
         if left.dtype.kind == "bool" == scalar.wrap(value).dtype.kind and not statements:
             return left & value if both else left | value
         arms = [(value, statements), (left, [])]
-        return self._choose(left, *(arms if both else arms[::-1]))
+        return self.merge(left, *(arms if both else arms[::-1]))
 
     @staticmethod
     def _tile_logic(both: bool, left: Any, right: Any) -> Any:
@@ -271,15 +271,29 @@ class Evaluator:
         scope.open = True  # The caller puts the statements wherever the value is used.
         return value, statements
 
-    def _choose(self, test: Scalar, yes: tuple[Any, list[Statement]], no: tuple[Any, list[Statement]]) -> Any:
-        chosen = scalar.select(test, yes[0], no[0])
-        if not yes[1] and not no[1]:
-            return chosen
-        result = self.builder.declare("", 0, chosen.dtype)
-        branch = self.builder.add(If(scalar.truth(test), yes[1], no[1]))
-        for body, value in zip(branch.bodies, (yes[0], no[0]), strict=True):
-            with self.builder.nested(body):
-                self.builder.assign(result, value)
+    def merge(self, test: Scalar, yes: tuple[Any, list[Statement]], no: tuple[Any, list[Statement]]) -> Any:
+        """One of two values, chosen at run time. Each comes with the statements that make it."""
+        if not yes[1] and not no[1] and scalar.is_value(yes[0]) and scalar.is_value(no[0]):
+            return scalar.select(test, yes[0], no[0])
+        branch = If(scalar.truth(test), yes[1], no[1])
+
+        def joined(a: Any, b: Any) -> Any:
+            if a is None and b is None:
+                return None
+            if isinstance(a, list | tuple) and isinstance(b, list | tuple) and len(a) == len(b):
+                return tuple(map(joined, a, b))
+            tile = a if isinstance(a, RegisterTensor) else b
+            if isinstance(tile, RegisterTensor):
+                result, write = lookup("register_tensor")(dtype=tile.dtype, shape=tile.shape), lookup("assign")
+            else:
+                result, write = self.builder.declare("", 0, scalar.select(test, a, b).dtype), self.builder.assign
+            for body, value in zip(branch.bodies, (a, b), strict=True):
+                with self.builder.nested(body):
+                    write(result, value)
+            return result
+
+        result = joined(yes[0], no[0])
+        self.builder.add(branch)
         return result
 
     def _IfExp(self, node: ast.IfExp) -> Any:
@@ -287,11 +301,9 @@ class Evaluator:
         if not isinstance(test, Scalar):
             self.skip([node.orelse if test else node.body])
             return self.visit(node.body if test else node.orelse)
-        yes, no = (self._aside(lambda arm=arm: self.visit(arm)) for arm in (node.body, node.orelse))  # type: ignore[misc]
-        if isinstance(yes[0], RegisterTensor) or isinstance(no[0], RegisterTensor):
-            self.builder.scope.body += yes[1] + no[1]
-            return lookup("where")(test, yes[0], no[0])
-        return self._choose(test, yes, no)
+        return self.merge(
+            test, self._aside(lambda: self.visit(node.body)), self._aside(lambda: self.visit(node.orelse))
+        )
 
     def _Call(self, node: ast.Call) -> Any:
         callee, args, kwargs = self.visit(node.func), self._items(node.args), {}

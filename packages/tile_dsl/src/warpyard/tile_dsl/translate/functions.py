@@ -46,6 +46,11 @@ def assigned_names(node: ast.AST) -> frozenset[str]:
     return frozenset(part.id for part in inner if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store))
 
 
+@lru_cache(maxsize=4096)
+def returns_value(node: ast.AST) -> bool:
+    return any(isinstance(part, ast.Return) and part.value is not None for part in ast.walk(node))
+
+
 def outer_value(function: Callable[..., Any], name: str) -> Any:
     """A closure variable, global or built-in. Raises `KeyError` if there is none."""
     free = function.__code__.co_freevars

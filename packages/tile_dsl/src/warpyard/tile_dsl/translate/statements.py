@@ -17,7 +17,7 @@ from ..program.registry import lookup
 from ..program.statements import If, InGroup, Jump, Loop
 from .bindings import Binding, bind, detached, frozen, rebind, set_field
 from .expressions import OPERATORS, Evaluator, arithmetic
-from .functions import annotation_value, assigned_names, syntax_tree
+from .functions import annotation_value, assigned_names, returns_value, syntax_tree
 from .translated import Translated
 
 MAX_CALL_DEPTH = 40
@@ -92,10 +92,42 @@ class Translator(Evaluator):
         self.loops: list[_LoopContext] = []
         self.first_argument = next((binding.value for binding in self.names.values()), None)
         try:
-            self.statements(tree.body)
+            self.statements(tree.body) if self.caller is None else self._tail(tree.body)
         except _Leave as leave:
             return frozen(leave.value)
         return None
+
+    def _tail(self, body: list[ast.stmt]) -> None:
+        """Statements that end a helper. After an `if` that returns a value, the rest goes into each of its branches."""
+        at = next((at for at, node in enumerate(body) if isinstance(node, ast.If) and returns_value(node)), None)
+        try:
+            self.statements(body[:at])
+        except _Leave:
+            self.skip(body)
+            raise
+        if at is None:
+            return
+        node: Any = body[at]
+        test, arms = (
+            scalar.constant(self.visit(node.test)),
+            [part + body[at + 1 :] for part in (node.body, node.orelse)],
+        )
+        if not isinstance(test, Scalar):
+            self.skip(node.orelse + body[at + 1 :] if test else node.body)
+            return self._tail(arms[not test])
+        entry, results = self.entry, []
+        for arm in arms:
+            statements: list[Any] = []
+            with self.builder.nested(statements), self.block():
+                self.entry, value = self.builder.scope, None
+                try:
+                    self._tail(arm)
+                except _Leave as leave:
+                    value = leave.value
+            self.entry.open = True
+            results.append((value, statements))
+        self.entry, self.builder.where = entry, self.place(node)
+        raise _Leave("return", self.merge(test, *results))
 
     def statements(self, body: list[ast.stmt]) -> None:
         for at, node in enumerate(body):
@@ -114,6 +146,9 @@ class Translator(Evaluator):
         if isinstance(callee, Translated) and callable(callee):
             callee = callee.__call__
         owner, function = getattr(callee, "__self__", None), getattr(callee, "__func__", None)
+        if inspect.isfunction(callee) and args and isinstance(args[0], Translated):
+            if any(vars(base).get(callee.__name__) is callee for base in type(args[0]).__mro__):
+                return self.call(callee.__get__(args[0]), args[1:], kwargs)  # Base.method(self, ...)
         if inspect.ismethod(callee) and isinstance(owner, Translated):
             if callee.__name__ != "<lambda>" and not getattr(function, "runs_in_python", False):
                 return call_helper(inspect.unwrap(callee.__func__), [owner, *args], kwargs)
@@ -337,7 +372,7 @@ class Translator(Evaluator):
             raise _Leave("return", value)
         if value is not None:
             raise ScriptError(
-                "a helper cannot return a value from inside a loop, a run-time branch or a thread group; "
+                "a helper cannot return a value from inside a loop or a thread group; "
                 "assign a variable there, and return it at the end"
             )
         self.builder.add(Jump("return"))
