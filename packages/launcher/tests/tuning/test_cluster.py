@@ -73,4 +73,5 @@ def test_the_command_joins_a_cluster(address, axpy, monkeypatch):
     command = [sys.executable, "-c", "from warpyard.launcher.cli import main; main()", "tune", "--json"]
     done = subprocess.run([*command, "--ray", address, *Path().glob("*.json")], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert [result["status"] for result in json.loads(done.stdout)[0]["results"]] == ["ok", "wrong", "compile"]
+    found = {result["config"]["MODE"]: result["status"] for result in json.loads(done.stdout)[0]["results"]}
+    assert found == {"right": "ok", "partial": "wrong", "broken": "compile"}
