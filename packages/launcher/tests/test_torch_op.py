@@ -22,7 +22,7 @@ def device():
     return "cpu" if devices.named().is_emulator else "cuda"
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
 def test_the_operator_survives_compilation(device, backend):
     axpy = register_torch_op(f"warpyard_test::axpy_{backend}", PragmaKernel("axpy", SOURCE))
 
@@ -36,6 +36,19 @@ def test_the_operator_survives_compilation(device, backend):
     for n in (5, 70):
         x = torch.linspace(0, 1, n, device=device)
         torch.testing.assert_close(compiled(x), 2 * x.cos() + 3 * x.sin())
+
+
+@pytest.mark.full
+def test_inductor_keeps_a_written_view_and_a_ragged_matrix_contiguous(device):
+    axpy = register_torch_op("warpyard_test::axpy_view", PragmaKernel("axpy", SOURCE))
+
+    def model(x):
+        y = x.T.contiguous() + 1
+        axpy(y[1:].numel(), 2.0, x.T[1:].contiguous().sin(), y[1:])
+        return y
+
+    x = torch.rand(1027, 3, device=device)
+    torch.testing.assert_close(torch.compile(model, fullgraph=True)(x), model(x))
 
 
 def test_the_schema_follows_the_signature(device):

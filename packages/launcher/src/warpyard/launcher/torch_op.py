@@ -74,7 +74,11 @@ def register_torch_op(
         kernel(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
 
     mutated = [label for slot, label in zip(slots, labels, strict=True) if slot.name in written]
-    operator = torch.library.custom_op(name, launch, mutates_args=mutated, schema=f"({', '.join(declared)}) -> ()")
+    # With the default, exact strides, Inductor fails an assertion when it must copy a written tensor of dynamic size.
+    # Their order is enough: it keeps a contiguous tensor so, and each launch checks the strides that it gets.
+    tags = [torch.Tag.needs_fixed_stride_order]
+    schema = f"({', '.join(declared)}) -> ()"
+    operator = torch.library.custom_op(name, launch, mutates_args=mutated, schema=schema, tags=tags)
     operator.register_fake(lambda *values: None)
     return operator
 

@@ -15,7 +15,7 @@ template <class Join> float over_row(float value, Join join) {
 
 // Each warp takes 16 queries, and meets the keys a tile at a time while it keeps a running softmax.
 // The head size reaches the compiler through `set`, so each value of `dim` has its own build.
-#pragma kernel tune(warps = 4, 8) tune(keys = 64, 32) set(D = dim) restriction(dim == 64 || dim == 128)
+#pragma kernel tune(warps = 8, 4) tune(keys = 64, 32) set(D = dim) restriction(dim == 64 || dim == 128)
 #pragma kernel problem_size(heads, length, dim) grid_size(heads *div_ceil(length, 16 * warps)) block_size(32 * warps)
 #pragma kernel shared_memory((16 * warps + 4 * keys) * (dim + 8) * 2) tuning_key("warpyard::attention@", T)
 #pragma kernel set(size = heads * length * dim) buffers(q[size], k[size], v[size], out[size])

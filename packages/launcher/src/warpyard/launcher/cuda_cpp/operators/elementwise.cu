@@ -45,7 +45,7 @@ template <class T> float tanh_for(float x) {
     return x;
 }
 
-#pragma kernel tune(threads = 128, 256) tune(packs = 1, 2, 4) default(2) tuning_key("warpyard::gelu@", T)
+#pragma kernel tune(threads = 128, 256) tune(packs = 1, 2, 4) tuning_key("warpyard::gelu@", T)
 #pragma kernel problem_size(n) block_size(threads) grid_divisor(threads * packs * (T == "float" ? 4 : 8))
 #pragma kernel buffers(x[n], out[n])
 template <class T, int threads, int packs> __global__ void gelu(const T *x, T *out, long long n) {

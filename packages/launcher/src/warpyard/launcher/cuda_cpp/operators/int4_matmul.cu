@@ -65,7 +65,7 @@ void accumulate(float (&sums)[tiles][4], const T *x, const unsigned char *codes,
 }
 
 // A block makes 16 rows and 8 * tiles columns of the result, and its warps share k between them.
-#pragma kernel tune(tiles = 4, 2, 8) tune(warps = 8, 4) tuning_key("warpyard::int4_matmul@", T) \
+#pragma kernel tune(tiles = 8, 4, 2) tune(warps = 8, 4) tuning_key("warpyard::int4_matmul@", T) \
     restriction(k % 128 == 0)
 #pragma kernel problem_size(m, n, k) grid_size(div_ceil(m, 16) * div_ceil(n, 8 * tiles)) block_size(32 * warps)
 #pragma kernel buffers(x[m * k], codes[n * k / 2], scales[n * k / 128], out[m * n])

@@ -1,16 +1,22 @@
 #include "pack.cuh"
 
 // A square passes through shared memory, so that both the reads and the writes run along rows.
-#pragma kernel tune(side = 64, 32) tune(threads = 128, 256) tuning_key("warpyard::transpose@", T)
-#pragma kernel problem_size(rows, cols) grid_size(div_ceil(rows, side) * div_ceil(cols, side)) block_size(threads)
-#pragma kernel buffers(x[rows * cols], out[rows * cols])
-template <class T, int side, int threads>
-__global__ void __launch_bounds__(threads) transpose(const T *__restrict__ x, T *__restrict__ out, int rows, int cols) {
-    constexpr int width = Pack<T>::width, across = side / width, turns = (side * across + threads - 1) / threads;
+// Blocks go down a band of squares before they move right, which keeps neighbouring blocks' writes together.
+#pragma kernel tune(side = 128, 64) tune(band = 1024, 16, 1) tuning_key("warpyard::transpose@", T)
+#pragma kernel problem_size(rows, cols) grid_size(div_ceil(rows, side) * div_ceil(cols, side)) block_size(side * 2)
+#pragma kernel shared_memory(side *(side * (T == "float" ? 4 : 2) + 4)) buffers(x[rows * cols], out[rows * cols])
+template <class T, int side, int band>
+__global__ void __launch_bounds__(side * 2)
+    transpose(const T *__restrict__ x, T *__restrict__ out, int rows, int cols) {
+    constexpr int threads = side * 2, width = Pack<T>::width, across = side / width, turns = side * across / threads;
+    extern __shared__ unsigned memory[];
     // An odd number of words to a row spreads a column over the banks.
-    __shared__ __align__(4) T square[side][side + 4 / sizeof(T)];
-    const int squares = (cols - 1) / side + 1;
-    const int top = blockIdx.x / squares * side, left = blockIdx.x % squares * side;
+    const auto square = reinterpret_cast<T(*)[side + 4 / sizeof(T)]>(memory);
+    const int in_column = (rows - 1) / side + 1, height = min(band, in_column),
+              in_band = height * ((cols - 1) / side + 1);
+    const int first = blockIdx.x / in_band * height, within = blockIdx.x % in_band,
+              here = min(height, in_column - first);
+    const int top = (first + within % here) * side, left = within / here * side;
     const int high = min(side, rows - top), wide = min(side, cols - left);
     x += (long long)top * cols + left;
     out += (long long)left * rows + top;
@@ -26,7 +32,6 @@ __global__ void __launch_bounds__(threads) transpose(const T *__restrict__ x, T 
 #pragma unroll
     for (int turn = 0; turn < turns; turn++) {
         const unsigned i = turn * threads + threadIdx.x, row = i / across, col = i % across * width;
-        if (side * across < threads && row >= side) break;
         const Pack<T> pack = Pack<T>::load(x + (long long)row * cols + col);
 #pragma unroll
         for (int word = 0; word < 4; word++)
@@ -36,7 +41,6 @@ __global__ void __launch_bounds__(threads) transpose(const T *__restrict__ x, T 
 #pragma unroll
     for (int turn = 0; turn < turns; turn++) {
         const unsigned i = turn * threads + threadIdx.x, row = i / across, col = i % across * width;
-        if (side * across < threads && row >= side) break;
         Pack<T> pack;
 #pragma unroll
         for (int lane = 0; lane < width; lane++) pack.lanes[lane] = square[col + lane][row];
