@@ -65,7 +65,7 @@ class Previous(td.Script):
         seen[2] = self.atomic.global_cas(cells[2], counting, -counting)
         four = self.register_tensor(dtype=int32, shape=[4], init=1)
         self.atomic.global_add(cells[3], four)
-        self.atomic.global_add(cells[4], four, once=True)
+        self.atomic.global_add(cells[4, :4], 1, once=True)
 
 
 def test_previous_values_and_copies():

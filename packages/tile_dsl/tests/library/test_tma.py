@@ -198,11 +198,12 @@ def test_the_three_ways_to_arrive_in_another_block():
 
 
 class Handover(td.Script):
-    def __call__(self, result: ~int32):
+    def __call__(self, lanes: int32, result: ~int32):
         self.attrs.warps = 2
         self.attrs.blocks = 1
         cell = self.shared_tensor(dtype=int32, shape=[32])
-        full, empty = self.mbarrier.alloc([64, 32]).tolist()
+        twice = 2 * lanes
+        full, empty = self.mbarrier.alloc([twice, 32]).tolist()
         with self.single_warp(0):
             phase = self.register_tensor(dtype=uint32, shape=[1], init=self.mbarrier.producer_initial_phase)
             for turn in range(3):
@@ -221,7 +222,7 @@ class Handover(td.Script):
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
 def test_barriers_hand_data_from_warp_to_warp(target):
     result = launcher.zeros((3, 32), "int32")
-    Handover().using(target=target)(result)
+    Handover().using(target=target)(32, result)
     np.testing.assert_array_equal(result.numpy(), np.outer(range(3), range(32)))
 
 

@@ -162,3 +162,46 @@ def test_misuse_is_refused_at_its_line(fault, message):
 def test_an_older_target_is_named():
     with pytest.raises(CompileError, match="needs sm_90a, but the target is sm_80"):
         Misuse(None).using(target="sm_80").build()
+
+
+class Chained(td.Script):
+    """Two warp groups with accumulators of their own; each feeds one product's result to the next, in registers."""
+
+    def __call__(self, steps: int32, x_ptr: ~float16, y_ptr: ~float32):
+        self.attrs.warps = 9
+        self.attrs.blocks = 1
+        x = self.shared_tensor(dtype=float16, shape=[3, 64, 64])
+        barrier = self.mbarrier.alloc([1])
+        with self.single_warp(8):
+            with self.single_thread():
+                self.mbarrier.arrive_and_expect_tx(barrier[0], x.nbytes)
+            source = self.global_view(x_ptr, dtype=float16, shape=[192, 64])
+            self.tma.global_to_shared(
+                src=source, dst=self.reshape_shared(x, [192, 64]), offsets=[0, 0], mbarrier=barrier
+            )
+        for part in (0, 1):
+            total = self.register_tensor(dtype=float32, shape=[64, 64], init=0.0)
+            with self.thread_group(128 * part, 128):
+                self.mbarrier.wait(barrier, 0)
+                for _ in range(steps):
+                    scores = self.register_tensor(dtype=float32, shape=[64, 64])
+                    self.wgmma.fence()
+                    self.wgmma.mma(x[part], x[2].transpose(), scores, accumulate=False)
+                    self.wgmma.commit_group()
+                    self.wgmma.wait_group(0)
+                    centred = (scores - self.max(scores, dim=1, keepdim=True)).to(float16)
+                    total *= 0.5
+                    self.wgmma.fence()
+                    self.wgmma.mma(centred, x[2], total)
+                    self.wgmma.commit_group()
+                self.wgmma.wait_group(0)
+                self.global_view(y_ptr, dtype=float32, shape=[2, 64, 64])[part] = total
+
+
+def test_one_product_feeds_the_next():
+    x = np.random.default_rng(0).integers(-3, 4, (3, 64, 64))
+    arguments = 2, launcher.to_device(x.astype(np.float16)), launcher.zeros((2, 64, 64), "float32")
+    Chained()(*arguments)
+    scores = x[:2] @ x[2].T
+    np.testing.assert_array_equal(arguments[-1].numpy(), 1.5 * (scores - scores.max(2, keepdims=True)) @ x[2])
+    assert not Chained().variant(*arguments).notes

@@ -10,6 +10,8 @@ from ..codegen import Emitter, transfers
 from ..codegen.values import from_bits, to_bits
 from ..dtypes import DataType
 from ..program import Code, GlobalTensor, RegisterTensor, ScriptError, SharedTensor, add, checks, namespace
+from ..program.scalar import is_value
+from .elementwise import register_tensor
 from .scatter import ByElement
 
 _INTEGERS = {dtypes.int32: "s32", dtypes.uint32: "u32", dtypes.int64: "s64", dtypes.uint64: "u64"}
@@ -86,7 +88,9 @@ def _apply(
 ) -> RegisterTensor | None:
     kind, default_scope = _SPACES[space]
     memory = checks.tensor(dst, kind, "dst")
-    tiles = [checks.tile(operand, "an operand of an atomic") for operand in operands]
+    shape = memory.shape if indices is None else indices.shape
+    filled = [register_tensor(dtype=memory.dtype, shape=shape, init=x) if is_value(x) else x for x in operands]
+    tiles = [checks.tile(operand, "an operand of an atomic") for operand in filled]
     if memory.dtype not in _TYPES[op]:
         raise ScriptError(f"atomic {op} works on {', '.join(map(str, _TYPES[op]))}, not on {memory.dtype}")
     if memory.dtype == dtypes.bfloat16 or scope == "cluster":

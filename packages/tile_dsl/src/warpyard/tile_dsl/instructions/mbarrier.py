@@ -8,9 +8,10 @@ from typing import Any
 from ..codegen import Emitter, transfers
 from ..dtypes import int32, uint32
 from ..program import Instruction, RegisterTensor, Scalar, ScriptError, add, checks, current, distribution, namespace
-from ..program.scalar import cast, describe, index, is_integral, is_value, truth, wrap
+from ..program.scalar import cast, describe, index, is_integral, is_value, substitute, truth, variables, wrap
 
 BARRIER_BYTES = 8
+MAX_BARRIERS = 1024
 MAX_COUNT = (1 << 20) - 1
 
 
@@ -59,9 +60,19 @@ class AllocateBarriers(Instruction):
 
     uniform = True
 
-    def __init__(self, counts: list[int]) -> None:
+    def __init__(self, counts: list[Scalar]) -> None:
         super().__init__([], [Barriers((len(counts),))])
         self.counts = counts
+
+    def at_start(self, out: Emitter, count: Scalar) -> Scalar:
+        """The count in terms of the arguments, since no other variable exists yet."""
+        while inner := [var for var in variables(count) if var not in out.program.arguments]:
+            if any(len(var.values) != 1 for var in inner):
+                raise ScriptError("an arrival count must follow from constants and the arguments alone", self.where)
+            count = substitute(count, {var: var.values[0] for var in inner})
+        if out.facts.of(count).high < 1 or out.facts.of(count).low > MAX_COUNT:
+            raise ScriptError(f"an arrival count must be from 1 to {MAX_COUNT}, not {count}", self.where)
+        return count
 
     def emit(self, out: Emitter) -> None:
         if self not in out.state:
@@ -77,7 +88,8 @@ def _initialise_all(out: Emitter) -> None:
                 if isinstance(each, AllocateBarriers):
                     out.state[each] = first = out.reserve(BARRIER_BYTES * len(each.counts), BARRIER_BYTES)
                     for at, count in enumerate(each.counts):
-                        out.asm(f"mbarrier.init.shared.b64 [%0], {count};", inputs=[first + at * BARRIER_BYTES])
+                        operands = [first + at * BARRIER_BYTES, each.at_start(out, count)]
+                        out.asm("mbarrier.init.shared.b64 [%0], %1;", inputs=operands)
             if out.target.number >= 90:
                 out.asm("fence.mbarrier_init.release.cluster;")
         out.sync()
@@ -189,10 +201,9 @@ class Mbarrier:
     def alloc(self, counts: Any) -> RegisterTensor:
         """The addresses of new barriers, one for each number of expected arrivals."""
         given = counts if isinstance(counts, list | tuple) else [counts]
-        numbers = [checks.integer(count, "an arrival count") for count in given]
-        if not 1 <= len(numbers) <= 1024 or not all(1 <= count <= MAX_COUNT for count in numbers):
-            raise ScriptError(f"alloc takes 1 to 1024 arrival counts, each from 1 to {MAX_COUNT}, not {numbers[:8]}")
-        return add(AllocateBarriers(numbers)).outputs[0]
+        if not 1 <= len(given) <= MAX_BARRIERS:
+            raise ScriptError(f"alloc takes 1 to {MAX_BARRIERS} arrival counts, not {len(given)}")
+        return add(AllocateBarriers([integer_operand(count, "an arrival count") for count in given])).outputs[0]
 
     def arrive(
         self,

@@ -155,6 +155,8 @@ class TensorCopy(Copy):
         with out.only_if(out.elect()):
             for origin in boxes.origins:
                 place = memory.root_indices(self.place(origin))
+                if (out.facts.value(place[axes[0]]) or 0) * nbits % 128:
+                    raise ScriptError("a TMA copy must start at a multiple of 16 bytes along the contiguous axis")
                 if nbits < 8:
                     place[axes[0]] = place[axes[0]] * nbits // 8
                 coordinates = [cast(place[axis], int32) for axis in axes]

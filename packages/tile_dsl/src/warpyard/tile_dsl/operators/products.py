@@ -54,7 +54,7 @@ def matmul(dtype: DataType) -> Any:
 
 
 def int4_matmul(dtype: DataType) -> Any:
-    @autotune("warps, groups", [(4, 4), (2, 4), (4, 2), (8, 1)])
+    @autotune("warps, atoms, groups, stages", [(4, 1, 4, 4), (4, 2, 4, 4), (8, 1, 4, 4), (2, 2, 2, 4), (4, 1, 2, 3)])
     class Int4Matmul(Script):
         """The order of K does not matter to a sum, provided that both operands have the same.
 
@@ -62,32 +62,56 @@ def int4_matmul(dtype: DataType) -> Any:
         viewed as the tensor cores' fragments without moving.
         """
 
-        def __init__(self, warps: int, groups: int) -> None:
+        def __init__(self, warps: int, atoms: int, groups: int, stages: int) -> None:
             super().__init__()
-            self.warps, self.groups, self.tile_n, self.tile_k = warps, groups, 8 * warps, groups * GROUP
+            self.warps, self.stages, self.tile_n, self.groups = warps, stages, 8 * warps * atoms, groups
             atom = self.cuda.atomic_mma_configs.from_dtypes(dtype, float32)
-            self.mma = self.cuda.mma_dot_config(atom, (1, warps), (1, 1, self.tile_k // 16))
-            self.weight_layout = spatial(warps, 1).local(1, groups).spatial(8, 4).local(1, 32)
-            self.x_layout = register_layout([16, self.tile_k], [2, 8, groups, 4, 16, 2], [-warps, 1, 3], [2, 4, 0, 5])
+            self.mma = self.cuda.mma_dot_config(atom, (1, warps), (1, atoms, GROUP // 16))
+            self.byte_layout = spatial(warps, 1).local(atoms, 1).spatial(8, 4).local(1, 16)
+            self.weight_layout = register_layout([self.tile_n, GROUP], [warps, atoms, 8, 4, 8, 4], [0, 2, 3], [4, 1, 5])
+            self.x_layout = register_layout([16, GROUP], [2, 8, 4, 16, 2], [-warps, 1, 2], [3, 0, 4])
+
+        def fetch(self, sources: Any, rings: Any, step: int32) -> None:
+            for source, ring, row in zip(
+                sources, rings, [self.blockIdx.y * 16, self.blockIdx.x * self.tile_n], strict=True
+            ):
+                self.copy_async(src=source, dst=ring[step % self.stages], offsets=[row, step * ring.shape[2]])
+            self.copy_async_commit_group()
 
         def __call__(self, x: ~dtype, codes: ~uint8, scales: ~dtype, out: ~dtype, m: int32, n: int32, k: int32) -> None:
             self.attrs.warps = self.warps
             self.attrs.blocks = [cdiv(n, self.tile_n), cdiv(m, 16)]
             self.assume(k % GROUP == 0)
-            column, row = self.blockIdx.x * self.tile_n, self.blockIdx.y * 16
-            inputs = self.global_view(x, dtype=dtype, shape=[m, k])
-            weights = self.global_view(codes, dtype=int4b, shape=[n, k])
-            gains = self.global_view(scales, dtype=dtype, shape=[n, k // GROUP])
+            column, tile_k = self.blockIdx.x * self.tile_n, self.groups * GROUP
+            sources = [
+                self.global_view(x, dtype=dtype, shape=[m, k]),
+                self.global_view(codes, dtype=uint8, shape=[n, k // 2]),
+            ]
+            all_gains = self.global_view(scales, dtype=dtype, shape=[n, k // GROUP])
+            x_ring = self.shared_tensor(dtype=dtype, shape=[self.stages, 16, tile_k])
+            w_ring = self.shared_tensor(dtype=uint8, shape=[self.stages, self.tile_n, tile_k // 2])
             acc = self.register_tensor(dtype=float32, shape=[16, self.tile_n], init=0.0)
-            for depth in self.range(0, k, self.tile_k, unroll=2):
-                w = self.load_global(weights, offsets=[column, depth], shape=[self.tile_n, self.tile_k])
-                gain = self.load_global(gains, offsets=[column, depth // GROUP], shape=[self.tile_n, self.groups])
-                a = self.load_global(inputs, offsets=[row, depth], shape=[16, self.tile_k])
-                scaled = self.reshape(w.to(dtype), [self.tile_n, self.groups, GROUP]) * gain.unsqueeze(2)
-                self.annotate_layout(w, self.weight_layout)
-                self.annotate_layout(a, self.x_layout)
-                self.dot(self.view(a, layout=self.mma.la), self.view(scaled, layout=self.mma.lb), acc, out=acc)
-            self.store_global(self.global_view(out, dtype=dtype, shape=[m, n]), acc.to(dtype), offsets=[row, column])
+            for step in range(self.stages - 1):
+                self.fetch(sources, [x_ring, w_ring], step)
+            gains = self.load_global(all_gains, offsets=[column, 0], shape=[self.tile_n, self.groups])
+            self.annotate_layout(gains, self.byte_layout.reduce_to([self.tile_n, 1]).local(1, self.groups))
+            for step in range(cdiv(k, tile_k)):
+                self.copy_async_wait_group(self.stages - 2)
+                self.sync()
+                self.fetch(sources, [x_ring, w_ring], step + self.stages - 1)
+                next_gains = self.load_global(all_gains, offsets=[column, (step + 1) * self.groups], shape=gains.shape)
+                x_stage, w_stage = x_ring[step % self.stages], w_ring[step % self.stages]
+                for group in self.static_range(self.groups):
+                    start = group * GROUP
+                    a = self.load_shared(x_stage[:, start : start + GROUP], layout=self.x_layout)
+                    raw = self.load_shared(w_stage[:, start // 2 : (start + GROUP) // 2], layout=self.byte_layout)
+                    scaled = self.view(raw, dtype=int4b).to(dtype) * gains[:, group : group + 1]
+                    b = self.view(self.convert_layout(scaled, self.weight_layout), layout=self.mma.lb)
+                    self.dot(self.view(a, layout=self.mma.la), b, acc, out=acc)
+                gains = next_gains
+            self.copy_async_wait_all()
+            result = self.global_view(out, dtype=dtype, shape=[m, n])
+            self.store_global(result, acc.to(dtype), offsets=[self.blockIdx.y * 16, column])
 
     return Int4Matmul()
 
