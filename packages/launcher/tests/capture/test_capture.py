@@ -110,10 +110,11 @@ def test_a_capture_by_kernel_launcher_itself(tmp_path):
         return name, hashlib.sha1(content).hexdigest()
 
     (tmp_path / "k.cu").write_text(
-        "template <class T, int N> __global__ void k(unsigned long n, const float4 *x, T *y, void *z) "
-        "{ *y = n + x->w + N + D + H + !z; }"
+        "enum Step : int { back = -1 }; template <class T, int N> "
+        "__global__ void k(unsigned long n, const float4 *x, T *y, void *z, Step s) "
+        "{ *y = n - s + x->w + N + D + H + !z; }"
     )
-    quad, before, after = stored("a.bin.gz", np.float32([0, 0, 0, 20])), stored("b.bin", [0]), stored("c.bin", [54322])
+    quad, before, after = stored("a.bin.gz", np.float32([0, 0, 0, 20])), stored("b.bin", [0]), stored("c.bin", [54323])
     document = {
         "key": "k",
         "config_space": {"parameters": [{"name": "n", "values": [300], "default": 300}], "restrictions": []},
@@ -134,12 +135,13 @@ def test_a_capture_by_kernel_launcher_itself(tmp_path):
             {"type": "long long*", "kind": "array", "file": before[0], "hash": before[1]}
             | {"reference_file": after[0], "reference_hash": after[1]},
             {"type": "void*", "kind": "scalar", "data": [0] * 8},
+            {"type": "Step", "kind": "scalar", "data": [255] * 4},
         ],
         "problem_size": [1, 1, 1],
     }
     (tmp_path / "k_1.json").write_bytes(b"\xef\xbb\xbf" + json.dumps(document, indent=4).replace("\n", "\r\n").encode())
     found = capture.load(tmp_path / "k_1.json")
-    assert replay(found)[2].numpy().tolist() == found.outputs()[2].tolist() == [54322]
+    assert replay(found)[2].numpy().tolist() == found.outputs()[2].tolist() == [54323]
 
 
 def test_rules(captures, step, tmp_path, monkeypatch):

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from warpyard.core import ArraySpec, Artifact, ArtifactError, StorageError, WarpyardError, files
+from warpyard.core import ArraySpec, Artifact, ArtifactError, StorageError, WarpyardError, dtype, files
 from warpyard.core.arrays import MAX_ALIGNMENT
 
+from .. import devices
 from ..cuda_cpp.kernels import WisdomKernel
 from ..cuda_cpp.signature import CType
 from ..kernel import Kernel
@@ -74,7 +75,15 @@ class Capture:
         with self._reading():
             arrays = {at: self._read(entry, "file", "hash") for at, entry in self._arrays()}
             placed = self._place(arrays, together=True)
-            return [placed[at] if at in placed else _scalar(entry) for at, entry in enumerate(self._entries)]
+            values = [placed[at] if at in placed else _scalar(entry) for at, entry in enumerate(self._entries)]
+        if "warpyard_version" in self._data or not any(isinstance(value, bytes) for value in values):
+            return values
+        # Kernel Launcher gives only a type's name, and only the compiler can tell an enumeration from a struct.
+        signature = self.kernel().source.specialise((), devices.named().target, True).signature
+        for at, (entry, value) in enumerate(zip(signature, values, strict=False)):
+            if entry.kind == "scalar" and isinstance(value, bytes):
+                values[at] = int.from_bytes(value, "little", signed=dtype(entry.dtype).kind == "int")
+        return values
 
     def outputs(self) -> dict[int, np.ndarray]:
         """The arrays that the launch changed, as it left them, by position."""

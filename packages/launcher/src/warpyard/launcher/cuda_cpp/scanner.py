@@ -32,10 +32,6 @@ class Declared:
     name: str | None
     words: tuple[str, ...]
 
-    @property
-    def is_pointer(self) -> bool:
-        return "*" in self.words
-
 
 @dataclass(frozen=True)
 class Declaration:
