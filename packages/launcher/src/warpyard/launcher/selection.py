@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -77,13 +78,13 @@ def all_failed(kernel: str, failures: list[tuple[Config, WarpyardError]]) -> War
     """One error that gives each distinct reason once."""
     if not failures:
         return SpaceError(f"no configuration of {kernel} meets its restrictions")
-    groups: dict[str, list[Config]] = {}
-    for config, error in failures:
-        groups.setdefault(str(error), []).append(config)
-    if len(groups) == 1:
+    groups: dict[str, list[tuple[Config, WarpyardError]]] = {}
+    for failure in failures:  # Reasons that differ only in their figures are alike, unless those are line numbers.
+        groups.setdefault(re.sub(r"(?<![:\d])\d+", "#", str(failure[1])), []).append(failure)
+    if len({str(error) for _, error in failures}) == 1:
         return failures[0][1]
-    ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
-    lines = [f"- {len(configs)} like ({configs[0]}): {reason}" for reason, configs in ranked[:6]]
+    ranked = sorted(groups.values(), key=len, reverse=True)
+    lines = [f"- {len(alike)} like ({alike[0][0]}): {alike[0][1]}" for alike in ranked[:6]]
     lines += [f"- and {len(ranked) - 6} more reasons"] * (len(ranked) > 6)
     kind = ArgumentError if all(isinstance(error, ArgumentError) for _, error in failures) else CompileError
     return kind(f"none of the {len(failures)} configurations of {kernel} can run:\n" + "\n".join(lines))

@@ -1,0 +1,64 @@
+"""Files written by every release so far still open, whole."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from warpyard import launcher
+from warpyard.launcher import capture
+from warpyard.tile_dsl import ops
+
+RELEASED = Path(__file__).parent / "released"
+
+
+def stored(pattern):
+    paths = sorted(RELEASED.glob(f"*/{pattern}"))
+    assert paths, pattern
+    return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(RELEASED)))
+
+
+def saxpy_arguments(kernel):
+    x, y = launcher.to_device(np.arange(77, dtype=np.float32)), launcher.to_device(np.ones(77, np.float32))
+    return [x, y, 0.5, 77][: len(kernel.artifact.signature)]
+
+
+@stored("*.wyk")
+def test_artifacts(path):
+    kernel = launcher.load(path)
+    configs = {variant.config for variant in kernel.artifact.variants}
+    assert len(configs) >= 2
+    for config in configs:
+        args = saxpy_arguments(kernel)
+        kernel.using(config=config)(*args)
+        np.testing.assert_array_equal(args[1].numpy(), 1 + np.arange(77) / 2)
+
+
+@stored("*.wisdom")
+def test_wisdom(path, monkeypatch):
+    monkeypatch.setenv("KERNEL_LAUNCHER_WISDOM", str(path.parent))
+    kernel, (record,) = launcher.load(path.with_name("tile_dsl.wyk")), launcher.read_wisdom(path)
+    assert kernel.variant(*saxpy_arguments(kernel)).config == record["config"] != kernel.artifact.space.default_config()
+
+
+@pytest.mark.emulator
+@stored("*.json")
+def test_captures(path):
+    captured = capture.load(path)
+    x, y, alpha, *_ = args = captured.arguments()
+    wanted = alpha * x.astype(np.float64) + y
+    captured.kernel()(*args)
+    np.testing.assert_array_equal(y, captured.outputs()[1])
+    np.testing.assert_array_equal(y, wanted.astype(np.float32))
+
+
+@stored("*.safetensors")
+def test_packed_weights(path):
+    state = load_file(path)
+    meaning = state.pop("meaning")
+    weight = ops.QuantizedWeight.from_state_dict(state)
+    np.testing.assert_array_equal(launcher.to_numpy(weight.dequantize()), meaning)
+    x = np.random.default_rng(0).standard_normal((3, meaning.shape[1])).astype(np.float16)
+    got, wanted = launcher.to_numpy(ops.quantized_matmul(launcher.to_device(x), weight)), x.astype(float) @ meaning.T
+    assert np.linalg.norm(got - wanted) <= 2e-3 * np.linalg.norm(wanted)
