@@ -79,7 +79,9 @@ def test_the_model_learns_alignment_and_a_cliff(width):
 
     space = space_of(threads=range(16, 1025, 16), tile=range(1, 25), mode=list("abcd"))
     optimum = min(cost(**config) for config in space.configs())
-    assert min(cost(**config) for config in explore(space, cost, budget=64, width=width)) < 1.05 * optimum
+    runs = [explore(space, cost, budget=64, width=width, seed=seed) for seed in range(5)]
+    # One run may end on the neighbouring peak, 5% slower; the typical run finds the optimum among 6,144 points.
+    assert np.median([min(cost(**config) for config in run) for run in runs]) < 1.01 * optimum
 
 
 def test_a_few_valid_points_in_a_huge_grid_are_all_found():
