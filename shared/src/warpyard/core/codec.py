@@ -104,7 +104,7 @@ def encode(value: Any, hint: Any, members: dict[str, bytes]) -> Any:
         return name
     if typing.get_origin(hint) is tuple:
         return [encode(*pair, members) for pair in zip(value, _item_hints(hint, len(value)), strict=True)]
-    if is_dataclass(hint):
+    if isinstance(hint, type) and is_dataclass(hint):
         return {name: encode(getattr(value, name), inner, members) for name, inner in _hints(hint).items()}
     return value
 
@@ -163,7 +163,7 @@ def schema(hint: Any) -> dict[str, Any]:
     if origin is tuple:
         items = typing.get_args(hint)
         return _array(schema(items[0])) | ({} if items[-1] is ... else {"minItems": len(items), "maxItems": len(items)})
-    if is_dataclass(hint):
+    if isinstance(hint, type) and is_dataclass(hint):
         return _object(_required(hint), **{name: schema(inner) for name, inner in _hints(hint).items()})
     return {"type": _PRIMITIVES[hint]}
 

@@ -275,7 +275,8 @@ def from_json(data: Any, depth: int = 1) -> Expr:
         or not isinstance(data.get("operands"), list)
     ):
         raise ExpressionError("an expression is a constant, or an object with an operator and a list of operands")
-    name = {"and": "&&", "or": "||", "not": "!"}.get(data["operator"], data["operator"])
+    spelt: str = data["operator"]
+    name = {"and": "&&", "or": "||", "not": "!"}.get(spelt, spelt)
     if name in LEAVES:
         return leaf(name, *data["operands"])
     return apply(name, *[from_json(part, depth + 1) for part in data["operands"]])

@@ -22,7 +22,7 @@ def _wanted(call: Call, configs: Iterable[Mapping[str, Any]] | None) -> list[Con
         given = list(configs) if isinstance(configs, Iterable) and not isinstance(configs, Mapping) else [configs]
         if not all(isinstance(entry, Mapping) for entry in given):
             raise ArgumentError(f"configs={configs!r} must be a list of mappings from tunables to values")
-        pinned = call.options.config or {}
+        pinned = call.options.config or Config()
         listed = [call.space.complete({**pinned, **Config(entry)}, call.device.attributes) for entry in given]
     if len(listed) > MAX_CONFIGS:
         raise SpaceError(

@@ -86,8 +86,9 @@ def serve() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a compiler prints must not mix with the replies.
-    while sys.stdin.buffer.peek(1):
-        directory, environment, message = pickle.load(sys.stdin.buffer)
+    requests = open(0, "rb")
+    while requests.peek(1):
+        directory, environment, message = pickle.load(requests)
         os.chdir(directory)
         os.environ.clear()
         os.environ.update(environment)

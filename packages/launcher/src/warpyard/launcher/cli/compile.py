@@ -57,9 +57,9 @@ def compile(
         sizes = {"grid": grid and sources.sizes(grid), "block": block and sources.sizes(block), "shared": shared}
         opened = sources.open_kernel(request)
         opened = opened.using(target=chosen, **{name: size for name, size in sizes.items() if size is not None})
-        configs = config and [
+        configs = [
             {name: sources.literal(value) for name, value in sources.assignments(text.split(",")).items()}
-            for text in config
+            for text in config or ()
         ]
         artifact = sources.build(opened, paths[0], arg, configs or (None if output.suffix == ".wyk" else [{}]))
         _write(artifact, output)
@@ -77,7 +77,7 @@ def _write(artifact: Artifact, output: Path) -> None:
     """Bare code has no guards, so it is the last variant of the first configuration: the one that promises least."""
     first = artifact.variants[0].config
     variant = [entry for entry in artifact.variants if entry.config == first][-1]
-    content = {".wyk": artifact.to_bytes, ".ptx": lambda: variant.ptx, ".cubin": lambda: variant.cubin}[output.suffix]()
+    content = artifact.to_bytes() if output.suffix == ".wyk" else getattr(variant, output.suffix[1:])
     if content is None:
         raise ArgumentError(f"{artifact.name} has no cubin: its PTX is newer than the installed assembler")
     files.write_atomically(output, content)

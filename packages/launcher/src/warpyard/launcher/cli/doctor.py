@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import metadata
 
 import typer
@@ -73,7 +73,7 @@ def _frontends() -> Iterator[Finding]:
             continue
         yield Finding(name, True, "installed")
         for finding in frontend.diagnose():
-            yield Finding(**asdict(finding) | {"subject": f"{name}: {finding.subject}"})
+            yield replace(finding, subject=f"{name}: {finding.subject}")
     for name in sorted({"tile_dsl", "arrange", "irbridge"} - set(found)):
         yield Finding(name, False, "not installed", f"in a checkout: pip install ./packages/{name}")
 

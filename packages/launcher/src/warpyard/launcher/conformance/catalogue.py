@@ -206,7 +206,7 @@ OPERATORS: dict[str, Operator] = {
             arrays={"x": _matrix, "out": lambda rows, cols: (cols, rows)},
             reference=lambda x, unit: (x.T, None),
             torch=lambda torch, x, out: lambda: out.copy_(x.T),
-            **_ROWS | {"batched": ()},
+            **{**_ROWS, "batched": ()},
         ),
         Operator(
             "row_sum",

@@ -6,9 +6,7 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from warpyard.core import ArraySpec, DeviceError, Target, TensorMapFields
 
@@ -16,6 +14,9 @@ from .. import settings
 from ..binding import StructValue
 from ..plan import Plan, Scratch
 from .base import Device, Memory
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @lru_cache(maxsize=128)
@@ -70,6 +71,8 @@ class Emulator(Device):
         return memory
 
     def _zeroed(self, nbytes: int) -> Memory:
+        import numpy as np
+
         try:
             store = np.zeros(nbytes + 256, np.uint8)
         except (MemoryError, ValueError):
@@ -85,6 +88,8 @@ class Emulator(Device):
         ctypes.memset(address, byte, nbytes)
 
     def read(self, address: int, nbytes: int, stream: int = 0) -> np.ndarray:
+        import numpy as np
+
         data = np.empty(nbytes, np.uint8)
         self.copy(data.ctypes.data, address, nbytes)
         return data
