@@ -93,7 +93,7 @@ def run(folder: Path) -> None:
         for path in sources(name):
             kernel, output = launcher.load(folder / f"{name}{path.suffix}.wyk"), launcher.to_device(host[-1])
             best = kernel.tune(*inputs, output, verify=False, isolate=False, wisdom=False, progress=False).best
-            kernel = kernel.using(config=best.config)
+            kernel, output = kernel.using(config=best.config), launcher.to_device(host[-1])
             kernel(*inputs, output)
             got = output.numpy()[SAMPLED_ROWS if expected.ndim == 2 else ...]
             error = np.linalg.norm(got - expected) / np.linalg.norm(expected)

@@ -64,6 +64,7 @@ def variant(
         launch,
         guards,
         resources=compiled.resources,
+        source=program.snapshot.listing(),
         notes=result.notes,
     )
 

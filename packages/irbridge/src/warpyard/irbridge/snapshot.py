@@ -60,6 +60,11 @@ class Snapshot:
     def text(self, name: str) -> str:
         return self.contents[name].decode()
 
+    def listing(self) -> str | None:
+        """The text of the files that were named, for `warpyard inspect`."""
+        texts = [f"==> {name} <==\n{self.text(name)}" for name in self.roots if language_of(name).pragma]
+        return "\n".join(texts) or None
+
     def digest(self) -> str:
         hashes = sorted((name, hashlib.sha256(content).hexdigest()) for name, content in self.contents.items())
         return hashlib.sha256(ascii((self.roots, hashes, self.include_dirs)).encode()).hexdigest()

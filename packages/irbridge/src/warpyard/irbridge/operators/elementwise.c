@@ -37,6 +37,6 @@ void add(const T *x, const T *y, T *out, size_t n) { map(scaled_sum, x, y, out, 
 #pragma kernel problem_size(n) block_size(BLOCK) grid_divisor(BLOCK * ITEMS * PACK) buffers(x[n], y[n])
 void saxpy(const T *x, T *y, float alpha, size_t n) { map(scaled_sum, x, y, y, n, alpha); }
 
-#pragma kernel tune(BLOCK = 256, 128) tune(ITEMS = 2, 1, 4)
+#pragma kernel tune(BLOCK = 128, 256) tune(ITEMS = 1, 2, 4)
 #pragma kernel problem_size(n) block_size(BLOCK) grid_divisor(BLOCK * ITEMS * PACK) buffers(x[n], out[n])
 void gelu(const T *x, T *out, size_t n) { map(gelu_of, x, x, out, n, 0); }

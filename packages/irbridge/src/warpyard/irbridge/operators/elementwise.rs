@@ -42,7 +42,7 @@ pub unsafe extern "C" fn saxpy(x: *const T, y: *mut T, alpha: f32, n: usize) {
     map(x, y, y, n, |a, b| alpha.mul_add(a, b))
 }
 
-// pragma kernel tune(BLOCK = 256, 128) tune(ITEMS = 2, 1, 4)
+// pragma kernel tune(BLOCK = 128, 256) tune(ITEMS = 1, 2, 4)
 // pragma kernel problem_size(n) block_size(BLOCK) grid_divisor(BLOCK * ITEMS * PACK) buffers(x[n], out[n])
 #[no_mangle]
 pub unsafe extern "C" fn gelu(x: *const T, out: *mut T, n: usize) {

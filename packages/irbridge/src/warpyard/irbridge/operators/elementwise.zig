@@ -46,7 +46,7 @@ export fn saxpy(x: [*]const T, y: [*]T, alpha: f32, n: usize) void {
     map(scaledSum, x, y, y, n, alpha);
 }
 
-// pragma kernel tune(BLOCK = 256, 128) tune(ITEMS = 2, 1, 4)
+// pragma kernel tune(BLOCK = 128, 256) tune(ITEMS = 1, 2, 4)
 // pragma kernel problem_size(n) block_size(BLOCK) grid_divisor(BLOCK * ITEMS * PACK) buffers(x[n], out[n])
 export fn gelu(x: [*]const T, out: [*]T, n: usize) void {
     map(geluOf, x, x, out, n, 0);

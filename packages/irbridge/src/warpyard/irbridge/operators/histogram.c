@@ -3,7 +3,7 @@
 #define SPAN (BLOCK * ROUNDS * 4 * PACK)
 
 /* Each block counts in shared memory, then adds its counts to the total. */
-#pragma kernel tune(BLOCK = 256, 512) tune(ROUNDS = 4, 1, 8) shared_memory(4 * bins)
+#pragma kernel tune(BLOCK = 512, 1024) tune(ROUNDS = 8, 2, 16) shared_memory(4 * bins)
 #pragma kernel problem_size(n) block_size(BLOCK) grid_divisor(BLOCK * ROUNDS * 4 * PACK) buffers(x[n], counts[bins])
 void histogram(const T *restrict x, int32_t *restrict counts, size_t n, int bins) {
     int32_t *local = wy_dynamic_shared();

@@ -106,7 +106,7 @@ pub unsafe extern "C" fn softmax(x: *const T, out: *mut T, rows: u32, cols: u32)
     }
 }
 
-// pragma kernel tune(BLOCK = 256, 128, 512) tune(ITEMS = 2, 4)
+// pragma kernel tune(BLOCK = 128, 256, 512) tune(ITEMS = 4, 2)
 // pragma kernel problem_size(rows, cols) block_size(BLOCK) grid_size(rows)
 // pragma kernel buffers(x[rows * cols], weight[cols], out[rows * cols])
 #[no_mangle]

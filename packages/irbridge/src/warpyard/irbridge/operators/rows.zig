@@ -89,7 +89,7 @@ export fn softmax(noalias x: [*]const T, noalias out: [*]T, rows: u32, cols: u32
     }
 }
 
-// pragma kernel tune(BLOCK = 256, 128, 512) tune(ITEMS = 2, 4) restriction(cols <= 1 << 30)
+// pragma kernel tune(BLOCK = 128, 256, 512) tune(ITEMS = 4, 2) restriction(cols <= 1 << 30)
 // pragma kernel problem_size(rows, cols) block_size(BLOCK) grid_size(rows)
 // pragma kernel buffers(x[rows * cols], weight[cols], out[rows * cols])
 export fn rms_norm(noalias x: [*]const T, noalias weight: [*]const T, noalias out: [*]T, eps: f32, rows: u32, cols: u32) void {

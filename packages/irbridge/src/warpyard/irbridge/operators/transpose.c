@@ -2,7 +2,7 @@
 
 /* Each thread turns a square of PACK x PACK elements in its registers. A warp's squares are a patch several wide and
  * several high, so both its loads and its stores fill whole sectors without shared memory. */
-#pragma kernel tune(ACROSS = 4, 8) tune(DOWN = 32, 16, 64) problem_size(rows, cols) block_size(ACROSS, DOWN)
+#pragma kernel tune(ACROSS = 8, 16) tune(DOWN = 16, 8, 32) problem_size(rows, cols) block_size(ACROSS, DOWN)
 #pragma kernel grid_size(div_ceil(rows, DOWN * PACK) * div_ceil(cols, ACROSS * PACK))
 #pragma kernel buffers(x[rows * cols], out[rows * cols])
 void transpose(const T *restrict x, T *restrict out, size_t rows, size_t cols) {
