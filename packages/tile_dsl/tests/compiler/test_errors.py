@@ -43,6 +43,7 @@ REFUSED = [
     ("self.attrs.blocks = self.global_view(p, dtype=int32, shape=[1]).item()  # here", "from the arguments alone"),
     ("self.attrs.threads = 3  # here", "self.attrs has no threads"),
     ("x = sorted([n, 1])  # here", "only known at run time"),
+    ("x = (lambda f: f(f(f(f(n)))))(lambda v: v**16)  # here", "over 20000 terms"),
     ("x = n // 0  # here", "division by zero"),
     ("return n  # here", "a kernel returns nothing"),
     ("for i in self.static_range(10**9): pass  # here", "too long to unroll"),

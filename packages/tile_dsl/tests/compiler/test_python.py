@@ -286,3 +286,16 @@ def test_groups_nest_and_keep_their_own_scalars(script, run):
     out = np.zeros(8, np.int32)
     run(script("p: ~int32", body, warps=4), out)
     assert out.tolist() == [1, 1, 10, 11, 2016, 99, 0, 0]
+
+
+def test_a_long_unrolled_chain_of_assignments(script, run):
+    body = """
+        at = self.blockIdx.x
+        for _ in self.static_range(1500):
+            at += 2
+        out = self.global_view(p, dtype=int32, shape=[3001])
+        self.store_global(out, self.register_tensor(dtype=int32, shape=[2], init=1), offsets=[at])
+    """
+    out = np.zeros(3001, np.int32)
+    run(script("p: ~int32", body, blocks="2"), out)
+    assert np.flatnonzero(out).tolist() == [3000]

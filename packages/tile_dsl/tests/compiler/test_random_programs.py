@@ -15,6 +15,7 @@ from warpyard.tile_dsl.layout import RegisterLayout, Swizzle, shared_column_majo
 
 HOST = {"int8": np.int8, "int16": np.int16, "int32": np.int32, "int64": np.int64, "float64": np.float64}
 HOST |= {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float32": np.float32}
+GROUPS = [(0, 32), (0, 64), (0, 96), (0, 128), (32, 64), (64, 32), (8, 16), (16, 48)]
 SEEDS = st.integers(0, 2**32)
 
 
@@ -56,6 +57,11 @@ def steps(chance, m, n):
     axis, row, half = chance.randint(0, 1), chance.randrange(m), n // 2
     return [
         ("t = a + b", "t = a + b"),
+        (
+            "t = self.dot(self.dot(a.to(f16), b.T.to(f16), acc_dtype=f32).to(f16) % 3, a.to(f16), b.to(f32)); "
+            "t = (t % 8).to(dtype)",
+            "t = (a @ b.T % 3 @ a + b) % 8",
+        ),
         ("t = a * b - 1", "t = a * b - 1"),
         ("t = self.where(a > b, -a, 2)", "t = np.where(a > b, -a, 2)"),
         ("t = self.minimum(abs(a), b) // 2", "t = np.minimum(abs(a), b) // 2"),
@@ -79,8 +85,8 @@ def steps(chance, m, n):
 
 def check_program(script, run, seed):
     chance = random.Random(seed)
-    name, warps = chance.choice(list(HOST)), chance.choice([1, 2, 3, 4])
-    m, n = chance.choice([1, 2, 8, 12, 16]), chance.choice([2, 8, 24, 32])
+    name, (begin, threads) = chance.choice(list(HOST)), chance.choice(GROUPS)
+    m, n = chance.choice([1, 2, 8, 12, 16, 16]), chance.choice([2, 8, 16, 24])
     rows, columns = chance.randint(1, 2 * m + 1), chance.choice([chance.randint(1, 2 * n + 1), n + 8])
     lines = [
         "gx, gy, gz = (self.global_view(p, dtype=dtype, shape=[rows, columns]) for p in (x, y, z))",
@@ -95,15 +101,15 @@ def check_program(script, run, seed):
         lines += ["for _ in [0]:", f"    a, b = t{a}, t{b}", f"    {ours}", "    kept.append(self.clip(t, -9, 9))"]
         lines += [f"t{at} = kept[-1]"]
         reference += [f"a, b = t{a}, t{b}", theirs, f"t{at} = np.clip(t, -9, 9)"]
-    layouts = {f"t{at}": random_layout(chance, (m, n), 32 * warps) for at in range(count) if chance.random() < 0.4}
+    layouts = {f"t{at}": random_layout(chance, (m, n), threads) for at in range(count) if chance.random() < 0.4}
     if chance.random() < 0.5:
         layouts["box"] = random_shared_layout(chance, (2, m, n))
     lines = ["kept = []", *lines, f"self.store_global(gz, t{count - 1}, offsets=at)"]
     lines += [f"self.annotate_layout({key}, layouts['{key}'])" for key in layouts]
     kernel = script(
         "rows: int32, columns: int32, x: ~dtype, y: ~dtype, z: ~dtype",
-        "\n".join(lines),
-        warps,
+        "\n    ".join([f"with self.thread_group({begin}, {threads}):", *lines]),
+        -(-(begin + threads) // 32),
         f"(cdiv(rows, {m}), cdiv(columns, {n}))",
         dtype=getattr(td, name),
         layouts=layouts,

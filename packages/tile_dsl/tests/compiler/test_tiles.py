@@ -192,3 +192,18 @@ def test_a_view_without_a_layout_regroups_rows_whatever_layouts_its_sides_get(sc
     values, y = rng.integers(0, 8, (8, 32)), np.zeros((8, 32), np.int32)
     run(script("x: ~uint8, y: ~int32", body), pack(values, 3), y)
     np.testing.assert_array_equal(y, values)
+
+
+@pytest.mark.parametrize(("name", "nbits"), [("uint3b", 3), ("uint4b", 4), ("uint64", 64)])
+def test_updating_in_place_reads_only_old_values(script, run, rng, name, nbits):
+    body = f"""
+        words = self.global_view(p, dtype=uint32, shape=[32, 6])
+        tile = self.load_global(words, offsets=[0, 0], layout=spatial(32, 1).local(1, 6))
+        elements = self.view(tile, dtype={name})
+        elements *= 3
+        words[:] = tile
+    """
+    values = rng.integers(0, 2**nbits, 32 * 192 // nbits, np.uint64)
+    words = pack(values, nbits).view(np.uint32).copy()
+    run(script("p: ~uint32", body), words)
+    assert words.tobytes() == pack(values * 3 & 2**nbits - 1, nbits).tobytes()

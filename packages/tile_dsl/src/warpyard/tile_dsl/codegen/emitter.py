@@ -21,6 +21,7 @@ Operand = tuple[str, str] | Scalar | int
 """(constraint, text), or a scalar, whose type gives the constraint."""
 
 _WIDTH = 100
+_HIGHEST_SHARED = 1 << 29  # In a cluster, the top byte of a shared address is the block's rank.
 
 
 class Emitter:
@@ -30,12 +31,12 @@ class Emitter:
         self.printer = Printer(facts, program.target)
         self.where = program.where
         self.block_group = self.group = Group(0, 32 * program.warps)
-        self.block_thread: Scalar = Var("thread", int32, fact=Fact(1, 0, self.group.size - 1))
+        self.block_thread = Var("thread", int32, fact=Fact(1, 0, self.group.size - 1))
         self.block_warp: Scalar = Var("warp", int32, fact=Fact(1, 0, program.warps - 1))
         """The warp's number, in a form that the assembler knows to be the same in all its lanes."""
-        self.thread = self.block_thread
+        self.thread: Scalar = self.block_thread
         """The thread's number within `group`."""
-        self.shared_base = Var("shared", int32, fact=Fact(1024, 0, 1 << 24))
+        self.shared_base = Var("shared", int32, fact=Fact(1024, 0, _HIGHEST_SHARED))
         self.shared_bytes = program.shared_bytes
         self.loop_depth = 0
         self.flags: set[str] = set()
@@ -168,7 +169,7 @@ class Emitter:
 
     def scratch(self, nbytes: int) -> Scalar:
         """The address of shared memory that the group's instructions take turns with; `sync` before writing it."""
-        var, size = self.scratches.get(self.group) or (Var("scratch", int32, fact=Fact(128, 0, 1 << 24)), 0)
+        var, size = self.scratches.get(self.group) or (Var("scratch", int32, fact=Fact(128, 0, _HIGHEST_SHARED)), 0)
         self.scratches[self.group] = var, max(size, nbytes)
         return var
 

@@ -29,7 +29,7 @@ def exchange(out: Emitter, source: Registers, held: RegisterLayout, result: Regi
 
 
 def stage(out: Emitter, tiles: Sequence[tuple[Registers, RegisterLayout, RegisterLayout | None]]) -> list[SharedTensor]:
-    """Puts tiles in scratch memory, for the whole group to read. Each comes with its layout, and its readers' if known."""
+    """Puts tiles in scratch memory for the group to read. Each comes with its layout, and its readers' if known."""
     staged = [SharedTensor(source.dtype, held.shape) for source, held, _ in tiles]
     sizes = [-(-tensor.nbytes // 128) * 128 for tensor in staged]
     memory = out.scratch(sum(sizes))

@@ -11,7 +11,8 @@ from warpyard.core import Target
 from ..casts import scalar_cast
 from ..dtypes import float32
 from ..program import Code, Const, Facts, Scalar, Var
-from ..program.scalar import DIVISIONS, PACKED, is_half, is_integral, is_pointer, limits, nodes, wrap
+from ..program.kinds import is_half
+from ..program.scalar import DIVISIONS, PACKED, is_integral, is_pointer, limits, nodes, wrap
 from . import prelude
 from .values import ctype, from_bits, literal, to_bits
 

@@ -134,8 +134,8 @@ class GlobalWindow:
 
         def move(width: int, whole: bool) -> None:
             if not width:
-                for slot, (base, at, mask) in enumerate(self.places(out, layout, 1)):
-                    transfers.store_element(out, base, at, self.view.dtype, registers.get(slot), mask)
+                for slot, (base, offset, mask) in enumerate(self.places(out, layout, 1)):
+                    transfers.store_element(out, base, offset, self.view.dtype, registers.get(slot), mask)
                 return
             source, bits = reordered(registers, layout, order), self.run(width) * self.nbits
             for access, (base, offset, mask) in enumerate(self.places(out, order, self.run(width), whole)):

@@ -10,6 +10,7 @@ from warpyard import core
 
 from ..dtypes import int32
 from ..program import Fact, Facts, Group, Instruction, Program, RegisterTensor, ScriptError, Var
+from ..program.errors import blaming
 from ..program.scalar import is_pointer, wrap
 from ..program.statements import Assign, If, InGroup, Jump, Loop, Statement
 from .emitter import Emitter, Line
@@ -46,10 +47,8 @@ def generate(program: Program, facts: Facts) -> CudaKernel:
             program.where,
         )
     assert program.blocks is not None
-    try:
+    with blaming(program.blocks_at):
         grid = core.dim3([out.host(axis, "self.attrs.blocks") for axis in program.blocks])
-    except ScriptError as error:
-        raise error.at(program.blocks_at) from None
     launch = core.Launch(
         grid,
         core.dim3(out.block_group.size),
@@ -138,14 +137,12 @@ def _statements(out: Emitter, body: list[Statement]) -> None:
     rivals: list[Group] = []
     for statement in body:
         out.where = statement.where
-        try:
+        with blaming(statement.where):
             if isinstance(statement, InGroup):
                 _group(out, statement, rivals)
             else:
                 rivals.clear()
                 _statement(out, statement)
-        except ScriptError as error:
-            raise error.at(statement.where) from None
 
 
 def _statement(out: Emitter, statement: Statement) -> None:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from ..instructions.layouts import Convert
 from ..program import Facts, Instruction, Layouts, Program, RegisterTensor, ScriptError, distribution
+from ..program.errors import blaming
 from ..program.statements import Statement
 
 EARLY = 20
@@ -70,10 +71,8 @@ def _check(tile: RegisterTensor) -> None:
 
 
 def _ask(instruction: Instruction, rule: Callable[[], Layouts]) -> Layouts:
-    try:
+    with blaming(instruction.where):
         return rule()
-    except ScriptError as error:
-        raise error.at(instruction.where) from None
 
 
 class _Solver:

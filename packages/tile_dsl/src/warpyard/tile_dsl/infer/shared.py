@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..instructions.shared import AllocateShared, FreeShared, ReshapeShared
 from ..layout import SharedLayout
 from ..program import Group, Instruction, Program, ScriptError, SharedTensor
+from ..program.errors import blaming
 from ..program.shared_layouts import candidates
 
 Use = tuple[Instruction, SharedTensor]
@@ -29,10 +30,8 @@ def choose_shared_layouts(program: Program) -> None:
         """Of every use of `root` and of the tensors reshaped from it."""
         root.root_layout, found = layout, []
         for instruction, view in uses[root]:
-            try:
+            with blaming(instruction.where):
                 found.append((instruction.shared_cost(view), instruction))
-            except ScriptError as error:
-                raise error.at(instruction.where) from None
         for each in reshapes.get(root, ()):
             if (reshaped := each.reshaped()) is not None:
                 found += costs(each.outputs[0], reshaped)
@@ -72,7 +71,8 @@ def alignment(root: SharedTensor) -> int:
 def allocate_shared(program: Program) -> None:
     """First fit, in program order."""
     assert program.warps is not None
-    whole, blocks = Group(0, 32 * program.warps), {}
+    whole = Group(0, 32 * program.warps)
+    blocks: dict[SharedTensor, _Block] = {}
     aligned: dict[SharedTensor, int] = {}
     for instruction in program.instructions:
         for view in instruction.outputs:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,10 +11,8 @@ import numpy as np
 
 from ..casts import bits_of, tile_cast
 from ..codegen import Emitter, Registers
-from ..codegen.values import constraint, ctype, from_bits, string
 from ..dtypes import DataType, boolean, float32, int32, uint32
 from ..program import (
-    Code,
     Const,
     Fact,
     Instruction,
@@ -32,6 +29,7 @@ from ..program import (
     instruction,
     scalar,
 )
+from ..program.kinds import is_half
 from ..program.statements import Assign
 from .layouts import annotate_layout
 
@@ -81,8 +79,10 @@ class Map(Instruction):
         result, count = out.registers(tile), tile.layout.local_size
         sources = [(out.registers(each), _broadcast_slots(tile, each)) for each in self.inputs]
         in_order = list(range(count))
-        staged = any(
-            held.name == result.name and (slots != in_order or held.dtype != result.dtype) for held, slots in sources
+        tidy = result.dtype == result.cell or (result.cell.nbits == 32 and 32 % result.dtype.nbits == 0)
+        staged = any(  # In place, a cell can be written at once only if no other cell's elements are read from it.
+            held.name == result.name and not (tidy and slots == in_order and held.dtype == result.dtype)
+            for held, slots in sources
         )
         if self.axes:
             values = self._by_position(out, sources)
@@ -126,7 +126,7 @@ class Map(Instruction):
         operands = dict(zip(self.elements, sources, strict=True))
         if isinstance(value, Var) and value in operands:
             return operands[value][0].gather(operands[value][1])
-        if not scalar.is_half(dtype):
+        if not is_half(dtype):
             return None
         pairs = [(slot, min(slot + 1, count - 1)) for slot in range(0, count, 2)]
 
@@ -182,88 +182,6 @@ def elementwise(compute: Callable[..., Any], operands: Sequence[Any], out: Any =
 def like(value: Any, dtype: DataType) -> Any:
     """A number or scalar converted to the type of the tile that it meets."""
     return value if isinstance(value, Tensor) else scalar.cast(value, dtype)
-
-
-def tile_type(operands: Sequence[Any]) -> DataType | None:
-    return next((operand.dtype for operand in operands if isinstance(operand, Tensor)), None)
-
-
-@instruction
-def _binary(op: str, left: Any, right: Any, out: Any = None) -> Any:
-    dtype = tile_type([left, right])
-    if dtype is not None and op not in scalar.COMPARISONS and op not in ("pow", "shl", "shr"):
-        left, right = like(left, dtype), like(right, dtype)
-    keep = dtype if op in ("pow", "shl", "shr") and not all(isinstance(x, Tensor) for x in (left, right)) else None
-
-    def compute(a: Any, b: Any) -> Scalar:
-        value = scalar.binary(op, a, b)
-        return scalar.cast(value, out.dtype if out is left else keep or value.dtype)
-
-    return elementwise(compute, [left, right], out)
-
-
-@instruction
-def _unary(op: str, x: Any, out: Any = None) -> Any:
-    return elementwise(lambda a: scalar.unary(op, a), [x], out)
-
-
-def _offer_function(name: str) -> None:
-    def function(x: Any, *, out: Any = None) -> Any:
-        if name in ("round", "floor", "ceil", "trunc") and scalar.is_integral(getattr(x, "dtype", float32)):
-            return elementwise(lambda a: a, [x], out)
-        return elementwise(lambda a: scalar.function(name, a), [x], out)
-
-    function.__name__ = function.__qualname__ = name
-    instruction(function)
-
-
-def _offer_operator(name: str, op: str) -> None:
-    def function(lhs: Any, rhs: Any, out: Any = None) -> Any:
-        return _binary(op, lhs, rhs, out)
-
-    function.__name__ = function.__qualname__ = name
-    instruction(function)
-
-
-for _name in "exp exp2 log log2 sqrt rsqrt sin cos tan tanh erf round floor ceil trunc isnan isinf".split():
-    _offer_function(_name)
-for _name, _op in {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "maximum": "max", "minimum": "min"}.items():
-    _offer_operator(_name, _op)
-
-
-@instruction
-def abs_(x: Any, *, out: Any = None) -> Any:
-    return _unary("abs", x, out)
-
-
-@instruction
-def square(x: Any, *, out: Any = None) -> Any:
-    return elementwise(lambda a: scalar.binary("mul", a, a), [x], out)
-
-
-@instruction
-def fma(a: Any, b: Any, c: Any, *, out: Any = None) -> Any:
-    """a * b + c, rounded once."""
-    dtype = tile_type([a, b, c]) or scalar.wrap(a).dtype
-    compute = (lambda x, y, z: scalar.function("fma", x, y, z)) if dtype.is_float() else (lambda x, y, z: x * y + z)
-    return elementwise(compute, [like(operand, dtype) for operand in (a, b, c)], out)
-
-
-@instruction
-def clip(x: Any, min: Any, max: Any, *, out: Any = None) -> Any:
-    dtype = checks.tile(x).dtype
-    operands = [x, like(min, dtype), like(max, dtype)]
-    return elementwise(lambda a, low, high: scalar.binary("min", scalar.binary("max", a, low), high), operands, out)
-
-
-@instruction
-def where(condition: Any, x: Any, y: Any, *, out: Any = None) -> Any:
-    if isinstance(condition, Tensor) and condition.dtype != boolean:
-        raise ScriptError(f"the condition of where must be boolean, not {condition!r}; compare it with something")
-    dtype = tile_type([x, y])
-    if dtype is not None:
-        x, y = (like(arm, dtype) if dtype.is_float() or isinstance(arm, int) else arm for arm in (x, y))
-    return elementwise(scalar.select, [condition, x, y], out)
 
 
 @instruction
@@ -370,33 +288,3 @@ def cast(x: Any, dtype: DataType) -> Any:
     if all(each.nbits >= 16 or each == boolean for each in (x.dtype, dtype)):
         return elementwise(lambda a: scalar.cast(a, dtype), [x])
     return add(Cast([x], [RegisterTensor(dtype, x.shape)])).outputs[0]
-
-
-@instruction
-def inline_ptx(template: str, args: Sequence[Any], *, dtype: DataType, out: Any = None) -> Any:
-    """Applies PTX to every element: `$0` is the result, and `$1`... are `args`. It must have no side effects.
-
-    Operands of 16 bits are `.b16` registers, of 64 bits `.b64`, and all others `.b32`. A Python int is 32 bits.
-    """
-    if not isinstance(template, str) or any(int(at) > len(args) for at in re.findall(r"\$(\d+)", template)):
-        raise ScriptError(
-            f"the PTX must be a string that uses $0 for the result and $1 to ${len(args)} for the arguments"
-        )
-    text = string(re.sub(r"\$(\d+)", r"%\1", template.replace("%", "%%")))
-    checks.data_type(dtype)
-
-    def register(of: Any) -> tuple[str, str]:
-        return ("u16", "h") if of.nbits == 16 else ("u32", "r") if of.nbits < 32 else (ctype(of), constraint(of))
-
-    def compute(*values: Any) -> Scalar:
-        given = [scalar.const(x, uint32) if type(x) is int else scalar.wrap(x) for x in values]
-        inputs = ", ".join(f'"{register(x.dtype)[1]}"(({register(x.dtype)[0]})x{at})' for at, x in enumerate(given))
-        parameters = ", ".join(f"{ctype(x.dtype)} x{at}" for at, x in enumerate(given))
-        held, letter = register(dtype)
-        result = "r" if dtype.nbits >= 32 else from_bits(dtype, "r")
-        body = f'({parameters}) {{ {held} r; asm({text} : "={letter}"(r) : {inputs}); return {result}; }}'
-        definitions = current().program.definitions
-        name = definitions.setdefault((ctype(dtype), body), f"inline_ptx{len(definitions)}")
-        return Code(f"{name}({', '.join(f'{{{at}}}' for at in range(len(given)))})", dtype, *given)
-
-    return elementwise(compute, checks.sequence(args, "args"), out)

@@ -103,7 +103,7 @@ class _Part(Instruction):
     def _resized(self, layout: RegisterLayout, shape: Sequence[int]) -> RegisterLayout:
         """The same threads over another shape, with as much of the slot order as carries over."""
         inner = []
-        for size, axis, step in layout.slot_digits:
+        for size, axis, step in distribution.slot_digits(layout):
             size = size if shape[axis] % (size * step) == 0 else shape[axis] // step if shape[axis] % step == 0 else 1
             inner.append((size, axis, step))
         return distribution.complete(shape, distribution.thread_digits(layout), inner)

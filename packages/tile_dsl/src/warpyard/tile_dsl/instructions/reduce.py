@@ -92,7 +92,7 @@ class Reduce(Instruction):
     def _across_warps(self, out: Emitter, partial: list[str], digits: list[tuple[int, int]], lanes: int) -> list[str]:
         """Row e of the scratch memory gathers the partial results for element e."""
         source, result = self.tiles
-        count, column, weight = math.prod(size for size, _ in digits), 0, 1
+        count, column, weight = math.prod(size for size, _ in digits), scalar.wrap(0), 1
         for size, place in digits:
             column, weight = column + out.thread // place % size * weight, weight * size
         nbytes = source.dtype.nbits // 8

@@ -130,9 +130,9 @@ def _repeated(x: Any, repeats: Sequence[int], out: Any, copies_first: bool) -> R
     counts, shape = checks.shape(repeats), checks.tile(x).shape
     rank = max(len(counts), len(shape))
     pairs = list(zip((1,) * (rank - len(counts)) + counts, (1,) * (rank - len(shape)) + shape, strict=True))
-    order = slice(None, None, 1 if copies_first else -1)
-    single = reshape(x, [n for _, extent in pairs for n in (1, extent)[order]])
-    many = broadcast_to(single, [n for pair in pairs for n in pair[order]])
+    order = 1 if copies_first else -1
+    single = reshape(x, [n for _, extent in pairs for n in (1, extent)[::order]])
+    many = broadcast_to(single, [n for pair in pairs for n in pair[::order]])
     return _into(reshape(many, [count * extent for count, extent in pairs]), out)
 
 

@@ -28,6 +28,11 @@ def thread_digits(layout: RegisterLayout) -> tuple[Digit, ...]:
     return tuple(merged)
 
 
+def slot_digits(layout: RegisterLayout) -> Sequence[Digit]:
+    """Each of these has an axis."""
+    return layout.slot_digits
+
+
 def period(layout: RegisterLayout) -> int:
     """After how many threads the layout repeats."""
     return math.prod(size for size, _, _ in thread_digits(layout))
@@ -105,7 +110,7 @@ def full_run(nbits: int) -> int:
 def remap(layout: RegisterLayout, shape: Sequence[int], axes: Sequence[int | None]) -> RegisterLayout:
     """Axis k becomes `axes[k]` of `shape`. Where that is `None` it goes, and its threads hold copies instead."""
     threads = [(n, None, 1) if a is None or axes[a] is None else (n, axes[a], s) for n, a, s in thread_digits(layout)]
-    return complete(shape, threads, [(n, axes[a], s) for n, a, s in layout.slot_digits if axes[a] is not None])
+    return complete(shape, threads, [(n, axes[a], s) for n, a, s in slot_digits(layout) if axes[a] is not None])
 
 
 @lru_cache(maxsize=4096)
@@ -130,7 +135,7 @@ def broadcast_result(layout: RegisterLayout, shape: Sequence[int], threads: int)
             digits.insert(0, (taken, new, steps[new]))
             steps[new], size = steps[new] * taken, size // taken
         digits.insert(0, (size, None if axis is None else axis + skip, step))
-    return complete(shape, digits, [(n, a + skip, s) for n, a, s in layout.slot_digits])
+    return complete(shape, digits, [(n, a + skip, s) for n, a, s in slot_digits(layout)])
 
 
 def localise(layout: RegisterLayout, axes: Iterable[int]) -> RegisterLayout:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import linecache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from warpyard.core import CompileError
+from warpyard.core import CompileError, WarpyardError
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,21 @@ class ScriptError(CompileError):
 
     def __str__(self) -> str:
         return "\n".join([self.reason, *(place.show() for place in self.places)])
+
+
+def located(error: Exception, place: Where | None) -> ScriptError:
+    """Any failure as a `ScriptError`, which drops the schedule and says where."""
+    if isinstance(error, ScriptError):
+        return error.at(place)
+    made = ScriptError(str(error) if isinstance(error, WarpyardError) else f"{type(error).__name__}: {error}", place)
+    made.__cause__ = error
+    return made
+
+
+@contextmanager
+def blaming(place: Where | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        failure = located(error, place)
+        raise failure from failure.__cause__

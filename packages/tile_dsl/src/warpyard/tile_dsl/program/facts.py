@@ -112,6 +112,8 @@ class Facts:
             assumed = grown
         assumed = found  # One step back from the widened ranges recovers bounds such as that of `% n`.
         step()
+        for var in variables:
+            self._form(var)
 
     def of(self, value: Any) -> Fact:
         node = wrap(value)

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import DataType, PointerType, boolean, float32, float64, int32, int64, promote, uint32, uint64
+from ..dtypes import DataType, boolean, float32, float64, int32, int64, promote, uint32, uint64
 from .errors import ScriptError
+from .kinds import is_integral, is_pointer, limits
 
+MAX_OPERATIONS = 20_000
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
 BITWISE = frozenset({"and", "or", "xor", "shl", "shr", "invert"})
 PACKED = frozenset({"add", "sub", "mul", "fma", "min", "max", "neg", "abs"})
@@ -42,11 +44,14 @@ def _method(op: str, reflected: bool = False) -> Callable[[Scalar, Any], Scalar]
 class Scalar:
     """The operation `op` over `args`. `dtype` is a `DataType` or a `PointerType`."""
 
-    __slots__ = ("args", "dtype", "op")
+    __slots__ = ("args", "dtype", "op", "weight")
     __array_ufunc__ = None
 
     def __init__(self, op: str, args: tuple[Scalar, ...], dtype: Any) -> None:
         self.op, self.args, self.dtype = op, args, dtype
+        self.weight: int = 1 + sum(arg.weight for arg in args) if args else 1
+        if self.weight > MAX_OPERATIONS:
+            raise ScriptError(f"an expression has over {MAX_OPERATIONS} terms; build it in a method, naming its parts")
 
     __add__, __radd__ = _method("add"), _method("add", True)
     __sub__, __rsub__ = _method("sub"), _method("sub", True)
@@ -165,26 +170,6 @@ def is_value(value: Any) -> bool:
 def is_typed(value: Any) -> bool:
     """Whether `value` is a scalar or a typed constant such as `int32(0)`, rather than a plain Python value."""
     return isinstance(value, Scalar) or isinstance(getattr(value, "dtype", None), DataType) and is_number(value)
-
-
-def is_pointer(dtype: Any) -> bool:
-    return isinstance(dtype, PointerType)
-
-
-def is_half(dtype: Any) -> bool:
-    return not is_pointer(dtype) and dtype.kind == "float" and dtype.nbits == 16
-
-
-def is_integral(dtype: Any) -> bool:
-    return not is_pointer(dtype) and dtype.kind != "float"
-
-
-def limits(dtype: Any) -> tuple[int, int]:
-    if is_pointer(dtype):
-        return 0, 2**64 - 1
-    if dtype.kind == "int":
-        return -(1 << dtype.nbits - 1), (1 << dtype.nbits - 1) - 1
-    return 0, 1 if dtype.kind == "bool" else (1 << dtype.nbits) - 1
 
 
 def constant(value: Any) -> Any:

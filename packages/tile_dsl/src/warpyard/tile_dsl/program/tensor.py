@@ -58,6 +58,9 @@ class Tensor:
     def __getitem__(self, key: Any) -> Any:
         raise NotImplementedError
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise NotImplementedError
+
     def transpose(self) -> Any:
         if self.rank != 2:
             raise ScriptError(f"transpose needs two axes, but this is {self!r}; use permute")

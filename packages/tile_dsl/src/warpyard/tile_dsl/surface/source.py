@@ -19,6 +19,7 @@ from .. import option
 from ..codegen import CudaKernel, generate
 from ..infer import infer
 from ..program import Program, ScriptError, Where
+from ..program.errors import blaming
 from ..program.uses import Uses, uses
 from ..translate import translate
 from .parameters import read_parameters
@@ -115,19 +116,16 @@ class ScriptSource(Source):
         return translate(script, arguments, target)
 
     def lower(self, specialisation: Specialisation, config: Config, target: Target) -> CudaKernel:
-        program = self.translate(*specialisation.payload, config, target)
+        constants, promises = specialisation.payload
+        program = self.translate(constants, promises, config, target)
         written = uses(program).written
         for argument in specialisation.signature:
             if argument.access == "r" and argument.name in written:
                 raise ScriptError(
                     f"this schedule writes {argument.name}, which the first schedule does not", program.where
                 )
-        try:
+        with blaming(program.where):
             return generate(program, infer(program))
-        except RecursionError:
-            raise ScriptError(
-                "an expression is nested too deeply; assign parts of it to names", program.where
-            ) from None
 
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
         try:

@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from warpyard.core import WarpyardError
-
 from ..program import GlobalTensor, RegisterTensor, Scalar, ScriptError, Tensor, Where, current, scalar
+from ..program.errors import located
 from ..program.registry import lookup
 from ..program.statements import If, Statement
 from .bindings import Binding
@@ -45,6 +44,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.In: lambda item, items: _contains(items, item),
     ast.NotIn: lambda item, items: _negated(_contains(items, item)),
 }
+_SIGNS: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
 _UNSUPPORTED = {
     "NamedExpr": "the := operator",
     "YieldFrom": "yield",
@@ -110,11 +110,9 @@ class Evaluator:
         """Every error leaves here as a `ScriptError` that points at the innermost node."""
         try:
             return getattr(self, f"_{type(node).__name__}", self._unsupported)(node)
-        except ScriptError as error:
-            raise error.at(self.place(node)) from error.__cause__
         except Exception as error:
-            reason = str(error) if isinstance(error, WarpyardError) else f"{type(error).__name__}: {error}"
-            raise ScriptError(reason, self.place(node)) from error
+            failure = located(error, self.place(node))
+            raise failure from failure.__cause__
 
     def _unsupported(self, node: ast.AST) -> NoReturn:
         kind = type(node).__name__
@@ -182,7 +180,7 @@ class Evaluator:
         return set(self._items(node.elts))
 
     def _Dict(self, node: ast.Dict) -> Any:
-        made = {}
+        made: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values, strict=True):
             made.update(self.visit(value) if key is None else {self.visit(key): self.visit(value)})
         return made
@@ -228,7 +226,7 @@ class Evaluator:
         if isinstance(node.op, ast.Not):
             return _negated(value)
         operand = scalar.wrap(value) if scalar.is_typed(value) else value
-        return {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}[type(node.op)](operand)
+        return _SIGNS[type(node.op)](operand)
 
     def _Compare(self, node: ast.Compare) -> Any:
         def rest(left: Any, at: int) -> Any:
@@ -306,7 +304,8 @@ class Evaluator:
         )
 
     def _Call(self, node: ast.Call) -> Any:
-        callee, args, kwargs = self.visit(node.func), self._items(node.args), {}
+        callee, args = self.visit(node.func), self._items(node.args)
+        kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             kwargs.update({keyword.arg: self.visit(keyword.value)} if keyword.arg else self.visit(keyword.value))
         self.builder.where = self.place(node)
