@@ -207,3 +207,18 @@ def test_updating_in_place_reads_only_old_values(script, run, rng, name, nbits):
     words = pack(values, nbits).view(np.uint32).copy()
     run(script("p: ~uint32", body), words)
     assert words.tobytes() == pack(values * 3 & 2**nbits - 1, nbits).tobytes()
+
+
+def test_a_row_of_a_large_tile_does_not_put_the_tile_in_every_thread(script, run, rng):
+    body = """
+        matrix = self.global_view(p, dtype=int32, shape=[96, 64])
+        tile = self.load_global(matrix, offsets=[0, 0], shape=[96, 64])
+        tile[n] = tile[n + 1] + sum(tile[2, 3:6].tolist())
+        self.global_view(q, dtype=int32, shape=[64, 96])[:] = self.reshape(tile, [64, 96])
+    """
+    x, y = rng.integers(0, 99, (96, 64), np.int32), np.zeros((64, 96), np.int32)
+    kernel = script("n: int32, p: ~int32, q: ~int32", body, warps=4)
+    run(kernel, 17, x, y)
+    assert kernel.compile(17, x, y).compiled_programs[0].resources.stack == 0
+    x[17] = x[18] + x[2, 3:6].sum()
+    np.testing.assert_array_equal(y, x.reshape(64, 96))

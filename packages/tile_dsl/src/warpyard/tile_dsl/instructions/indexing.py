@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..codegen import Emitter
+from ..codegen.exchange import stage
+from ..codegen.shared_access import SharedAccess
 from ..layout import RegisterLayout
 from ..program import (
     Const,
@@ -18,6 +20,7 @@ from ..program import (
     RegisterTensor,
     Scalar,
     ScriptError,
+    SharedTensor,
     Tensor,
     Var,
     add,
@@ -79,7 +82,11 @@ def _slice(tensor: Tensor, part: slice, extent: Any) -> tuple[Scalar, Any]:
 
 
 class _Part(Instruction):
-    """A box of the tile `whole`. It moves nothing between threads if it is made of whole turns of all of them."""
+    """A box of the tile `whole`.
+
+    Nothing moves between threads if the box is made of whole turns of all of them. If not, `whole` goes through
+    shared memory.
+    """
 
     priority = 15
 
@@ -109,19 +116,28 @@ class _Part(Instruction):
         return distribution.complete(shape, distribution.thread_digits(layout), inner)
 
     def _from(self, layout: RegisterLayout) -> Layouts:
-        if misfits := self._misfits(layout):
-            layout = distribution.localise(layout, misfits)
-        wanted = [layout, self._resized(layout, self.tiles[1].shape)]
-        return [*wanted, layout][: len(self.tiles)]
+        part = None if self._misfits(layout) else self._resized(layout, self.tiles[1].shape)
+        return [layout, part, layout][: len(self.tiles)]
 
     def follow(self) -> Layouts:
         whole, part = self.tiles[:2]
         if whole.layout is not None:
             return self._from(whole.layout)
-        turns = part.layout is not None and part.size > 1
-        if turns and all(extent % self._turn(part.layout, axis) == 0 for axis, extent in enumerate(whole.shape)):
-            return self._from(self._resized(part.layout, whole.shape))
+        known = part.layout is not None and part.size > 1
+        if known and all(extent % self._turn(part.layout, axis) == 0 for axis, extent in enumerate(whole.shape)):
+            layout = self._resized(part.layout, whole.shape)
+            if layout.local_size <= max(8 * whole.size // whole.threads, 4 * SMALL):  # Not too many copies.
+                return self._from(layout)
         return None
+
+    def _staged(self, out: Emitter) -> tuple[SharedTensor, SharedAccess] | None:
+        """`whole` in shared memory, and the way to the box there, unless registers will do."""
+        whole, part = self.tiles[:2]
+        if not self._misfits(whole.layout):
+            return None
+        (staged,) = stage(out, [(out.registers(whole), whole.layout, None)])
+        out.note(f"indexing of {whole!r} across threads, through {staged.nbytes} bytes of shared memory")
+        return staged, SharedAccess(out.facts, staged.view(self.starts, range(whole.rank), part.shape), part.layout)
 
     def seed(self) -> Layouts:
         whole, part = self.tiles[:2]
@@ -151,6 +167,8 @@ class Extract(_Part):
         if formula is not None and self.outputs[0].size == 1:
             value = scalar.substitute(formula.value, dict(zip(formula.axes, self.starts, strict=False)))
             return part.set([out.expr(value)])
+        if staged := self._staged(out):
+            return staged[1].load(out, part)
         for at, (condition, slots) in enumerate(self._placements(out)):
             with out.only_if(at == 0 or condition):
                 part.copy(whole, slots)
@@ -171,6 +189,11 @@ def _formula(tile: RegisterTensor, out: Emitter) -> Map | None:
 class Insert(_Part):
     def emit(self, out: Emitter) -> None:
         whole, part, _ = map(out.registers, self.tiles)
+        if staged := self._staged(out):
+            staged[1].store(out, part)
+            out.sync()
+            SharedAccess(out.facts, staged[0], self.outputs[0].layout).load(out, whole)
+            return
         for condition, slots in self._placements(out):
             with out.only_if(condition):
                 whole.update({slot: part.get(at) for at, slot in enumerate(slots)})

@@ -1,13 +1,16 @@
-"""Re-indexing a tile. Elements stay in their threads."""
+"""Re-indexing a tile. Elements stay in their threads wherever the new shape allows."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..codegen import Emitter
-from ..layout import LayoutOperationError, RegisterLayout
+from ..codegen.exchange import stage
+from ..codegen.shared_access import SharedAccess
+from ..layout import LayoutOperationError, RegisterLayout, shared_row_major
 from ..layout import permute as permute_layout
 from ..layout import reshape as reshape_layout
 from ..program import (
@@ -16,9 +19,9 @@ from ..program import (
     MemoryTensor,
     RegisterTensor,
     ScriptError,
+    SharedTensor,
     add,
     checks,
-    distribution,
     instruction,
 )
 from .elementwise import assign, broadcast_to
@@ -33,31 +36,26 @@ class _Reindex(Instruction):
     def backward(self, layout: RegisterLayout) -> RegisterLayout:
         return reshape_layout(layout, self.inputs[0].shape)
 
-    def _options(self) -> list[tuple[Any, Any]]:
-        source, result = self.tiles
-        return [(source.layout, None), (None, result.layout)]
-
-    def _first_of(self, options: list[tuple[Any, Any]]) -> Layouts:
-        for before, after in options:
-            try:
-                if before is not None or after is not None:
-                    return [before or self.backward(after), after or self.forward(before)]
-            except LayoutOperationError:
-                continue
-        return None
-
     def follow(self) -> Layouts:
         source, result = self.tiles
-        found = self._first_of(self._options())
-        if found is None and source.layout is not None and result.layout is not None:
-            # As from (6, 4) to (4, 6), where the old threads cut across the new rows.
-            spread = [distribution.spread(tile.shape, self.group.size) for tile in self.tiles]
-            return self._first_of([(None, spread[1]), (spread[0], None), (distribution.replicated(source.shape), None)])
-        return found
+        with suppress(LayoutOperationError):
+            if source.layout is not None:
+                return [source.layout, self.forward(source.layout)]
+        with suppress(LayoutOperationError):
+            if result.layout is not None:
+                return [self.backward(result.layout), result.layout]
+        return None
 
     def emit(self, out: Emitter) -> None:
-        source, result = map(out.registers, self.tiles)
-        result.copy(source, range(result.count))
+        source, result = self.tiles
+        if self.follow() is not None:
+            return out.registers(result).copy(out.registers(source), range(result.layout.local_size))
+        # As from (6, 4) to (4, 6), where the threads of either side cut across the rows of the other.
+        (staged,) = stage(out, [(out.registers(source), source.layout, None)])
+        reshaped = SharedTensor(result.dtype, result.shape)
+        reshaped.start, reshaped.root_layout = staged.start, shared_row_major(*result.shape)
+        out.note(f"reshaping of {source!r} through {staged.nbytes} bytes of shared memory")
+        return SharedAccess(out.facts, reshaped, result.layout).load(out, out.registers(result))
 
 
 class _Permute(_Reindex):

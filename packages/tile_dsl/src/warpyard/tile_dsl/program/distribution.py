@@ -138,13 +138,6 @@ def broadcast_result(layout: RegisterLayout, shape: Sequence[int], threads: int)
     return complete(shape, digits, [(n, a + skip, s) for n, a, s in slot_digits(layout)])
 
 
-def localise(layout: RegisterLayout, axes: Iterable[int]) -> RegisterLayout:
-    """Like `layout`, but with the whole of `axes` in every thread."""
-    whole = set(axes)
-    threads = [(n, None, 1) if a in whole else (n, a, s) for n, a, s in thread_digits(layout)]
-    return complete(layout.shape, threads, [digit for digit in layout.slot_digits if digit[1] not in whole])
-
-
 def run_first(layout: RegisterLayout, axis: int) -> tuple[RegisterLayout, int]:
     """The same threads, with neighbours along `axis` in neighbouring slots; and how many neighbours a thread has."""
     run = min((step for _, a, step in thread_digits(layout) if a == axis), default=layout.shape[axis])
