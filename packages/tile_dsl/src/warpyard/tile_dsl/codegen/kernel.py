@@ -150,7 +150,7 @@ def _statement(out: Emitter, statement: Statement) -> None:
         for tile in statement.tiles:
             out.registers(tile)
         statement.emit(out)
-        if out.program.debug_block is not None:
+        if out.program.debug_block is not None and statement.has_result:
             for result in statement.outputs:
                 if isinstance(result, RegisterTensor):
                     print_result(out, result)

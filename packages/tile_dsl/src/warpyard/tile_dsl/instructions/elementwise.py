@@ -201,6 +201,7 @@ class Declare(Instruction):
     """A tile with undefined contents."""
 
     uniform = True
+    has_result = False
 
     def emit(self, out: Emitter) -> None:
         pass

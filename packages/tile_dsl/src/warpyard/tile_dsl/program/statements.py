@@ -109,6 +109,8 @@ class Instruction(Statement):
     """Lower goes first. Below 20, `seed` is asked before any tile takes a default."""
     uniform = False
     """Whether every thread does the same whatever the layout, so that it does not matter which group runs this."""
+    has_result = True
+    """False if the output tiles cannot be read straight afterwards, so that `debug_block` must not print them."""
     facts: Facts
 
     def __init__(self, inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> None:

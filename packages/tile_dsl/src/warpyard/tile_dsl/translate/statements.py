@@ -60,6 +60,15 @@ def call_helper(function: Callable[..., Any], args: list[Any], kwargs: Mapping[s
         builder.where = translator.caller
 
 
+def _inlined(value: Any) -> Any:
+    """A helper method as a function that translates it, whoever makes the call. Anything else is left as it is."""
+    if not inspect.ismethod(value) or not isinstance(value.__self__, Translated):
+        return value
+    if value.__name__ == "<lambda>" or value.__func__ is Translated.__init__:
+        return value
+    return lambda *args, **kwargs: call_helper(inspect.unwrap(value.__func__), [value.__self__, *args], kwargs)
+
+
 def _depth(where: Where | None) -> int:
     return 0 if where is None else 1 + _depth(where.caller)
 
@@ -145,14 +154,10 @@ class Translator(Evaluator):
             return made
         if isinstance(callee, Translated) and callable(callee):
             callee = callee.__call__
-        owner, function = getattr(callee, "__self__", None), getattr(callee, "__func__", None)
         if inspect.isfunction(callee) and args and isinstance(args[0], Translated):
             if any(vars(base).get(callee.__name__) is callee for base in type(args[0]).__mro__):
-                return self.call(callee.__get__(args[0]), args[1:], kwargs)  # Base.method(self, ...)
-        if inspect.ismethod(callee) and isinstance(owner, Translated):
-            if callee.__name__ != "<lambda>" and not getattr(function, "runs_in_python", False):
-                return call_helper(inspect.unwrap(callee.__func__), [owner, *args], kwargs)
-        return callee(*args, **kwargs)
+                callee, args = callee.__get__(args[0]), args[1:]  # Base.method(self, ...)
+        return _inlined(callee)(*map(_inlined, args), **{name: _inlined(value) for name, value in kwargs.items()})
 
     def assign(self, target: ast.expr, value: Any, annotation: Any = None, fresh: bool = False) -> None:
         if isinstance(target, ast.Name):

@@ -22,8 +22,6 @@ class Translated:
     def __init__(self) -> None:
         pass
 
-    __init__.runs_in_python = True  # type: ignore[attr-defined]
-
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and name in entries():
             return lookup(name)
