@@ -75,6 +75,26 @@ def test_outermost_levels_may_differ_in_rank():
     assert out.numpy().tolist() == list(range(24))
 
 
+def test_one_declared_element_is_read_by_all_programs_and_written_by_only_one():
+    x, one, out = zeros(4)[0], launcher.to_device(np.float32([3])), zeros(4)[0]
+    make(lambda x, y, out: (x.tile((2,)), y, out.tile((2,))), add, (Tensor(1), Tensor(shape=(1,)), Tensor(1)))(
+        x, one, out
+    )
+    assert out.numpy().tolist() == [3] * 4
+    with pytest.raises(ArgumentError, match="outermost levels"):
+        make(lambda *same: same, copy, (Tensor(1), Tensor(shape=(1,))))(x, one)
+
+
+def test_levels_squeezed_to_no_dimensions():
+    whole, nested = Tensor(1).tile((4,)).squeeze(0), Tensor(1).tile((4,)).tile((1,))
+    nested.dtype = nested.dtype.squeeze(0)
+    kernel, (out,) = make(lambda *same: same, copy, (whole, nested)), zeros(3)
+    kernel(launcher.to_device(np.float32([1, 2, 3])), out)
+    assert out.numpy().tolist() == [1, 2, 3]
+    with pytest.raises(ArgumentError, match="outermost levels"):
+        kernel(*zeros(3, 8))
+
+
 def test_a_shared_symbol_ties_sizes_together():
     n = Symbol("n", constexpr=True)
     kernel = make(in_blocks(-1), copy, (Tensor(shape=(n,)), Tensor(shape=(n,))))

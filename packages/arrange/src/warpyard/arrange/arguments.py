@@ -34,7 +34,7 @@ def _parts(plan: Plan, parameter: Parameter, nested: Any) -> list[Any]:
     if starts.ndim != 1 or not starts.size or starts.dtype.kind != "i" or len(values.shape) != parameter.rank - 1:
         raise ArgumentError(f"{label} needs values of rank {parameter.rank - 1} and a vector of integer offsets")
     lengths = starts[1:] - starts[:-1]
-    if starts[0] < 0 or (lengths < 0).any() or starts[-1] > values.shape[ragged - 1]:
+    if starts[0] < 0 or (lengths < 0).any() or starts[-1] > values.shape[(parameter.jagged_dim or 0) - 1]:
         raise ArgumentError(f"{label} has offsets that fall, or that lie outside its values")
     return [values, offsets, int(lengths.max(initial=0))]
 

@@ -33,8 +33,8 @@ def simulate_arrangement(
 ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     """Each source as an `arange`, and what it is arranged into, as int64 torch tensors.
 
-    A target has the shape `(programs, *lower levels)`, with -1 where it is masked. `device` is torch's; by default a GPU
-    if there is one, and else the CPU, where the emulator runs the kernel.
+    A target has the shape `(programs, *lower levels)`, with -1 where it is masked. `device` is torch's; by default a
+    GPU if there is one, and else the CPU, where the emulator runs the kernel.
     """
     try:
         import torch

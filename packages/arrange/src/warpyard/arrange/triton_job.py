@@ -22,6 +22,8 @@ from .errors import ApplicationError
 PTX_VERSION = 87
 """The lowest that serves every instruction that Triton emits for these targets."""
 
+_LOC = r"(?m)^[ \t]*\.loc\s.*"
+
 _compiling = threading.Lock()
 
 
@@ -161,8 +163,14 @@ def _with_users_lines(ptx: str, module: Module) -> str:
 
     # The debug sections after the code describe the generated file.
     code = re.split(r"^\s*\.(?:file|section)\s", ptx, maxsplit=1, flags=re.MULTILINE)[0]
-    code = re.sub(r"^[ \t]*\.loc\s.*", relocate, code, flags=re.MULTILINE)
+    # Newer LLVMs count the lines of inline assembly as lines of the source. Only the first of them is right.
+    code = re.sub(r"(?s)(// begin inline asm\n(?:\s*\.loc[^\n]*)?)(.*?// end inline asm)", _without_later_lines, code)
+    code = re.sub(_LOC, relocate, code)
     return code + "".join(f'\t.file\t{number} "{_quotable(file)}"\n' for file, number in numbers.items())
+
+
+def _without_later_lines(assembly: re.Match[str]) -> str:
+    return assembly[1] + re.sub(_LOC, "", assembly[2])
 
 
 def _quotable(path: str) -> str:

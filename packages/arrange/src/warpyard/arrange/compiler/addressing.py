@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from warpyard.core import DType
 
 from ..errors import ArrangementError
-from ..symbolic.algebra import ZERO, Term, Variable, divisions, rejoin, term
+from ..symbolic.algebra import ZERO, Call, Term, Variable, divisions, rejoin, term
 from ..symbolic.index_map import Axis, IndexMap, Step
 from .code import tidy
 from .facts import Facts, expression, on_host
@@ -76,7 +76,15 @@ class Array:
     def outer(self) -> dict[Variable, Span]:
         """Only a parameter that the application uses has to fit the grid."""
         self.check_requirements()
-        return self.programs.indices(self.parameter, self.map.levels[0]) if self.map.levels[0] else {}
+        if not self.parameter.rank or self._is_one_element:
+            return {axis.variable: Span.of(0) for axis in self.map.levels[0]}
+        return self.programs.indices(self.parameter, self.map.levels[0])
+
+    @property
+    def _is_one_element(self) -> bool:
+        """Whether it is unarranged and declared to have one element, which every program may then read."""
+        declared = self.parameter.index_map
+        return declared.levels == (declared.source,) and all(axis.size == 1 for axis in declared.source)
 
     def load(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]) -> str:
         self.read = True
@@ -91,6 +99,8 @@ class Array:
 
     def store(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis], value: str) -> str:
         self.written = True
+        if self.parameter.rank and self._is_one_element and index_map is self.map:
+            self.programs.indices(self.parameter, self.map.levels[0])  # Only one program may write it.
         access, pointer, lanes = self._address(index_map, given, free)
         if not access.covered_by(lanes):
             pointer = f"tl.broadcast_to({pointer}, {access.shape})"
@@ -102,8 +112,10 @@ class Array:
             return literal(float(other))
         if self.dtype.kind == "bool":
             return literal(bool(other > 0))
-        low, high = self.dtype.limits  # The infinities stand for these.
-        return literal(0 if math.isnan(other) else int(min(max(other, low), high)))
+        low, high = self.dtype.limits
+        if not math.isfinite(other):
+            return literal(high if other > 0 else low if other < 0 else 0)
+        return literal((int(other) - low) % (high - low + 1) + low)
 
     def _address(
         self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]
@@ -145,12 +157,13 @@ class Array:
 
     def _follow(self, access: Access, step: Step, spans: Mapping[Variable, Span]) -> Span:
         index = step.index
-        for atom in set(index.atoms()):
-            if getattr(atom, "operation", None) == "<":  # Whether `expand` repeats this dimension or keeps it.
-                holds = expression(term(atom))
-                for value, condition in ((0, ~holds), (1, holds)):
-                    if self.facts.promise(condition, f"{self.parameter.name} is {'not ' * value}broadcast"):
-                        index = index.exact_quotient(term(atom)) * value  # type: ignore[operator]
+        for atom in index.atoms():
+            if isinstance(atom, Call) and atom.operation == "<":  # Whether `expand` keeps this dimension.
+                keeps, name = expression(term(atom)), self.parameter.name
+                if self.facts.promise(~keeps, f"{name} is broadcast"):
+                    index = ZERO
+                elif self.facts.promise(keeps, f"{name} is not broadcast"):
+                    index = index // atom
         span = index.fold(lambda v: spans[v] if v.kind == "axis" else Span.of(term(v)), Span.combine, Span.of)
         if step.checked:
             return self._check(access, span, step.axis.size)
@@ -244,7 +257,8 @@ class Array:
 
     def _mask(self, access: Access) -> str:
         printer = self.printer
-        steady, moving = [], []
+        steady: list[str] = []
+        moving: list[str] = []
         for index, limit in dict.fromkeys(access.conditions):
             text = f"({printer.name(index)} {'>= 0' if limit is None else '< ' + printer.name(limit)})"
             (steady if invariant(index + (limit or ZERO)) else moving).append(text)

@@ -7,6 +7,7 @@ import functools
 import inspect
 import re
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
@@ -24,12 +25,18 @@ from .views import Method, View
 
 MAX_CALL_DEPTH = 32
 
-# A variable passed to one of these keeps its type. Elsewhere one of known value is written as that constant.
-_TYPED_OPERANDS = {"where", "maximum", "minimum", "clamp", "zeros_like", "fma", "cdiv", "range", "store"}
+# An integer variable of known value is written as that constant, since shapes and axes must be constants. The
+# exceptions are operands, which keep their type: the first argument of most functions, and every argument of some.
+_NO_OPERAND = {"arange", "zeros", "full", "static_range", "static_assert", "static_print", "program_id"}
+_ALL_OPERANDS = {"where", "maximum", "minimum", "clamp", "fma", "cdiv", "range", "store"}
 # Where the shape goes, among the positional arguments.
 _SHAPE_AT = {"zeros": 0, "full": 0, "broadcast_to": 1, "reshape": 1}
 _BOUNDED = {"minimum": "min", "maximum": "max", "cdiv": "cdiv"}
-_ON_CONSTANTS = {"cdiv": lambda a, b: -(-a // b), "next_power_of_2": rounded, "constexpr": lambda value: value}
+_ON_CONSTANTS: dict[str, Callable[..., Any]] = {
+    "cdiv": lambda a, b: -(-a // b),
+    "next_power_of_2": rounded,
+    "constexpr": lambda value: value,
+}
 _WRITES = re.compile("store|atomic|scatter|inline_asm")
 _ON_TUPLES = (len, tuple, list, zip, enumerate, reversed)
 _ON_BLOCKS = {
@@ -133,8 +140,9 @@ class Calls(Expressions):
         self.writes_through_pointers |= bool(_WRITES.search(name))
         if name in _ON_CONSTANTS and is_static(known(tuple(args))):
             return attempt(_ON_CONSTANTS[name], *known(tuple(args)), **keywords)
-        if name not in _TYPED_OPERANDS and not function.path.startswith("libdevice"):
-            args = list(known(tuple(args)))
+        if name not in _ALL_OPERANDS and not function.path.startswith("libdevice"):
+            first = int(name not in _NO_OPERAND)
+            args[first:] = known(tuple(args[first:]))
         if name in ("range", "static_range"):
             return Range(function.path, tuple(args), self._arguments([], keywords))
         if name in _SHAPE_AT:

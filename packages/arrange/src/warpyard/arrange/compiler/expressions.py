@@ -208,8 +208,8 @@ class Expressions(ABC):
                 values = self.in_order([left, *others], load=not isinstance(kinds[0], ast.Is | ast.IsNot))
                 return self._connect("and", list(map(self._compare, map(type, kinds), values, values[1:])))
             case ast.BoolOp(kind, operands):
-                values = (self.loaded(self.evaluate(operand)) for operand in operands)
-                return self._connect("and" if isinstance(kind, ast.And) else "or", values)
+                lazily = (self.loaded(self.evaluate(operand)) for operand in operands)
+                return self._connect("and" if isinstance(kind, ast.And) else "or", lazily)
             case ast.IfExp():
                 return self._conditional(node)
             case ast.Call():
@@ -293,9 +293,8 @@ class Expressions(ABC):
             if left is None or right is None:
                 return (left is right) == (kind is ast.Is)
             symbol = "==" if kind is ast.Is else "!="
-        left, right = known(left), known(right)
-        if is_static(left) and is_static(right):
-            return attempt(function, left, right)
+        if is_static(known(left)) and is_static(known(right)):
+            return attempt(function, known(left), known(right))
         if kind in (ast.In, ast.NotIn):
             found = self._connect("or", [False, *(self._compare(ast.Eq, left, item) for item in self.items(right))])
             return found if kind is ast.In else self._unary(ast.Not, found)

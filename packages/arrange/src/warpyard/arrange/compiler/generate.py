@@ -108,12 +108,12 @@ class _Writer:
     def translate(self, marked_loops: set[ast.stmt]) -> None:
         facts, plan = self.facts, self.plan
         translator = self.translator = Translator(self.code, facts, self.printer, marked_loops)
-        leader = next((array for array in self.arrays.values() if array.map.levels[0]), None)
+        leader = next((array for array in self.arrays.values() if array.parameter.rank), None)
         axes = leader.map.levels[0] if leader else ()
         if leader:
             leader.check_requirements()
         group = self.config.get(GROUP, 1)
-        self.programs = Programs(facts, self.printer, leader and leader.parameter, axes, group, self.wide)
+        self.programs = Programs(facts, self.printer, leader.parameter if leader else None, axes, group, self.wide)
 
         frame = Frame(plan.application)
         for parameter in plan.parameters:

@@ -111,7 +111,7 @@ class Translator(Calls):
         if isinstance(value, Runtime):
             names = [self.code.names.fresh("part") for _ in targets]
             self.code.emit(f"{', '.join(names)}, = {value.text}")
-            items = [Runtime(name) for name in names]
+            items: list[Any] = [Runtime(name) for name in names]
         else:
             items = list(self.loaded(tuple(self.items(value))))
             # A value waits in a temporary if an assignment to its left could change it.
@@ -156,9 +156,9 @@ class Translator(Calls):
             self.assign(target, result)
 
     def _assert(self, test: Any, message: ast.expr) -> None:
-        text = message.value if isinstance(message, ast.Constant) else ast.unparse(message)
+        text = str(message.value) if isinstance(message, ast.Constant) else ast.unparse(message)
         if isinstance(test, Runtime):
-            self.code.emit(f"assert {test.text}, {str(text)!r}")
+            self.code.emit(f"assert {test.text}, {text!r}")
         elif not test:
             raise Refusal(f"assertion failed: {text}")
 

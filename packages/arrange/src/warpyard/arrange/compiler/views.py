@@ -58,7 +58,7 @@ class View:
     def loadable(self) -> bool:
         if self.role == "source":
             return not self.levels[0]
-        return len(self.levels) == 1 and self.role != "level"
+        return not any(self.levels[:-1]) and self.role != "level"
 
     def _check_loadable(self) -> None:
         if not self.loadable:
@@ -69,17 +69,17 @@ class View:
 
     def load(self) -> str:
         self._check_loadable()
-        return self.array.load(self.index_map, self.given, self.levels[0])
+        return self.array.load(self.index_map, self.given, self.levels[-1])
 
     def store(self, text: str) -> str:
         self._check_loadable()
-        return self.array.store(self.index_map, self.given, self.levels[0], text)
+        return self.array.store(self.index_map, self.given, self.levels[-1], text)
 
     def subscript(self, entries: tuple[Any, ...]) -> tuple[View, tuple[Any, ...]]:
         """The view at the integer `entries`, and the `None`s and `:`s that are left to apply to the loaded block."""
         if self.role == "level":
             raise Refusal(f"{self} only describes a level; index the parameter itself")
-        levels, given = [list(level) for level in self.levels], dict(self.given)
+        levels, given = [list(level) for level in self.levels[:-1] if level] + [list(self.levels[-1])], dict(self.given)
         kept: list[Axis] = []
         left: list[Any] = []
         for entry in entries:
@@ -93,10 +93,8 @@ class View:
                 kept += [] if entry is None else [levels[0].pop(0)]
                 continue
             given[levels[0].pop(0).variable] = self._index(entry)
-            while len(levels) > 1 and not levels[0]:
+            if len(levels) > 1 and not levels[0]:
                 del levels[0]
-        if len(levels) > 1 and not entries and not levels[0]:
-            del levels[0]
         levels[0] = kept + levels[0]
         role = "block" if len(levels) == 1 and self.role != "source" else self.role
         return View(self.array, self.index_map, tuple(map(tuple, levels)), given, role), tuple(left) * (None in left)
@@ -134,7 +132,12 @@ class View:
         if name in ("stride", "data_ptr") and not source:
             message = f"{name}() belongs to the whole argument; write {array.parameter.local}.source.{name}()"
             raise NotSourceError(array.printer.code.origin.quote(message))
-        method = {"size": self._size, "offsets": self._offsets, "stride": self._stride, "data_ptr": self.pointer}
+        method: dict[str, Callable[..., Any]] = {
+            "size": self._size,
+            "offsets": self._offsets,
+            "stride": self._stride,
+            "data_ptr": self.pointer,
+        }
         return Method(method[name]) if name in method else NotImplemented
 
     def _shape(self) -> tuple[Any, ...]:

@@ -56,7 +56,7 @@ def _operator(kind: type, reflected: bool = False) -> Callable[[Symbol, Any], Sy
     def method(self: Symbol, other: Any) -> Symbol:
         if not isinstance(other, Symbol | numbers.Real):
             return NotImplemented
-        theirs = Symbol(other).term
+        theirs = _read(other)
         if kind in (ast.FloorDiv, ast.Mod) and theirs == 0:
             raise ArrangementError(f"{self} is divided by zero")
         return Symbol(_OPERATORS[kind](theirs, self.term) if reflected else _OPERATORS[kind](self.term, theirs))
