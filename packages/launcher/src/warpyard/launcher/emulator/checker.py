@@ -53,6 +53,8 @@ class Checker:
         """Memory is tracked in pieces of this size, which shrinks to that of the smallest access."""
         pieces = len(wave.shared.bytes) // self.granule
         self.write_time, self.write_agent, self.write_record = np.zeros((3, pieces), np.int64)
+        self.authors = np.zeros(pieces, np.uint32)
+        """A bit for each warp that stored the present bytes. When there are several, each may read them back."""
         self.reads = np.zeros((pieces, 0), np.int64)
         self.readers = np.zeros(0, np.int64)
         self._column = np.full(agents, -1)
@@ -122,17 +124,20 @@ class Checker:
     def write(self, ids: Array, places: Array, size: int, values: Array | None, strong: bool = False) -> None:
         """Threads that store the same bytes to one place do not race: compilers do that for replicated values."""
         pieces = self._pieces(places, size)
-        same = None
+        replicated = np.zeros(pieces.shape, bool)
         if values is not None:
             new = np.ascontiguousarray(values).view(U8).reshape(-1, size)
             old = self.wave.shared.views[size].take(places >> SHIFTS[size]).view(U8).reshape(-1, size)
-            same = (old == new).reshape(*pieces.shape, -1).all(axis=2)
-        self._check_write(ids, pieces, strong, same, "wrote")
+            replicated = (old == new).reshape(*pieces.shape, -1).all(axis=2) & (self.write_time[pieces] != _IN_FLIGHT)
+        replicated = self._check_write(ids, pieces, strong, "wrote", replicated)
+        earlier, own = self.authors[pieces] * replicated, self._author_bits(ids)
         warps = ids >> 5
         agents = warps % self.warps
         records = self._record(ids, _STRONG if strong else _PLAIN, self.wave.line)
         self._note_write(pieces, records, agents, self.seen[warps, agents] + 1)
+        self.authors[pieces] = earlier | own
         if values is not None and not strong and (self.write_record[pieces[:, 0]] != records).any():
+            np.bitwise_or.at(self.authors, pieces, np.broadcast_to(own, pieces.shape))
             order = np.argsort(places, kind="stable")
             clash = (np.diff(places[order]) == 0) & (new[order][1:] != new[order][:-1]).any(axis=1)
             if clash.any():
@@ -149,7 +154,7 @@ class Checker:
             repeated = other_thread & (earlier >> _LINE_SHIFT == self.wave.line)
         elif kind == "bulk reduction":
             repeated = self.write_record[pieces] & _KIND_MASK == _KINDS.index(kind)
-        self._check_write(ids, pieces, False, None, f"started a {kind} into", repeated)
+        self._check_write(ids, pieces, False, f"started a {kind} into", repeated)
         self._note_write(pieces, self._record(ids, _KINDS.index(kind), self.wave.line), 0, _IN_FLIGHT)
 
     def land_copy(self, ids: Array, places: Array, size: int, kind: str, line: int, barrier: MBarrier | None) -> None:
@@ -196,16 +201,20 @@ class Checker:
     def _pieces(self, places: Array, size: int) -> Array:
         if size < self.granule:
             factor, self.granule = self.granule // size, size
-            for name in ("write_time", "write_agent", "write_record", "reads"):
+            for name in ("write_time", "write_agent", "write_record", "authors", "reads"):
                 setattr(self, name, getattr(self, name).repeat(factor, axis=0))
         return (places >> SHIFTS[self.granule])[:, None] + np.arange(size // self.granule)
 
     def _record(self, ids: Array, kind: int, line: int) -> Array:
         return line << _LINE_SHIFT | ids % self.width << _THREAD_SHIFT | kind
 
+    def _author_bits(self, ids: Array) -> Array:
+        return (1 << (ids % self.wave.stride >> 5)).astype(np.uint32)[:, None]
+
     def _note_write(self, pieces: Array, records: Array, agents: Array | int, times: Array | int) -> None:
         for shadow, value in ((self.write_record, records), (self.write_agent, agents), (self.write_time, times)):
             shadow[pieces] = np.reshape(value, (-1, 1))
+        self.authors[pieces] = 0
 
     def _note_read(self, ids: Array, pieces: Array, agents: Array, times: Array, strong: bool) -> None:
         if (unknown := self._column[agents] < 0).any():
@@ -228,7 +237,9 @@ class Checker:
 
     def _check_read(self, ids: Array, pieces: Array, strong: bool, action: str, needs_data: bool = True) -> None:
         if (late := self._unordered_writes(ids, pieces, strong)).any():
-            raise self._write_conflict(action, ids, pieces, late)
+            authors, own = self.authors[pieces], self._author_bits(ids)
+            if (late := late & ((authors & own == 0) | (authors == own))).any():
+                raise self._write_conflict(action, ids, pieces, late)
         if needs_data and (blank := ~self.write_time[pieces].any(axis=1)).any():
             row = blank.argmax()
             problem = "which is uninitialised, or is written later with no barrier between"
@@ -244,18 +255,14 @@ class Checker:
             piece, problem = pieces[row, column], "with no fence.proxy.async after a store to it by {}"
             raise self._report("proxy", action, ids[row % len(ids)], piece, problem, self.write_record[piece])
 
-    def _check_write(
-        self, ids: Array, pieces: Array, strong: bool, same: Array | None, action: str, excused: Array | None = None
-    ) -> None:
+    def _check_write(self, ids: Array, pieces: Array, strong: bool, action: str, repeats: Array | None) -> Array:
+        """`repeats` marks pieces that would get the bytes they have. Gives those that another thread is writing."""
         late = self._unordered_writes(ids, pieces, strong)
-        if same is not None:
-            late &= ~same | (self.write_time[pieces] == _IN_FLIGHT)
-        if excused is not None:
-            late &= ~excused
-        if late.any():
+        replicated = late & (False if repeats is None else repeats)
+        if (late := late & ~replicated).any():
             raise self._write_conflict(action, ids, pieces, late)
         records = self.reads[pieces]
-        late = records >> _TIME_SHIFT > self.seen[(ids >> 5)[:, None, None], self.readers]
+        late = (records >> _TIME_SHIFT > self.seen[(ids >> 5)[:, None, None], self.readers]) & ~replicated[..., None]
         if late.any():
             own = records >> _THREAD_SHIFT & _THREAD_MASK == (ids % self.width)[:, None, None]
             late &= ~(own & (self.readers < self.warps))
@@ -271,6 +278,7 @@ class Checker:
             raise self._report(
                 kind, action, ids[row % len(ids)], pieces[row, column], problem, records[row, column, reader]
             )
+        return replicated
 
     def _write_conflict(self, action: str, ids: Array, pieces: Array, late: Array) -> Fault:
         row, column = np.argwhere(late)[0]

@@ -61,8 +61,11 @@ def arrange(entry: Block) -> list[Block]:
     return sorted(blocks, key=lambda block: [*loops[block], rank[block]])
 
 
-def mark_dead_registers(blocks: list[Block]) -> None:
-    """Fills in `Step.dead`. Dropping arrays at their last use keeps the working set within the CPU's cache."""
+def mark_dead_registers(blocks: list[Block]) -> int:
+    """Fills in `Step.dead`, and gives the most registers that are live at once.
+
+    Dropping arrays at their last use keeps the working set within the CPU's cache.
+    """
     live_in: dict[Block, set[int]] = {}
     defined: dict[Block, set[int]] = {}
     for block in blocks:
@@ -80,12 +83,15 @@ def mark_dead_registers(blocks: list[Block]) -> None:
             for successor in block.successors:
                 live |= live_in[successor] - defined[block]
             changed |= len(live) != before
+    most = 0
     for block in blocks:
         live = set(block.selector_uses).union(*(live_in[successor] for successor in block.successors))
         for step in reversed(block.steps):
             step.dead = tuple({key for key in step.uses + step.defines if key not in live})
             live.difference_update(step.defines)
             live.update(step.uses)
+            most = max(most, len(live))
+    return most
 
 
 def _reachable(start: Block, avoiding: Block | None = None) -> set[Block]:

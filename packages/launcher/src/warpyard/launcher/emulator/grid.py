@@ -7,9 +7,11 @@ from .special import MULTIPROCESSORS
 from .wave import Launch, Wave
 
 WAVE_LANES = 16384
-"""Enough lanes to hide Python's cost per instruction, and few enough for live registers to stay in cache."""
-_WAVE_MEMORY = 16 * 2**20
-_CHECKED_WAVE_MEMORY = 2**20
+"""Enough lanes to hide Python's cost per instruction."""
+_WAVE_BYTES = 4 * 2**20
+"""Of registers, shared memory and stacks: about what a core's cache holds."""
+_SHADOW_FACTOR = 4
+"""How much heavier shared memory counts when the checker shadows it."""
 _REMEMBERED_STATES = 4096
 
 
@@ -20,9 +22,9 @@ def resident_blocks(launch: Launch) -> int:
 
 
 def _wave_blocks(launch: Launch) -> int:
-    shared = launch.shared_size * (_WAVE_MEMORY // _CHECKED_WAVE_MEMORY if launch.check else 1)
-    memory = shared + launch.block_size * launch.code.frame_size
-    blocks = min(WAVE_LANES // max(launch.block_size, 32), _WAVE_MEMORY // max(memory, 1), resident_blocks(launch))
+    shared = launch.shared_size * (_SHADOW_FACTOR if launch.check else 1)
+    memory = shared + launch.block_size * (launch.code.frame_size + 4 * launch.code.live_registers)
+    blocks = min(WAVE_LANES // max(launch.block_size, 32), _WAVE_BYTES // max(memory, 1), resident_blocks(launch))
     return max(1, blocks // launch.cluster_size) * launch.cluster_size
 
 

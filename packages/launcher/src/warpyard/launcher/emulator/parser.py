@@ -20,7 +20,7 @@ _MODULE_ITEM = re.compile(
     r"""\s*+(?:
         (?P<end>\Z)
       | \.(?:version\s+\d+\.\d+|address_size\s+(?P<bits>\d+))
-      | \.target\s+(?P<target>\w+)(?:\s*,\s*\w+)*+
+      | \.target\s+(?P<target>\w+)(?P<options>(?:\s*,\s*\w+)*+)
       | \.file\s+(?P<file>\d{1,9})\s+(?P<path>(?:"(?:[^"\\\n]|\\.)*+"[ \t]*)++)(?:,\s*\d+)*+
       | \.section\s+[\w.]+\s*\{[^}]*+\}
       | \.pragma\b[^;]*+;
@@ -101,7 +101,7 @@ class _Parser:
             if item["bits"] not in (None, "64"):
                 raise Malformed("only .address_size 64 is supported")
             if item["target"]:
-                syntax.target = item["target"]
+                syntax.target, syntax.debug = item["target"], "debug" in item["options"]
             elif item["file"]:
                 parts = re.findall(r'"((?:[^"\\]|\\.)*)"', item["path"])
                 syntax.files[int(item["file"])] = _unescape("/".join(filter(None, parts)))

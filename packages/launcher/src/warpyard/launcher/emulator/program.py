@@ -47,8 +47,9 @@ class Code:
         except Malformed as error:
             raise PtxError(f"Invalid PTX: {error}.{module.syntax.where(self._line)}") from None
         self.frame_size = align(self.frame_size, 16)
-        guard_accumulators(self.blocks)
-        flow.mark_dead_registers(self.blocks)
+        if not module.syntax.debug:  # unoptimised code spills accumulators, and ptxas then waits after each wgmma
+            guard_accumulators(self.blocks)
+        self.live_registers = flow.mark_dead_registers(self.blocks)
         self.steps = _lay_out(self.blocks)
 
     def register(self, name: str, scope: Scope) -> int | None:

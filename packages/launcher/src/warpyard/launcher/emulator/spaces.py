@@ -83,14 +83,16 @@ class SharedSpace(Space):
 
     def __init__(self, blocks: int, size: int, cluster_size: int) -> None:
         self.size, self.cluster_size = size, cluster_size
+        self.start = SHARED_START
         self.stride = -(-(SHARED_START + size) // 1024) * 1024
         self.bytes = np.full(blocks * self.stride, _UNINITIALISED, U8)
         self.views = {size: self.bytes.view(carrier) for size, carrier in UNSIGNED.items()}
 
     def places(self, lanes: Lanes, address: Array, size: int, write: bool, alignment: int | None = None) -> Array:
         offset = address & (OFFSET_MASK if self.cluster_size > 1 else 0xFFFFFFFF)
-        if int((offset - SHARED_START).view(U64).max()) > self.size - size:
-            position = np.argmax((offset < SHARED_START) | (offset > SHARED_START + self.size - size))
+        last = SHARED_START + self.size - size
+        if int((offset - self.start).view(U64).max()) > last - self.start:
+            position = np.argmax((offset < self.start) | (offset > last))
             raise lanes.fault("bounds", self.outside(int(offset[position]), size, write), position)
         check_alignment(lanes, offset, alignment or size, "shared")
         if self.cluster_size == 1:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .lanes import FULL_WARP, Lanes
 from .signals import Reader
+from .spaces import SHARED_START
 from .types import U32, U64, Array
 
 if TYPE_CHECKING:
@@ -55,6 +56,10 @@ _FIXED: dict[str, _Rule] = {
     "%is_explicit_cluster": lambda w: int(w.launch.cluster_size > 1),
     "%dynamic_smem_size": lambda w: w.launch.dynamic_shared,
     "%total_smem_size": lambda w: w.launch.shared_size,
+    "%aggr_smem_size": lambda w: SHARED_START + w.launch.shared_size,
+    **dict.fromkeys(("%reserved_smem_offset_begin", "%reserved_smem_offset_0"), lambda w: 0),
+    "%reserved_smem_offset_1": lambda w: 256,
+    **dict.fromkeys(("%reserved_smem_offset_end", "%reserved_smem_offset_cap"), lambda w: SHARED_START),
     **{f"%envreg{number}": lambda w: 0 for number in range(32)},
     # Cooperative groups find the counter of their grid-wide barrier through these two.
     "%envreg1": lambda w: w.launch.grid_workspace >> 32,
@@ -78,6 +83,8 @@ def special_register(name: str) -> Reader | None:
     def read(lanes: Lanes) -> Array:
         known = lanes.wave.specials
         if name not in known:
+            if name.startswith("%reserved_smem"):  # cooperative groups keep their scratch space there
+                lanes.wave.shared.start = 0
             value = np.atleast_1d(_FIXED[name](lanes.wave)).astype(U32)
             known[name] = value[:1] if (value == value[0]).all() else value
         value = known[name]

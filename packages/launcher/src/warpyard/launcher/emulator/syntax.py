@@ -74,6 +74,7 @@ class Function:
 class Syntax:
     text: str
     target: str = ""
+    debug: bool = False
     scope: Scope = field(default_factory=lambda: Scope(None))
     functions: dict[str, Function] = field(default_factory=dict)
     statics: list[Variable] = field(default_factory=list)

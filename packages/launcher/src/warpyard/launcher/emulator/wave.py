@@ -41,6 +41,8 @@ class Launch:
     step_limit: float
     grid_workspace: int
     clock: int = 0
+    cluster_size: int = field(init=False)
+    block_size: int = field(init=False)
     output: list[tuple[int, str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:

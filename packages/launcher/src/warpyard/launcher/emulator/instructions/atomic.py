@@ -19,7 +19,7 @@ def _same_bits(a: Array, b: Array) -> Array:
     return (a.real.view(U64) == b.real.view(U64)) & (a.imag.view(U64) == b.imag.view(U64)) if a.itemsize > 8 else a == b
 
 
-OPERATIONS: dict[str, Callable[..., Array]] = {
+OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "min": np.fmin,
     "max": np.fmax,

@@ -130,7 +130,7 @@ def _find_bit(ins: Instruction) -> Op:
 def _find_nth_bit(ins: Instruction) -> Op:
     def find(mask: Array, base: Array, offset: Array) -> Array:
         mask, base, offset = (value.astype(np.int64)[:, None] for value in np.broadcast_arrays(mask, base, offset))
-        positions = base + np.sign(offset) * np.arange(32)
+        positions: Array = base + np.sign(offset) * np.arange(32)
         is_set = (positions >= 0) & (positions < 32) & (mask >> (positions & 31) & 1 == 1)
         found = is_set & (is_set.cumsum(axis=1) == np.maximum(np.abs(offset), 1))
         return np.where(found, positions, -1).max(axis=1).astype(U32)

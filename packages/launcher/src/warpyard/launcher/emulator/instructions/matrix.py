@@ -66,7 +66,7 @@ def accumulate(product: Array, old: list[Array] | None, old_type: str, type_name
     """Adds (warps, rows, n) to accumulator registers, and gives the new ones as rows."""
     warps, rows, n = product.shape
     tiles = product.reshape(warps, rows // 8, 8, n // 8, 4, 2)
-    total = tiles.transpose(3, 1, 5, 0, 2, 4).astype(F64 if type_name in ("s32", "f64") else F32, order="C")
+    total: Array = tiles.transpose(3, 1, 5, 0, 2, 4).astype(F64 if type_name in ("s32", "f64") else F32, order="C")
     total = total.reshape(-1, 32 * warps)
     if old is not None and old_type == "f16":
         old = [floats.widen(half.astype(U16), "f16") for pair in old for half in (pair, pair >> 16)]

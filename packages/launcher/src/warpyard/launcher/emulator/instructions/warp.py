@@ -131,7 +131,7 @@ def _reduce(ins: Instruction) -> Op:
 def _elect(ins: Instruction) -> Op:
     def elect(lanes: Lanes, members: Array) -> Sequence[Array]:
         voters = members & lanes.active_mask
-        leader = voters & -voters
+        leader = voters & ~(voters - 1)
         return np.bitwise_count(leader - 1).astype(U32), leader == lanes.lane_bits
 
     return _collective(ins, elect, "u32")
