@@ -185,6 +185,21 @@ def application_returns(x, out):
     out = x
 
 
+def first_load_in_else(x, out):
+    if ntl.program_id(0) == 0:
+        value = ntl.zeros(x.shape, ntl.float32)
+    else:
+        value = x
+    out = value
+
+
+def unrolls_over_the_old_values(x, out):
+    a, b = x, x * 10
+    for value in (a, b):
+        b += value
+    out = b
+
+
 def per_block(function):
     return np.concatenate([function(block) for block in (X[:4], X[4:8], X[8:])])
 
@@ -207,6 +222,8 @@ def per_block(function):
         (inner_functions, 7 * X + 1),
         (methods_and_builtins, np.minimum(abs(X), 5) + X**2),
         (device_library, X**2 + X.round()),
+        (first_load_in_else, np.where(np.arange(10) < 4, 0, X)),
+        (unrolls_over_the_old_values, 21 * X),
         (scan, per_block(np.maximum.accumulate)),
         (type_chosen_by_triton, X + np.arange(10) % 4),
         (application_returns, np.where(np.arange(10) // 4 == 1, 1, X)),
@@ -270,6 +287,11 @@ def loops_while(x, out):
     out = c
 
 
+def loads_in_its_condition(x, out):
+    while out < x[0][3]:
+        out += 4
+
+
 def indexes_freely(x, out):
     out = ntl.sum(x[x.shape[0] - 1]) + ntl.sum(x[-1]) + ntl.sum(x[3]) + x[0, 2]
 
@@ -295,6 +317,7 @@ def masks_by_offsets(x, out):
         (breaks_and_continues, [3, 34, 74]),
         (counts_through_a_helper, ROWS[:, 9]),
         (loops_while, [3, 1, 0]),
+        (loads_in_its_condition, [0, 8, 16]),
         (indexes_freely, ROWS[:, 8:].sum(1) + ROWS[:, 2]),
         (walks_backwards, ROWS[:, [8, 4, 0]] @ [8, 4, 2]),
         (masks_by_offsets, ROWS.sum(1) + 10),

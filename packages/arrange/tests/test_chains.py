@@ -74,9 +74,9 @@ def operations(shape, may_tile):
     def slices(n):
         return st.builds(slice, st.none() | st.integers(-n, n - 1), st.none(), st.sampled_from([1, 2, 3, -1, -2]))
 
-    sizes = each(lambda n: st.sampled_from([-1, 1, 2, 3, 4]))
+    sizes = each(lambda n: st.sampled_from([-1, 1, 2, 3, 4, 16]))
     options = [
-        st.tuples(st.just("pad"), each(lambda n: st.tuples(st.integers(-1, 2), st.integers(-1, 2)))),
+        st.tuples(st.just("pad"), each(lambda n: st.tuples(st.sampled_from([0, -1, 1, 2, 4]), st.integers(-1, 2)))),
         st.tuples(st.just("__getitem__"), each(slices)),
         st.tuples(st.just("permute"), st.permutations(range(rank))),
         st.tuples(st.just("unsqueeze"), st.integers(0, rank)),
@@ -95,9 +95,15 @@ def operations(shape, may_tile):
     return st.sampled_from(options).flatmap(lambda option: option)
 
 
+def small(shape):
+    return math.prod(shape) <= 2048
+
+
 @st.composite
 def chains(draw):
-    shape = tuple(draw(st.lists(st.integers(1, 8), min_size=1, max_size=3)))
+    shape = tuple(
+        draw(st.lists(st.integers(1, 8) | st.sampled_from([4, 16, 32]), min_size=1, max_size=3).filter(small))
+    )
     model, chain = Model(shape), []
     for _ in range(draw(st.integers(2, 7))):
         depth = draw(st.integers(0, len(model.ranks) - 1))

@@ -145,7 +145,7 @@ class Array:
         # An index that is a block shapes the result, even where the address does not depend on it.
         used = frozenset().union(*(index.variables for index, _ in parts))
         unused = [v.name for span in given.values() for v in span.value.variables - used if v.detail == "block"]
-        pointer = " + ".join([self._pointer(parts), *(f"0 * {name}" for name in unused)])
+        pointer = " + ".join([self._pointer(parts), *(f"0 * {name}" for name in sorted(unused))])
         vector = max(16 // self.dtype.itemsize, 1)
         for _, limit in access.conditions:
             if limit is not None:

@@ -167,6 +167,8 @@ class Expressions(ABC):
 
     def kept(self, value: Any, position: int) -> Any:
         """`value` as it was when the current block had `position` statements."""
+        if isinstance(value, tuple):
+            return tuple(self.kept(item, position) for item in value)
         later = list(walk(self.code.block[position:]))
         if not later or not isinstance(value, Runtime):
             return value

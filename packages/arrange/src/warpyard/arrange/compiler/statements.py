@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import ApplicationError
 from .calls import Calls, Range
-from .code import Code, Origin, words
+from .code import Code, Origin, Statement, words
 from .expressions import attempt, is_static
 from .facts import Facts
 from .functions import MISSING
@@ -190,29 +190,32 @@ class Translator(Calls):
             self.choose(test, lambda: self.run(body), lambda: self.run(orelse))
 
     @contextmanager
-    def _suite(self, header: str, optional: bool = False) -> Iterator[None]:
+    def _suite(self) -> Iterator[list[Statement]]:
         origin = self.code.origin
         self.depth += 1
         if self.depth > MAX_NESTING:
             raise Refusal(f"run-time branches and loops may nest {MAX_NESTING} deep, those of early returns included")
         with self.code.nested() as body:
-            yield
+            yield body
         self.depth -= 1
         self.code.origin = origin
-        if body or not optional:
-            self.code.emit(header, body)
 
     def choose(self, test: Any, when_true: Callable[[], None], when_false: Callable[[], None]) -> None:
+        header = f"if {self.text(test)}:"
         before = {local: local.state for local in self.locals}
-        with self._suite(f"if {self.text(test)}:"):
+        with self._suite() as body:
             when_true()
         after = {local: local.state for local in self.locals}
         for local in self.locals:
             local.value, local.written = before.get(local, (MISSING, True))
-        with self._suite("else:", optional=True):
+        with self._suite() as orelse:
             when_false()
         for local in self.locals:
             local.join(after.get(local, (MISSING, True)))
+        # Written only now, so that whatever either branch hoists comes before both.
+        self.code.emit(header, body)
+        if orelse:
+            self.code.emit("else:", orelse)
 
     @contextmanager
     def _looping(self, node: ast.For | ast.While, leaks: bool = False) -> Iterator[None]:
@@ -250,7 +253,8 @@ class Translator(Calls):
     def _for(self, node: ast.For) -> None:
         iterable = self.evaluate(node.iter)
         if not isinstance(iterable, Range):
-            for item in self.items(iterable):
+            items = self.items(iterable)
+            for item in [each if isinstance(each, View) else self._set_aside(each, "item") for each in items]:
                 self.bind_item(node.target, item)
                 self.run(node.body)
             return
@@ -269,13 +273,17 @@ class Translator(Calls):
             counter = self.frame.slots[node.target.id] = self.new_local(node.target.id)
             reassigned = any(_stores(each, node.target.id) for part in node.body for each in ast.walk(part))
             counter.value = Runtime(counter.name, bounds, scalar=True, stable=not reassigned)
-            with self._suite(f"for {counter.name} in {header}:"):
+            with self._suite() as body:
                 self.run(node.body)
+            self.code.emit(f"for {counter.name} in {header}:", body)
+        counter.value = Unusable("is the variable of a loop that has ended; copy it to another variable in the loop")
 
     def _while(self, node: ast.While) -> None:
         # A test that needs statements of its own has them before the loop, and again at the end of its body.
         simple = not any(
-            isinstance(each, ast.Call | ast.Subscript | ast.IfExp | ast.NamedExpr) for each in ast.walk(node.test)
+            isinstance(each, ast.Call | ast.Subscript | ast.IfExp | ast.NamedExpr | ast.Pow)
+            or (isinstance(each, ast.Name) and isinstance(self.frame.find(each.id), View))
+            for each in ast.walk(node.test)
         )
         going = self.new_local("going")
         if not simple:
@@ -285,10 +293,11 @@ class Translator(Calls):
             test = self.loaded(self.evaluate(node.test)) if simple else going.value
             if isinstance(test, Language) or (is_static(test) and test):
                 raise Refusal("this loop never ends")
-            with self._suite(f"while {self.text(test)}:"):
+            with self._suite() as body:
                 self.run(node.body)
                 if not simple:
                     self.set_local(going, self.evaluate(node.test))
+            self.code.emit(f"while {self.text(test)}:", body)
 
 
 def _stores(node: ast.AST, name: str) -> bool:
