@@ -32,6 +32,7 @@ def values_of(dtype):
     return np.array(magnitudes + [-magnitude for magnitude in magnitudes])
 
 
+@np.errstate(invalid="ignore")
 def assert_identical(actual, expected):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     np.testing.assert_array_equal(actual, expected)

@@ -205,3 +205,13 @@ def test_one_product_feeds_the_next():
     scores = x[:2] @ x[2].T
     np.testing.assert_array_equal(arguments[-1].numpy(), 1.5 * (scores - scores.max(2, keepdims=True)) @ x[2])
     assert not Chained().variant(*arguments).notes
+
+
+def test_debug_block_does_not_read_an_accumulator_in_flight():
+    class Traced(Product):
+        debug_block = (0, 0, 0)
+
+    (a, a_held), (b, b_held) = small_integers((64, 16), float16, 0), small_integers((8, 16), float16, 1)
+    d = td.zeros((64, 8), float32)
+    Traced(64, 8, 16)(a_held.storage, b_held.storage, d.storage)
+    np.testing.assert_array_equal(d.numpy(), a @ b.T + 1)

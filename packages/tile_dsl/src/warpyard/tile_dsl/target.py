@@ -74,11 +74,6 @@ def _launcher_name(target: Target) -> str:
     return "sm_90a" if target == nvgpu_sm90a else f"sm_{major}{minor}"
 
 
-def override() -> core.Target | None:
-    """What `set_current_target` or `scope` asked for, if anything."""
-    return None if _chosen is None else core.Target.parse(_launcher_name(_chosen))
-
-
 def get_current_target() -> Target:
     """The target that was set, else `WARPYARD_TARGET`, else that of the GPU or, with none, of the emulator."""
     if _chosen is not None:

@@ -56,6 +56,7 @@ class Mma(Instruction):
     """`b` is held as (N, K). Each warp group takes an equal run of the rows of `a` and `d`."""
 
     priority = 5
+    has_result = False
 
     def __init__(self, a: Any, b: SharedTensor, d: RegisterTensor, accumulate: Any, groups: int) -> None:
         super().__init__([a, b, d], [d])
