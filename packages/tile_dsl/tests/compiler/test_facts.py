@@ -66,3 +66,8 @@ def test_a_reassigned_variable_is_covered_in_all_its_values():
     assert facts.of(stage) == (1, 0, 11)
     assert facts.of(offset) == (8, 8, 2**31 - 1)
     assert facts.of(falling)[:2] == (8, -(2**31))
+
+
+def test_a_product_that_is_redone_in_64_bits_may_exceed_int32():
+    a, b = (Var(name, int32, fact=Fact(1, 0, 2**20)) for name in "ab")
+    assert Facts([]).at_most(a * b, 2**31) and not Facts([], wide=True).at_most(a * b, 2**31)

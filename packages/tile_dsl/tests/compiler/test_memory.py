@@ -57,8 +57,10 @@ class LastRow(td.Script):
         last = self.load_global(matrix, offsets=[rows - 1, at], shape=[1, 2048])
         self.store_global(matrix, last + 1, offsets=[rows - 1, at])
         self.store_global(matrix[0], last[0], offsets=[at])
-        second_last = self.global_view(p + (rows - 2) * columns, dtype=uint8, shape=[columns])
-        self.store_global(second_last, last[0] + 2, offsets=[at])
+        start = (rows - 2) * columns
+        self.store_global(self.global_view(p + start, dtype=uint8, shape=[columns]), last[0] + 2, offsets=[at])
+        flat = self.global_view(p, dtype=uint8, shape=[start])
+        self.store_global(flat, last[0] + 3, offsets=[start - columns + at])
 
 
 @pytest.mark.gpu
@@ -68,16 +70,20 @@ def test_the_last_row_of_a_view_beyond_two_gigabytes():
     matrix[-1] = row = torch.randint(0, 250, (40000,), dtype=torch.uint8, device="cuda")
     LastRow()(65536, 40000, matrix)
     assert torch.equal(matrix[0], row) and torch.equal(matrix[-1], row + 1) and torch.equal(matrix[-2], row + 2)
-    assert not matrix[1:-2].view(torch.int64).any()
+    assert torch.equal(matrix[-3], row + 3) and not matrix[1:-3].view(torch.int64).any()
 
 
 @pytest.mark.emulator
-def test_the_same_on_the_emulator(rng, monkeypatch):
+@pytest.mark.parametrize("built_small", [False, True])
+def test_the_same_on_the_emulator(rng, monkeypatch, tmp_path, built_small):
     monkeypatch.setenv("WARPYARD_CHECK", "0")
     matrix = np.zeros((65536, 40000), np.uint8)  # Only the pages that are touched take memory.
     matrix[-1] = row = rng.integers(0, 250, 40000, np.uint8)
-    LastRow()(65536, 40000, matrix)
-    np.testing.assert_array_equal(matrix[[0, -1, -2]], [row, row + 1, row + 2])
+    kernel = LastRow()
+    if built_small:
+        kernel = launcher.load(kernel.build(128, 40000, matrix[:128]).save(tmp_path / "small.wyk"))
+    kernel(65536, 40000, matrix)
+    np.testing.assert_array_equal(matrix[[0, -1, -2, -3]], [row, row + 1, row + 2, row + 3])
 
 
 def test_dims_can_transpose_and_outside_elements_are_zero(script, run, rng):
@@ -207,7 +213,7 @@ class Epilogue(td.Script):
 def test_inferred_shared_layouts_have_no_bank_conflicts(run, rng, columns):
     kernel, x = Epilogue(columns), rng.normal(size=(64, columns)).astype(np.float16)
     call = kernel.offline_call(x)
-    program = kernel.source.translate(*call.specialisation.payload, {}, call.target)
+    program = kernel.source.translate(call.specialisation.payload, {}, call.target)
     facts = infer(program)
     transfers = [each for each in program.instructions if isinstance(each, LoadShared | StoreShared)]
     assert len(transfers) == 4

@@ -28,7 +28,7 @@ class Emitter:
     def __init__(self, program: Program, facts: Facts) -> None:
         assert program.warps is not None
         self.program, self.facts, self.target = program, facts, program.target
-        self.printer = Printer(facts, program.target)
+        self.printer = Printer(facts, program.target, program.wide)
         self.where = program.where
         self.block_group = self.group = Group(0, 32 * program.warps)
         self.block_thread = Var("thread", int32, fact=Fact(1, 0, self.group.size - 1))

@@ -9,7 +9,7 @@ from typing import Any
 from warpyard.core import Target
 
 from ..casts import scalar_cast
-from ..dtypes import float32
+from ..dtypes import float32, int32, int64
 from ..program import Code, Const, Facts, Scalar, Var
 from ..program.kinds import is_half
 from ..program.scalar import DIVISIONS, PACKED, is_integral, is_pointer, limits, nodes, wrap
@@ -20,6 +20,7 @@ _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"},
     **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "advance": "+"},
 }
+_WIDENED_DEPTH = 10
 _PREFIX = {"neg": "-", "not": "!", "invert": "~"}
 _LIBRARY_NAMES = {"abs": "fabs", "min": "fmin", "max": "fmax", "round": "rint"}
 _MINUS_ZEROS, _ONES, _MINUS_ONES = "0x80008000u", "0x3f803f80u", "0xbf80bf80u"
@@ -28,8 +29,8 @@ Names = Mapping[Scalar, str]
 
 
 class Printer:
-    def __init__(self, facts: Facts, target: Target) -> None:
-        self.facts, self.target = facts, target
+    def __init__(self, facts: Facts, target: Target, wide: bool) -> None:
+        self.facts, self.target, self.wide = facts, target, wide
         self.definitions: dict[str, str] = {}
         self.names: dict[Any, str] = {}
         self._count = 0
@@ -65,6 +66,8 @@ class Printer:
             return literal(node.value, node.dtype)
         if isinstance(node, Var):
             return self.name(node)
+        if self.wide and not given and node.op == "cast" and node.dtype == int64 and node.args[0].dtype == int32:
+            return self._unbounded(node.args[0], _WIDENED_DEPTH)
         if node.op in DIVISIONS and is_integral(node.dtype):
             return self._division(node, given)
         args = [self.text(arg, given) for arg in node.args]
@@ -89,6 +92,14 @@ class Printer:
         if op in _PREFIX:
             return f"({_PREFIX[op]}{args[0]})"
         return self._function(op, node.args[0].dtype, args)
+
+    def _unbounded(self, node: Scalar, depth: int) -> str:
+        """An int32 as it would be without overflow: `at = row * n` is multiplied again, in 64 bits, where it is used."""
+        if depth and isinstance(node, Var) and len(node.values) == 1 and self.facts.steady(node.values[0]):
+            return self._unbounded(node.values[0], depth - 1)
+        if depth and node.op in ("add", "sub", "mul"):
+            return f"({f' {_INFIX[node.op]} '.join(self._unbounded(arg, depth - 1) for arg in node.args)})"
+        return f"(i64){self.text(node)}"
 
     def _function(self, op: str, dtype: Any, args: list[str]) -> str:
         held = ctype(dtype)

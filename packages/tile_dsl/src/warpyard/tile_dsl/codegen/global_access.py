@@ -86,7 +86,7 @@ class GlobalWindow:
         self, out: Emitter, layout: RegisterLayout, run: int, whole: bool = False
     ) -> Iterator[tuple[Scalar, Scalar, Scalar]]:
         """For every `run` slots: an address, an element offset from it, and whether that is in bounds."""
-        first = list(self.starts)
+        first = [widen(start) if out.program.wide else start for start in self.starts]
         for axis, at in zip(self.dims, distribution.position(layout, out.thread), strict=True):
             first[axis] = out.let(first[axis] + at, "at")
         view, strides = self.view, self.view.strides

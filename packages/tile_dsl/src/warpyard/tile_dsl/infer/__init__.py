@@ -6,7 +6,7 @@ from .shared import allocate_shared, choose_shared_layouts
 
 
 def infer(program: Program) -> Facts:
-    facts = Facts(program.variables)
+    facts = Facts(program.variables, program.wide)
     for instruction in program.instructions:
         instruction.facts = facts
     infer_register_layouts(program, facts)

@@ -57,6 +57,8 @@ class Program:
     """Pointers within reach of code that this schedule skips, and that another may run."""
     definitions: dict[tuple[str, str], str] = field(default_factory=dict)
     """Device functions that scalars call: (result type, parameters and body) -> name."""
+    wide: bool = False
+    """Whether int32 sums and products that end in a global address or bound are redone in 64 bits."""
     shared_bytes: int = 0
     debug_block: tuple[int, ...] | None = None
 

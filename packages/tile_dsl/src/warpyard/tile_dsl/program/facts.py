@@ -73,8 +73,8 @@ def _sum(a: Linear, b: Linear, scale: int = 1) -> Linear:
 class Facts:
     """Made without `variables`, during translation, it knows nothing of any variable: each may yet be reassigned."""
 
-    def __init__(self, variables: Iterable[Var] | None = None) -> None:
-        self._final = variables is not None
+    def __init__(self, variables: Iterable[Var] | None = None, wide: bool = False) -> None:
+        self._final, self._wide = variables is not None, wide
         self._known: dict[Scalar, Fact] = {}
         self._forms: dict[Scalar, Linear] = {}
         self._ranges: dict[Hashable, tuple[int, int]] = {None: (1, 1)}
@@ -123,8 +123,7 @@ class Facts:
             fact = self._known[node] = self._fit(node, self._derive(node))
         return fact
 
-    @staticmethod
-    def _fit(node: Scalar, fact: Fact | None) -> Fact:
+    def _fit(self, node: Scalar, fact: Fact | None) -> Fact:
         least, most = limits(node.dtype)
         if fact is None:
             return Fact(1, least, most)
@@ -133,7 +132,8 @@ class Facts:
         if least <= fact.low and fact.high <= most:
             return fact
         if node.op in ("add", "sub", "mul", "var") and node.dtype.kind == "int" and node.dtype.nbits >= 32:
-            return Fact(fact.divisor, max(fact.low, least), min(fact.high, most))
+            # A wide program redoes such arithmetic in 64 bits, so there the result can lie outside its type.
+            return fact if self._wide else Fact(fact.divisor, max(fact.low, least), min(fact.high, most))
         return Fact(_power_of_two(fact.divisor) if node.dtype.kind != "bool" else 1, least, most)
 
     def _derive(self, node: Scalar) -> Fact | None:

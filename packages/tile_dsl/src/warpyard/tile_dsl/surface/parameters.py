@@ -69,6 +69,22 @@ class Parameter:
         multiple = Guard(expr.argument(name) % promise == 0, f"{name} must be a multiple of {promise}")
         return [sign, multiple][: min(promise, 2)]
 
+    @property
+    def _is_raw(self) -> bool:
+        return self.annotation.base is None or self.annotation.base.is_subbyte()
+
+    def is_huge(self, value: Any) -> bool:
+        if not self.is_pointer or not isinstance(value, ArraySpec):
+            return False
+        low, high = value.span
+        return (high - low) * 8 >= 2**31 * getattr(self.annotation.base, "nbits", 8)
+
+    def size_guards(self) -> list[Guard]:
+        """A pointer that accepts a bare address has none, since an address has no size to check."""
+        if not self.is_pointer or self._is_raw:
+            return []
+        return [Guard(expr.extent(self.name) < 2**31, f"{self.name} must have fewer than 2^31 elements")]
+
     def variable(self, promise: int) -> Var:
         if not promise:
             return Var(self.name, self.annotation)
@@ -90,7 +106,7 @@ class Parameter:
             access="rw" if read and written else "w" if written else "r",
             contiguous=uses is not None and self.name not in uses.strided,
             also=() if base is None else ("int8", base.name) if packed else _ALSO.get(base.name, ()),
-            raw=base is None or packed,
+            raw=self._is_raw,
         )
 
     def bucket(self) -> Expr:

@@ -9,7 +9,7 @@ import itertools
 import traceback
 from collections.abc import Mapping, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from warpyard.core import ArgumentError, Config, Scope, Target, Variant, WarpyardError, expr, files
 from warpyard.launcher import settings, toolchain
@@ -26,6 +26,15 @@ from .parameters import read_parameters
 from .schedules import Schedules, label
 
 _SCHEDULES_TRIED = 256
+
+
+class Knowledge(NamedTuple):
+    """What a build knows of the arguments."""
+
+    constants: Mapping[str, Any]
+    promises: Mapping[str, int]
+    wide: bool
+    """Whether an array may have too many elements for an int32 to count."""
 
 
 class ScriptSource(Source):
@@ -64,6 +73,8 @@ class ScriptSource(Source):
         }
         guards = [p.pinned(constants[p.name]) for p in self.declared if p.is_constant]
         guards += [guard for p in self.declared if not p.is_constant for guard in p.guards(promises[p.name])]
+        wide = general or any(p.is_huge(value) for p, value in given)
+        guards += [] if wide else [guard for p in self.declared for guard in p.size_guards()]
         keyed = [f"{name}={value!r}" for name, value in constants.items() if name not in (script.tuning_sizes or ())]
         keyed[:0] = dict.fromkeys(p.annotation.base.name for p in self.declared if p.is_pointer and p.annotation.base)
         if script.tuning_sizes is not None:
@@ -80,10 +91,10 @@ class ScriptSource(Source):
             self.space,
             self.identity + (f"[{', '.join(keyed)}]" if keyed else ""),
             sizes or 1,
-            (repr(constants), tuple(promises.values())),
+            (repr(constants), tuple(promises.values()), wide),
             tuple(guards),
             self.revision,
-            (constants, promises),
+            Knowledge(constants, promises, wide),
         )
 
     def _known_uses(self, constants: Mapping[str, Any], target: Target) -> Uses | None:
@@ -93,16 +104,15 @@ class ScriptSource(Source):
             self._uses[key] = None
             for config in itertools.islice(self.space.configs(target.attributes), _SCHEDULES_TRIED):
                 try:
-                    program = self.translate(constants, {}, config, target)
+                    program = self.translate(Knowledge(constants, {}, True), config, target)
                 except WarpyardError:
                     continue
                 self._uses[key] = uses(program, other_schedules=self.space.size > 1)
                 break
         return self._uses[key]
 
-    def translate(
-        self, constants: Mapping[str, Any], promises: Mapping[str, int], config: Config, target: Target
-    ) -> Program:
+    def translate(self, knowledge: Knowledge, config: Config, target: Target) -> Program:
+        constants, promises, wide = knowledge
         try:
             script = self.schedules.construct(config)
         except Exception as error:
@@ -113,11 +123,10 @@ class ScriptSource(Source):
         arguments = {
             p.name: constants[p.name] if p.is_constant else p.variable(promises.get(p.name, 0)) for p in self.declared
         }
-        return translate(script, arguments, target)
+        return translate(script, arguments, target, wide)
 
     def lower(self, specialisation: Specialisation, config: Config, target: Target) -> CudaKernel:
-        constants, promises = specialisation.payload
-        program = self.translate(constants, promises, config, target)
+        program = self.translate(specialisation.payload, config, target)
         written = uses(program).written
         for argument in specialisation.signature:
             if argument.access == "r" and argument.name in written:

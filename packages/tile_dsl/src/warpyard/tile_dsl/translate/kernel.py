@@ -65,12 +65,12 @@ def _within(name: str, value: Any, least: int, most: int) -> int:
     return number
 
 
-def translate(script: Any, arguments: Mapping[str, Any], target: Target) -> Program:
+def translate(script: Any, arguments: Mapping[str, Any], target: Target, wide: bool) -> Program:
     """`arguments` has a `Var` for each run-time parameter, and the value of each constant one."""
     function = inspect.unwrap(type(script).__call__)
     tree = syntax_tree(function)
     program = Program(type(script).__name__, target, Where(function.__code__.co_filename, tree.lineno, tree.col_offset))
-    program.debug_block = type(script).debug_block
+    program.debug_block, program.wide = type(script).debug_block, wide
     with Builder(program).active() as builder:
         translator = Translator(function)
         translator.names[(tree.args.posonlyargs + tree.args.args)[0].arg] = Binding(script, builder.scope)
@@ -87,5 +87,5 @@ def translate(script: Any, arguments: Mapping[str, Any], target: Target) -> Prog
         if not statement.group.size:
             statement.group = Group(0, 32 * program.warps)
     for var, count in zip(program.block_index, program.blocks, strict=True):
-        var.span = scalar.wrap(0), count, scalar.wrap(1)
+        var.span = None if wide else (scalar.wrap(0), count, scalar.wrap(1))
     return program
