@@ -204,3 +204,20 @@ def test_dump_ir_keeps_the_generated_source(script, tmp_path, monkeypatch):
     script("n: int32", "my_total = n + 1")(1)
     (source,) = tmp_path.glob("programs/*/module/source.cu")
     assert "my_total = n + 1" in source.read_text() and "int my_total_" in source.read_text()
+
+
+def test_an_edit_that_leaves_the_bytecode_as_it_was_is_still_seen(tmp_path, run):
+    text = """\
+import warpyard.tile_dsl as td
+
+class Kernel(td.Script):
+    def __call__(self, p: ~td.int32):
+        self.attrs.warps, self.attrs.blocks = 1, 1
+        value: td.{} = 200
+        self.global_view(p, dtype=td.int32, shape=[1])[0] = value + value
+"""
+    path, out = tmp_path / "edited.py", np.zeros(1, np.int32)
+    for dtype, expected in (("int32", 400), ("uint8", 144)):
+        path.write_text(text.format(dtype) + "#" * expected)
+        run(runpy.run_path(str(path))["Kernel"](), out)
+        assert out[0] == expected

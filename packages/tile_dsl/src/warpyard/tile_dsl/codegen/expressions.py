@@ -94,7 +94,7 @@ class Printer:
         return self._function(op, node.args[0].dtype, args)
 
     def _unbounded(self, node: Scalar, depth: int) -> str:
-        """An int32 as it would be without overflow: `at = row * n` is multiplied again, in 64 bits, where it is used."""
+        """An int32 as it would be without overflow: `at = row * n` is multiplied again, in 64 bits."""
         if depth and isinstance(node, Var) and len(node.values) == 1 and self.facts.steady(node.values[0]):
             return self._unbounded(node.values[0], depth - 1)
         if depth and node.op in ("add", "sub", "mul"):

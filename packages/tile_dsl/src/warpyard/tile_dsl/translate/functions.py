@@ -7,14 +7,14 @@ import builtins
 import inspect
 from collections.abc import Callable
 from functools import lru_cache
-from types import CodeType
 from typing import Any
 
 from ..program import ScriptError
 
 
 @lru_cache(maxsize=1024)
-def _parse(code: CodeType, file: str, line: int) -> ast.FunctionDef:
+def syntax_tree(function: Callable[..., Any]) -> ast.FunctionDef:
+    code = function.__code__
     try:
         lines, first = inspect.getsourcelines(code)
     except OSError:
@@ -32,11 +32,6 @@ def _parse(code: CodeType, file: str, line: int) -> ast.FunctionDef:
             f"{code.co_qualname} must be defined with a plain `def`, in a file unchanged since its import"
         )
     return found
-
-
-def syntax_tree(function: Callable[..., Any]) -> ast.FunctionDef:
-    code = function.__code__
-    return _parse(code, code.co_filename, code.co_firstlineno)
 
 
 @lru_cache(maxsize=4096)
