@@ -1,6 +1,9 @@
 """Timing launches as a model runs them: back to back in a CUDA graph, on weights that L2 cannot keep."""
 
+import itertools
+import random
 import statistics
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -36,26 +39,30 @@ def capture(launches: Launches, least: int) -> tuple[torch.cuda.CUDAGraph, int]:
     return graph, turns * len(launches)
 
 
-def race(contestants: Mapping[Key, Launches], least: int = 24, rounds: int = 7) -> dict[Key, float]:
-    """Median microseconds per launch. The contestants take turns, so all meet the same clocks and temperature.
+def race(contestants: Mapping[Key, Launches], least: int = 24, seconds: float = 0.0) -> dict[Key, float]:
+    """Median microseconds per launch. The contestants take turns in shuffled order, so all meet the same clocks.
 
+    Work that reaches the power limit needs `seconds` for the clocks to settle; the first third is not counted.
     The current stream must not be the default one, which cannot be captured.
     """
     graphs = {name: capture(launches, least) for name, launches in contestants.items()}
-    marks: dict[Key, list[Any]] = {name: [] for name in graphs}
-    names = list(graphs)
-    for turn in range(rounds):
-        for name in names[:: -1 if turn % 2 else 1]:
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    shuffler, rounds, deadline = random.Random(0), [], time.perf_counter() + seconds
+    while len(rounds) < 9 or time.perf_counter() < deadline:
+        order = shuffler.sample(list(graphs), len(graphs))
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(order) + 1)]
+        graphs[order[-1]][0].replay()  # Untimed work, behind which the host queues the rest.
+        marks[0].record()
+        for name, mark in zip(order, marks[1:], strict=True):
             graphs[name][0].replay()
-            start.record()
-            graphs[name][0].replay()
-            end.record()
-            marks[name].append((start, end))
+            mark.record()
+        rounds.append(dict(zip(order, itertools.pairwise(marks), strict=True)))
+        if len(rounds) > 1:
+            next(iter(rounds[-2].values()))[1].synchronize()
     torch.cuda.synchronize()
+    counted = rounds[len(rounds) // 3 :]
     return {
-        name: 1e3 * statistics.median(start.elapsed_time(end) for start, end in pairs) / graphs[name][1]
-        for name, pairs in marks.items()
+        name: 1e3 * statistics.median(each[name][0].elapsed_time(each[name][1]) for each in counted) / count
+        for name, (_, count) in graphs.items()
     }
 
 

@@ -106,9 +106,9 @@ def measure(dense: torch.Tensor, dtype: str, tokens: list[int], with_humming: bo
         for name, error in errors.items():
             assert error <= (1.5 * rounding if name.startswith("humming") else 2e-3), (dtype, m, k, n, name, error)
         if m > 1024:  # One product's own traffic already exceeds L2.
-            times = race({name: launches[:2] for name, launches in contestants.items()}, least=2, rounds=5)
+            times = race({name: launches[:2] for name, launches in contestants.items()}, least=2, seconds=0.5)
         else:
-            times = race(contestants)
+            times = race(contestants, seconds=0.3 if m > 64 else 0)
         yield {"dtype": dtype, "k": k, "n": n, "m": m, "error": errors["ours"], **times, **floor}
 
 

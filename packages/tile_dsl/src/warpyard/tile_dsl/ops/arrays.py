@@ -12,12 +12,13 @@ import numpy as np
 from warpyard import core, launcher
 from warpyard.core import ArgumentError
 from warpyard.launcher.arrays import View, is_array, view_of
+from warpyard.launcher.arrays.views import instance_of
 
 Array = Any
 
 
 def is_torch(array: Array) -> bool:
-    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+    return instance_of(array, "torch", "Tensor")
 
 
 def library(array: Array) -> ModuleType:

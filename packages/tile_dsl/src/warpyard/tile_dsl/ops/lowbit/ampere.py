@@ -1,6 +1,6 @@
 """The product for sm_80 and later, with `cp.async` and `mma.sync`. It takes activations of any width and alignment."""
 
-# mypy: disable-error-code="valid-type"
+# mypy: disable-error-code="valid-type, operator"
 
 from ...dtypes import DataType, int32, uint32, void_p
 from ...program import GlobalTensor, SharedTensor

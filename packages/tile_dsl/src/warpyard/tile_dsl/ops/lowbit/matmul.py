@@ -31,7 +31,7 @@ def quantized_matmul(
 def tune_quantized_matmul(x: Array, weight: QuantizedWeight, bias: Array | None = None, **options: Any) -> Any:
     """Tunes the kernel that this product uses, and writes wisdom. Options and results are those of `Kernel.tune`."""
     kernel, arguments = prepare(x, weight, bias)
-    return kernel.tune(*arguments, **{"rtol": 2e-2, **options})
+    return kernel.tune(*arguments, **options)
 
 
 def prepare(

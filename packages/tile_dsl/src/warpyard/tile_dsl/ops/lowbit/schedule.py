@@ -11,7 +11,7 @@ never depends on timing. A worker starts with the piece that it does not own, an
 blocks, so an owner waits only for blocks that started before it and that are themselves waiting for nothing.
 """
 
-# mypy: disable-error-code="valid-type"
+# mypy: disable-error-code="valid-type, operator"
 
 from ...dtypes import int32
 from ...surface import Class
@@ -25,8 +25,11 @@ _SWEEP_TOKENS = 1024
 
 
 class Schedule(Class):
-    def __init__(self, token_tiles: int32, row_tiles: int32, steps: int32, step_units: int, slots: int32):
-        """`slots` is how many blocks the device runs at once."""
+    """A worker is a cluster of `team` blocks, which lie side by side along the rows of its tile."""
+
+    def __init__(self, token_tiles: int32, row_tiles: int32, steps: int32, step_units: int, slots: int32, team: int):
+        """`slots` is how many workers the device runs at once."""
+        self.team = team
         self.token_tiles, self.row_tiles, self.steps = token_tiles, row_tiles, steps
         tiles, units = token_tiles * row_tiles, steps * step_units
         self.rounds, self.cut = tiles // slots, tiles % slots
@@ -38,7 +41,7 @@ class Schedule(Class):
         self.workers = slots if self.rounds > 0 else self.sharers
 
     def start(self, block: int32) -> None:
-        self.worker = self.workers - 1 - block
+        self.worker, self.rank = self.workers - 1 - block // self.team, block % self.team
         self.share, self.longer = self.fast_divmod(self.cut * self.steps, max(self.sharers, 1))
         self.begin, self.end = self.border(self.worker), self.border(self.worker + 1)
         self.first_tile = self.fast_divmod(self.begin, self.steps)[0]
@@ -64,8 +67,8 @@ class Schedule(Class):
         return max(position // (self.share + 1), (position - self.longer) // self.share)
 
     def place(self, tile: int32, block_tokens: int) -> tuple[int32, int32]:
-        """The tile's number along the tokens and along the rows."""
+        """Where this block's part of a tile lies along the tokens and along the rows, counted in such parts."""
         height = cdiv(_SWEEP_TOKENS, block_tokens)
         sweep, within = self.fast_divmod(tile, height * self.row_tiles)
         tall = min(self.token_tiles - sweep * height, height)
-        return sweep * height + within % tall, within // tall
+        return sweep * height + within % tall, within // tall * self.team + self.rank
