@@ -34,3 +34,9 @@ def test_a_planted_bug_is_reported_at_its_line(bug, sample, suffix, run):
     assert re.search(REPORTS[bug], report), report
     named = {int(number) for number in re.findall(rf"bugs\.{suffix}:(\d+)", report)}
     assert named and named <= set(lines), report
+
+
+def test_a_file_name_with_accents_is_reported_as_it_is_written(inline, run):
+    kernel = inline("données été.c", "\nvoid kernel(int *x) { x[1] = 1; }")
+    with pytest.raises(DeviceError, match=r"données été\.c:2"):
+        run(kernel, np.int32([0]), grid=1, block=1)

@@ -55,8 +55,10 @@ def point_at_user(ir: str) -> str:
 def used_files(ptx: str) -> str:
     """Drops the files that no line refers to, and names library files without the folder that they are installed in."""
     used = set(re.findall(r"^\s*\.loc\s+(\d+)", ptx, re.MULTILINE))
-    ptx = re.sub(
-        r"^\s*\.file\s+(\d+) .*\n", lambda match: match[0] if match[1] in used else "", ptx, flags=re.MULTILINE
-    )
-    installed = r"/.*/(?:irbridge/library|lib(?=/(?:std|libcxx|include)/))/"
-    return re.sub(rf'^(\s*\.file\s+\d+ "){installed}', r"\1", ptx, flags=re.MULTILINE)
+
+    def tidy(match: re.Match[str]) -> str:
+        name = re.sub(r"^/.*/(?:irbridge/library|lib(?=/(?:std|libcxx|include)/))/", "", match[2])
+        name = name.replace('\\"', "\\042")  # The assembler ends a string at any quote, escaped or not.
+        return f'\t.file\t{match[1]} "{name}"\n' if match[1] in used else ""
+
+    return re.sub(r'^[ \t]*\.file\s+(\d+) "(.*)"\n', tidy, ptx, flags=re.MULTILINE)
