@@ -54,7 +54,7 @@ def matmul(dtype: DataType) -> Any:
 
 
 def int4_matmul(dtype: DataType) -> Any:
-    @autotune("warps, atoms, groups, stages", [(4, 1, 4, 4), (4, 2, 4, 4), (8, 1, 4, 4), (2, 2, 2, 4), (4, 1, 2, 3)])
+    @autotune("warps, atoms, groups, stages", [(4, 2, 4, 4), (4, 1, 4, 4), (8, 1, 4, 4), (2, 2, 2, 4), (4, 1, 2, 3)])
     class Int4Matmul(Script):
         """The order of K does not matter to a sum, provided that both operands have the same.
 

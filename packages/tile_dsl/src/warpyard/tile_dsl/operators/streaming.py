@@ -82,7 +82,7 @@ def transpose(dtype: DataType) -> Any:
 
 
 def histogram(dtype: DataType) -> Any:
-    @autotune("warps, steps", [(16, 8), (8, 16), (32, 8), (16, 16)])
+    @autotune("warps, steps", [(16, 16), (16, 8), (8, 16), (32, 8)])
     class Histogram(Script):
         """A block counts in shared memory, with one more bin for all that is out of range."""
 
