@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 GROUP = 128
 TOLERANCE = 2e-3
+_TUNING: dict[str, Any] = {"wisdom": "cache", "if_missing": True, "progress": True}
 
 
 @dataclass
@@ -66,9 +67,8 @@ def _round_trip(step: Step, implementation: Implementation, device: devices.Devi
     step.variants, step.artifact_bytes = len(artifact.variants), len(artifact.to_bytes())
     loaded, placed = through_a_file(artifact), conformance.Placed(conformance.Case(operator, step.shape))
     args = kernel.source.bind(implementation.arguments_for(kernel, placed.values), {})
-    if not device.is_emulator and not loaded.choice(*args).exact:
-        say(f"{step.frontend}: tuning")
-        loaded.tune(*args, wisdom="cache")
+    if not device.is_emulator:
+        loaded.tune(*args, **_TUNING)
         placed.restore()
     loaded(*args)
     verdict = placed.judge()
@@ -110,8 +110,7 @@ def _low_bit(step: Step, ops: Any, weight: np.ndarray, device: devices.Device) -
     quantized = ops.quantize(to_device(weight.astype(np.float16)), "int4", group_size=GROUP)
     x, out = to_device(host), empty((rows, outputs), "float16")
     if not device.is_emulator:
-        say(f"{step.frontend}: tuning")
-        step.config = dict(ops.tune_quantized_matmul(x, quantized)[0].config)
+        step.config = dict(ops.tune_quantized_matmul(x, quantized, **_TUNING)[0].config)
     ops.quantized_matmul(x, quantized, out=out)
     wanted = host.astype(np.float64) @ to_numpy(quantized.dequantize()).astype(np.float64).T
     step.error = float(np.linalg.norm(out.numpy() - wanted) / (np.linalg.norm(wanted) or 1))
