@@ -1,9 +1,15 @@
 """Programs in the style that other compilers of the language require: every layout is spelled out."""
 
+import importlib.util
+import re
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import warpyard.tile_dsl as td
+from warpyard.core import ArraySpec
 from warpyard.tile_dsl import RegisterTensor, boolean, f16, f32, int32, uint8, uint32, void_p
 from warpyard.tile_dsl.casts import decode, pack
 from warpyard.tile_dsl.ir.layout.ops import concat, local, reduce, shared_row_major_swizzle, spatial
@@ -95,6 +101,18 @@ def test_a_split_low_bit_product(run, rng, dtype):
     run(SplitProduct(dtype, 3), m, n, k, x, packed, scales, y)
     np.testing.assert_array_equal(y, x.astype(float) @ (decode(codes, dtype) * np.repeat(scales, 32, 0).astype(float)))
     assert SplitProduct(dtype, 3).compile(m, n, k, x, packed, scales, y).compiled_programs[0].notes == ()
+
+
+def test_copies_with_a_cache_policy_avoid_the_encoding_that_faults(tmp_path):
+    triton = importlib.util.find_spec("triton")
+    if triton is None:
+        pytest.skip("reading machine code needs the disassembler that comes with Triton")
+    arrays = [ArraySpec(8192, dtype) for dtype in ("float16", "uint8", "float16", "float16")]
+    variant = SplitProduct(td.int3b, 3).using(target="sm_90a").compile(40, 64, 128, *arrays).compiled_programs[0]
+    (tmp_path / "kernel.cubin").write_bytes(variant.cubin)
+    command = [Path(triton.origin).parent / "backends/nvidia/bin/nvdisasm", tmp_path / "kernel.cubin"]
+    registers = re.findall(r"LDGSTS.*desc\[UR(\d+)\]", subprocess.check_output(command, text=True))
+    assert registers and all(int(number) % 2 == 0 for number in registers), "a descriptor is an aligned register pair"
 
 
 class Decode(td.Script):

@@ -238,3 +238,23 @@ def test_both_sides_of_a_narrowing_cast_get_16_byte_accesses(script):
     """
     ptx = ptx_of(script("x: ~float32, y: ~int8", body), ArraySpec(512, "float32"), ArraySpec(512, "int8"))
     assert accesses(ptx) == {"ld.global.v4.b32", "st.global.v4.b32"}
+
+
+@pytest.mark.parametrize("threads", [1, 8, 128])
+@pytest.mark.parametrize("checked_bounds", [False, True])
+def test_copies_with_a_cache_policy(script, run, rng, threads, checked_bounds):
+    body = f"""
+        source, result = (self.global_view(p, dtype=float16, shape=[n, 192]) for p in (x, y))
+        self.shared_tensor(dtype=uint8, shape=[2048])
+        box = self.shared_tensor(dtype=float16, shape=[3, 2, 192])
+        for row in range(0, n, 2):
+            with self.thread_group(0, {threads}):
+                self.copy_async(source, box[row % 3], [row, 0], evict="evict_first", check_bounds={checked_bounds})
+                self.copy_async_wait_all()
+            self.sync()
+            self.store_global(result, self.load_shared(box[row % 3]), offsets=[row, 0])
+    """
+    kernel, (x, y) = script("n: int32, x: ~float16, y: ~float16", body, 4), rng.random((2, 10, 192)).astype(np.float16)
+    run(kernel, 10, x, y)
+    np.testing.assert_array_equal(y, x)
+    assert "L2::cache_hint" in ptx_of(kernel, 10, x, y)

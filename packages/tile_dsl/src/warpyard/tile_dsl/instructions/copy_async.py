@@ -9,12 +9,36 @@ from ..codegen.global_access import GlobalWindow
 from ..codegen.shared_access import Plan, SharedAccess
 from ..dtypes import int32
 from ..layout import RegisterLayout
-from ..program import Const, GlobalTensor, Instruction, SharedTensor, add, checks, distribution, instruction, scalar
+from ..program import (
+    Const,
+    GlobalTensor,
+    Instruction,
+    Scalar,
+    SharedTensor,
+    Var,
+    add,
+    checks,
+    distribution,
+    instruction,
+    scalar,
+)
 
 _POLICY = """\
 static __device__ __forceinline__ u64 evict_first() {
   u64 policy; asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy)); return policy;
 }"""
+
+
+def _in_one_register(out: Emitter, address: Scalar) -> Scalar:
+    """The same shared address, as a value that the assembler can neither split nor know to be uniform.
+
+    Given a cache policy and an address of the form register + uniform register, the assembler of CUDA 13.0 encodes a
+    copy that faults on Hopper.
+    """
+    hidden = Var("address", int32)
+    text = "{ .reg .b32 top; mov.u32 top, %%laneid; or.b32 top, top, 0x7fffff00; min.s32 %0, %1, top; }"
+    out.asm(text, [("=r", out.define(hidden))], [address], pure=True)
+    return hidden
 
 
 class CopyAsync(Instruction):
@@ -63,6 +87,7 @@ class CopyAsync(Instruction):
         with out.only_if(distribution.copy_number(layout, out.thread, out.group.size) == 0):
             places = zip(access.addresses(out, Plan(layout, width)), window.places(out, layout, run), strict=True)
             for target, (base, offset, mask) in places:
+                target = _in_one_register(out, target) if policy else target
                 # A piece out of bounds has a source size of 0: nothing is read, and it is filled with zeros.
                 whole = isinstance(mask, Const) and mask.value
                 extra = ([] if whole else [scalar.cast(scalar.select(mask, nbytes, 0), int32)]) + policy
@@ -98,7 +123,7 @@ def copy_async_commit_group() -> None:
 
 
 class _WaitGroup(Instruction):
-    def __init__(self, pending: scalar.Scalar) -> None:
+    def __init__(self, pending: Scalar) -> None:
         super().__init__()
         self.pending = pending
 
