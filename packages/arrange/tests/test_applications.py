@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
+from triton.language import maximum, sqrt
 
 import warpyard.arrange.language as ntl
 from warpyard import launcher
 from warpyard.arrange import Symbol, Tensor, float16, make
 from warpyard.arrange.language import libdevice
+from warpyard.arrange.language.libdevice import nearbyint
 from warpyard.core import WarpyardError
 
 SCALE = 3
@@ -200,6 +202,26 @@ def unrolls_over_the_old_values(x, out):
     out = b
 
 
+SHIFT, WIDE = tl.constexpr(2), ntl.float64
+
+
+def tritons_own_objects(x, out):
+    size: tl.constexpr = triton.next_power_of_2(triton.cdiv(x.shape[0], 3))
+    out = sqrt(x.to(WIDE) * x) + SHIFT + size + triton.language.math.floor(x) + nearbyint(x) + maximum(x, 0)
+
+
+class Namespace:
+    GAIN = 4
+
+    @staticmethod
+    def scaled(value):
+        return value * Namespace.GAIN
+
+    @staticmethod
+    def application(x, out):
+        out = Namespace.scaled(x)
+
+
 def per_block(function):
     return np.concatenate([function(block) for block in (X[:4], X[4:8], X[8:])])
 
@@ -224,6 +246,8 @@ def per_block(function):
         (device_library, X**2 + X.round()),
         (first_load_in_else, np.where(np.arange(10) < 4, 0, X)),
         (unrolls_over_the_old_values, 21 * X),
+        (tritons_own_objects, abs(X) + 4 + np.floor(X) + X.round() + np.maximum(X, 0)),
+        (Namespace.application, 4 * X),
         (scan, per_block(np.maximum.accumulate)),
         (type_chosen_by_triton, X + np.arange(10) % 4),
         (application_returns, np.where(np.arange(10) // 4 == 1, 1, X)),

@@ -9,7 +9,7 @@ from warpyard import launcher
 from warpyard.arrange import Tensor, block_size, make
 from warpyard.arrange.frontend import FRONTEND
 from warpyard.arrange.operators import matrices
-from warpyard.core import ArraySpec
+from warpyard.core import ArraySpec, CompileError
 
 
 def double(x, out):
@@ -100,6 +100,22 @@ def test_targets(target, unit):
     call = matrices.make_matmul().using(target=target).offline_call(spec, spec, spec)
     variant = call.variant(call.space.default_config())
     assert unit in variant.ptx and "cp.async" in variant.ptx and variant.cubin and variant.resources.registers
+
+
+def test_a_configuration_too_large_for_shared_memory_is_passed_over(monkeypatch):
+    def arrangement(a, b, out, depth=block_size(16, 64)):
+        a, b = a.tile((64, depth)).tile((1, -1)), b.tile((depth, 64)).tile((-1, 1))
+        a.dtype, b.dtype = a.dtype.squeeze(0), b.dtype.squeeze(1)
+        return a, b, out.tile((64, 64))
+
+    monkeypatch.setenv("WARPYARD_TUNE", "0")
+    kernel = make(arrangement, matrices.matmul, [Tensor(2) for _ in range(3)], num_warps=4, num_stages=10)
+    kernel, a = kernel.using(target="sm_86", device="emulator"), np.ones((64, 64), np.float16)
+    with pytest.raises(CompileError, match="bytes of shared memory"):
+        kernel.using(config={"depth": 64})(a, a, a.copy())
+    out = np.zeros((64, 64), np.float32)
+    kernel(a, a, out)
+    assert (out == 64).all()
 
 
 def test_names_of_tunables_and_wisdom_do_not_depend_on_what_was_made_before():

@@ -1,4 +1,5 @@
 import importlib.util
+import linecache
 import subprocess
 import sys
 
@@ -248,6 +249,14 @@ def test_a_program_saved_on_windows(tmp_path):
     path.write_text(PROGRAM.format(amount=2), encoding="utf-8-sig", newline="\r\n")
     imported(path).kernel(y)
     assert (y.numpy() == 2).all()
+
+
+def test_a_notebook_cell(monkeypatch):
+    text, cell, (y,) = PROGRAM.format(amount=4), {}, zeros(3)
+    monkeypatch.setitem(linecache.cache, "<cell 1>", (len(text), None, text.splitlines(True), "<cell 1>"))
+    exec(compile(text, "<cell 1>", "exec"), cell)
+    cell["kernel"](y)
+    assert (y.numpy() == 4).all()
 
 
 def test_a_cached_launch_does_not_import_triton(tmp_path):

@@ -31,6 +31,10 @@ class ApplicationError(CompileError):
     """An application cannot be compiled. The message quotes its line."""
 
 
+class ResourceError(CompileError, ArgumentError):
+    """One configuration needs more than the target has for these arguments. The launcher goes on to the next."""
+
+
 class UndefinedNameError(ApplicationError, NameError):
     """An application uses a name that is not defined."""
 

@@ -94,8 +94,10 @@ class Choices:
             candidates = [
                 row | {WARPS: warps, STAGES: stages} | ({GROUP: 8} if ordered else {}) for warps, stages in settings
             ]
-            if ordered and self.limit is None:
-                candidates += [each | {GROUP: 1} for each in (candidates if len(rows) <= FEW else candidates[:1])]
+            if ordered and self.limit is None and len(rows) <= FEW:
+                candidates += [each | {GROUP: 1} for each in candidates]
+            elif ordered and self.limit is None and stages_that_fit(row) >= 4:
+                candidates.append(candidates[0] | {GROUP: 1})
             table += candidates
         if self.limit is not None and self.limit < len(table):
             table = [table[at * len(table) // self.limit] for at in range(self.limit)]
@@ -111,7 +113,7 @@ class Choices:
         if self.warps or not explores or (multiplies and largest >= MAX_TILE_ELEMENTS):
             warps = self.warps or [DEFAULT_WARPS]
         else:
-            warps = [4] if multiplies and largest <= 2048 and len(self.rows) > FEW else [DEFAULT_WARPS, 4]
+            warps = [4] if multiplies and largest <= 4096 and len(self.rows) > FEW else [DEFAULT_WARPS, 4]
         if self.stages or not multiplies:
             stages = self.stages or [3]
         else:

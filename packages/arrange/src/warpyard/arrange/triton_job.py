@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from warpyard.core import CompileError, Config, Launch, Scalar, Target, Variant, Workspace, __version__
+from warpyard.core import Config, Launch, Scalar, Target, Variant, Workspace, __version__
 from warpyard.launcher import Job, toolchain
 
 from .compiler.code import Origin
 from .compiler.generate import Module
-from .errors import ApplicationError
+from .errors import ApplicationError, ResourceError
 
 PTX_VERSION = 87
 """The lowest that serves every instruction that Triton emits for these targets."""
@@ -57,7 +57,7 @@ def compile_variant(request: Request) -> Variant:
             stages -= 1
             ptx, facts = _to_ptx(request, stages)
     if facts["shared"] > limit:
-        raise CompileError(
+        raise ResourceError(
             f"{module.entry} needs {facts['shared']} bytes of shared memory, and {request.target} has {limit}; "
             "use smaller tiles or fewer stages"
         )
