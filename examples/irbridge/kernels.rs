@@ -2,11 +2,14 @@
 #![no_std]
 use warpyard::*;
 
+type In<T> = Restrict<*const T>;
+type Out<T> = Restrict<*mut T>;
+
 /// y = a * x + y
 // pragma kernel tune(BLOCK = 256, 128, 512) tune(ITEMS = 4, 1, 8)
 // pragma kernel problem_size(n) block_size(BLOCK) grid_divisor(BLOCK * ITEMS) buffers(x[n], y[n])
 #[no_mangle]
-pub unsafe extern "C" fn kernel_saxpy(n: usize, a: f32, x: *const f32, y: *mut f32) {
+pub unsafe extern "C" fn kernel_saxpy(n: usize, a: f32, x: In<f32>, y: Out<f32>) {
     let first = block_x() * BLOCK * ITEMS + thread_x();
     for item in 0..ITEMS {
         let i = first + item * BLOCK;
@@ -33,7 +36,7 @@ unsafe fn block_reduce(value: f32, neutral: f32, over_warp: impl Fn(f32) -> f32)
 // pragma kernel tune(BLOCK = 256, 128, 512) tune(ITEMS = 16, 4, 32)
 // pragma kernel problem_size(n) block_size(BLOCK) grid_divisor(BLOCK * ITEMS) buffers(x[n], total[1])
 #[no_mangle]
-pub unsafe extern "C" fn kernel_sum(n: usize, x: *const f32, total: *mut f32) {
+pub unsafe extern "C" fn kernel_sum(n: usize, x: In<f32>, total: Out<f32>) {
     let first = block_x() * BLOCK * ITEMS + thread_x();
     let mut sum = 0.0;
     for item in 0..ITEMS {
@@ -44,7 +47,7 @@ pub unsafe extern "C" fn kernel_sum(n: usize, x: *const f32, total: *mut f32) {
     }
     let sum = block_reduce(sum, 0.0, warp_sum);
     if thread_x() == 0 {
-        atomic_add(total, sum);
+        atomic_add(*total, sum);
     }
 }
 
@@ -52,7 +55,7 @@ pub unsafe extern "C" fn kernel_sum(n: usize, x: *const f32, total: *mut f32) {
 // pragma kernel tune(BLOCK = 256, 128, 512) tune(ITEMS = 32, 16, 64)
 // pragma kernel problem_size(n) block_size(BLOCK) grid_divisor(BLOCK * ITEMS) buffers(bytes[n], counts[256])
 #[no_mangle]
-pub unsafe extern "C" fn kernel_histogram(n: usize, bytes: *const u8, counts: *mut u32) {
+pub unsafe extern "C" fn kernel_histogram(n: usize, bytes: In<u8>, counts: Out<u32>) {
     let local = shared![u32; 256];
     for bin in (thread_x()..256).step_by(BLOCK) {
         *local.add(bin) = 0;
@@ -76,7 +79,7 @@ pub unsafe extern "C" fn kernel_histogram(n: usize, bytes: *const u8, counts: *m
 // pragma kernel problem_size(n, m) block_size(TILE, TILE / ROWS) grid_divisor(TILE, TILE)
 // pragma kernel buffers(a[m * k], b[k * n], c[m * n])
 #[no_mangle]
-pub unsafe extern "C" fn kernel_matmul(m: usize, n: usize, k: usize, a: *const f32, b: *const f32, c: *mut f32) {
+pub unsafe extern "C" fn kernel_matmul(m: usize, n: usize, k: usize, a: In<f32>, b: In<f32>, c: Out<f32>) {
     let (a_tile, b_tile) = (shared![f32; TILE * TILE], shared![f32; TILE * TILE]);
     let (x, y) = (thread_x(), thread_y() * ROWS);
     let (column, row) = (block_x() * TILE + x, block_y() * TILE + y);
@@ -108,7 +111,7 @@ pub unsafe extern "C" fn kernel_matmul(m: usize, n: usize, k: usize, a: *const f
 // pragma kernel buffers(x[rows * columns], y[rows * columns])
 #[no_mangle]
 #[allow(unused_variables)]
-pub unsafe extern "C" fn kernel_softmax(rows: usize, columns: usize, x: *const f32, y: *mut f32) {
+pub unsafe extern "C" fn kernel_softmax(rows: usize, columns: usize, x: In<f32>, y: Out<f32>) {
     let (x, y) = (x.add(block_x() * columns), y.add(block_x() * columns));
     let mine = || (thread_x()..columns).step_by(BLOCK);
     let top = mine().fold(f32::NEG_INFINITY, |top, i| top.max(*x.add(i)));

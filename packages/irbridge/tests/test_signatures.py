@@ -117,3 +117,12 @@ def test_a_tunable_may_not_change_the_signature(inline):
     kernel = inline("a.c", '#pragma kernel tune(T = "float", "double")\nvoid kernel(T *x) { *x = 1; }')
     with pytest.raises(CompileError, match="x of kernel changes with the configuration"):
         kernel.build(ArraySpec(1, "float32"), configs=[{"T": "double"}])
+
+
+def test_rusts_restrict_is_a_typed_pointer_that_aliases_nothing(inline):
+    code = """#![no_std] use warpyard::*;
+        #[no_mangle] pub unsafe extern "C" fn kernel(x: POINTER, y: *mut f32) { *y = *x.add(1) }"""
+    for pointer, cached in [("*const f32", False), ("Restrict<*const f32>", True)]:
+        built = inline("a.rs", code.replace("POINTER", pointer)).build(GOOD["x"], GOOD["x"])
+        assert str(built.signature[0]) == "x: float32[...] r"
+        assert ("ld.global.nc" in built.variants[0].ptx) == cached

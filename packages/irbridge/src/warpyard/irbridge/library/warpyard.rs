@@ -17,6 +17,20 @@ macro_rules! safe {
     )*};
 }
 
+/// A kernel parameter that promises, as C's `restrict` does, to overlap no array that is written:
+/// `x: Restrict<*const f32>`. Loads from it may then move ahead of stores. It is used as the pointer is.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Restrict<P>(pub P);
+
+impl<P> core::ops::Deref for Restrict<P> {
+    type Target = P;
+    #[inline(always)]
+    fn deref(&self) -> &P {
+        &self.0
+    }
+}
+
 // ---- Indices ----
 
 pub const WARP_SIZE: usize = 32;

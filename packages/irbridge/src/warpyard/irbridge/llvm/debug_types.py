@@ -118,7 +118,7 @@ def _pointer(metadata: Metadata, fields: dict[str, str], name: str, behind_point
 
 def _composite(metadata: Metadata, fields: dict[str, str], name: str, size: int, alignment: int) -> Shape:
     # Rust wraps a pointer in these without changing how it is passed.
-    if re.match(r"(NonNull<|Option<(&|core::ptr::non_null))", name) and size == 8:
+    if re.match(r"(NonNull<|Restrict<|Option<(&|core::ptr::non_null))", name) and size == 8:
         for holder in _holders(metadata, fields):
             if (inner := read(metadata, holder.get("baseType"))).kind == "pointer" and inner.element:
                 const = inner.element.const and "NonNull<" not in name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import llvmlite.binding as llvm
 
@@ -86,11 +87,17 @@ def _choose(exports: list[tuple[str, text.Definition]], names: Sequence[str]) ->
 
 def _enter(ir: str, metadata: Metadata, entry: Entry, body: text.Definition, alone: bool) -> str:
     """The function itself becomes the entry point if it can. Otherwise a new one calls it, and inlines it."""
-    pairs = list(zip(entry.parameters, body.operands, strict=True))
+    pairs = [
+        # Rust has no word for it, so the device library has a type.
+        (parameter, replace(operand, attributes=f"noalias {operand.attributes}"))
+        if parameter.kind == "array" and parameter.spelling.startswith("Restrict<")
+        else (parameter, operand)
+        for parameter, operand in zip(entry.parameters, body.operands, strict=True)
+    ]
     repack = [parameter.kind == "struct" and not operand.has("byval") for parameter, operand in pairs]
     uses = len(text.mention(body.name).findall(ir))
     if alone and uses == 1 and not any(repack):
-        operands = ", ".join(f"{operand.type} {operand.attributes} {operand.value}" for operand in body.operands)
+        operands = ", ".join(f"{operand.type} {operand.attributes} {operand.value}" for _, operand in pairs)
         return ir.replace(body.line, f"define ptx_kernel void @{entry.symbol}({operands}) {body.suffix} {{")
 
     formals, actuals, steps = [], [], []
