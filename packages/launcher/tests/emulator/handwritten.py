@@ -110,7 +110,8 @@ def wgmma(
     body = PROLOGUE + copy_tile(True, 40960, 128)
     body += each_thread("ld", 140, 4, "%rd0", 128) + each_thread("ld", 0, count, "%rd1", 128)
     body += f"""
-        shr.u32 %r156, %r151, 4; cvt.u64.u32 %rd4, %r156; add.u64 %rd4, %rd4, {descriptor:#x}; add.u64 %rd5, %rd4, 1024;
+        shr.u32 %r156, %r151, 4; cvt.u64.u32 %rd4, %r156;
+        add.u64 %rd4, %rd4, {descriptor:#x}; add.u64 %rd5, %rd4, 1024;
         setp.ne.u32 %p2, {keep}, 0;
         wgmma.fence.sync.aligned;
         wgmma.mma_async.sync.aligned.m64n{n}k{k}.{d}.{a}.{b} {", ".join(operands)};
@@ -147,9 +148,8 @@ def tensor_load(sizes, box, corner, dtype="uint16", swizzle=0, steps=None, nan_f
         @%p0 mbarrier.arrive.expect_tx.shared.b64 _, [%r152], {nbytes};
         @%p0 cp.async.bulk.tensor.{len(sizes)}d.shared::cluster.global.mbarrier::complete_tx::bytes
             [%r151+{offset}], [%rd4, {{{", ".join(map(str, corner))}}}], [%r152];
-        mov.u32 %r9, 0;
         WAIT: mbarrier.try_wait.parity.shared.b64 %p2, [%r152], 0;
-        add.u32 %r9, %r9, 1; setp.gt.or.u32 %p2, %r9, 50, %p2; @!%p2 bra WAIT;
+        @!%p2 bra WAIT;
     """ + copy_tile(False, 4096, 32)
     return Program(entry(body, MAP), [tensor, np.full(2048, 0xEEEE, np.uint16), fields])
 

@@ -68,14 +68,15 @@ def test_indices_of_a_three_dimensional_launch_with_clusters():
 
 WAITS = {
     "atomic": "if (!threadIdx.x) while (atomicAdd(turn, 0) != mine) {} __syncthreads();",
-    "backoff": "for (int ns = 8; *(volatile int*)turn != mine; ns = min(2 * ns, 256)) __nanosleep(ns); __syncthreads();",
-    "counting": "int tries = 0; while (*(volatile int*)turn != mine) tries++; turn[1] = tries >= 0; __syncthreads();",
-    "barrier in the loop": "int seen = -1; while (__syncthreads_and(seen != mine)) if (!threadIdx.x) seen = *(volatile int*)turn;",
+    "backoff": "for (int ns = 8; *flag != mine; ns = min(2 * ns, 256)) __nanosleep(ns); __syncthreads();",
+    "counting": "int tries = 0; while (*flag != mine) tries++; turn[1] = tries >= 0; __syncthreads();",
+    "barrier in the loop": "int seen = -1; while (__syncthreads_and(seen != mine)) if (!threadIdx.x) seen = *flag;",
 }
 
 
 def relay(wait, blocks):
     ptx = cuda(f"""extern "C" __global__ void k(int* turn) {{
+        volatile int* flag = turn;
         int mine = gridDim.x - 1 - blockIdx.x; {WAITS[wait]} if (!threadIdx.x) atomicAdd(turn, 1); }}""")
     return Program(ptx, [np.zeros(2, np.int32)], (blocks,), (1024,))
 
@@ -93,7 +94,8 @@ def test_waiting_for_a_block_that_no_gpu_could_start_is_a_deadlock(wait):
 
 
 def test_syncwarp_pairs_across_branches():
-    body = """.shared .u32 s[32]; mov.u32 %r0, %tid.x; mov.u32 %r1, s; mad.lo.u32 %r2, %r0, 4, %r1; xor.b32 %r3, %r2, 64;
+    body = """.shared .u32 s[32]; mov.u32 %r0, %tid.x; mov.u32 %r1, s; mad.lo.u32 %r2, %r0, 4, %r1;
+        xor.b32 %r3, %r2, 64;
         setp.lt.u32 %p0, %r0, 16; @%p0 bra LOW;
         st.shared.u32 [%r2], 1; bar.warp.sync -1; ld.shared.u32 %r4, [%r3]; bra END;
         LOW: st.shared.u32 [%r2], 2; bar.warp.sync -1; ld.shared.u32 %r4, [%r3];

@@ -112,3 +112,11 @@ def test_compiled_kernels_match_the_gpu(name, record):
     theirs = on_gpu(program)[result]
     record(name, {"result": theirs})
     compare_compiled(name, emulate(program)[result], theirs)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", kernel_names(WHOLE))
+def test_unoptimised_kernels_match_the_recording(name):
+    program, result = compiled_program(name)
+    program.ptx = cuda_file(WHOLE, "-G")
+    compare_compiled(name, emulate(program, check=True)[result], np.load(RECORDED / f"{name}.npz")["result"])

@@ -93,7 +93,7 @@ def test_constants(literal, value):
 
 
 def test_float_constants_take_the_type_of_the_instruction():
-    assert result_of("add.f32 %r0, 1.5e0, 0d2000000000000000;") == np.float32(3.5).view(np.uint32)
+    assert result_of("add.f32 %r0, 1.5e0, 0d4000000000000000;") == np.float32(3.5).view(np.uint32)
 
 
 def test_inner_scopes_hide_registers_and_labels():

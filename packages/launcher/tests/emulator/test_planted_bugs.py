@@ -7,7 +7,7 @@ import pytest
 
 from warpyard.launcher.emulator import KernelError
 
-from .runners import KERNELS, Program, cuda_file, emulate, is_hopper, kernel_names, on_gpu
+from .runners import KERNELS, Program, cuda, cuda_file, emulate, is_hopper, kernel_names, on_gpu
 
 SOURCE = KERNELS / "planted.cu"
 NAMES = kernel_names(SOURCE)
@@ -84,3 +84,18 @@ def test_a_deadlock_says_who_waits_for_what():
         emulate(program("named_barrier_counts_too_many", 1))
     assert "threads 0-63 of block (0, 0, 0): waiting for barrier 1, which 64 of 96" in str(caught.value)
     assert "threads 64-127 of block (0, 0, 0): waiting for barrier 0, which 64 of 128" in str(caught.value)
+
+
+@pytest.mark.parametrize("delay", ["", "__shared__ u64 bar; init(&bar, 1); if (threadIdx.x < 32) try_once(&bar);"])
+@pytest.mark.parametrize("differs", [0, 1])
+def test_warps_may_store_the_same_values_and_read_them_back(delay, differs):
+    ptx = cuda(f"""#include "hopper.cuh"
+        extern "C" __global__ void k(int* out, int differs) {{ __shared__ int s[32];
+        {delay} s[threadIdx.x % 32] = threadIdx.x % 32 + differs * threadIdx.x; __syncwarp();
+        out[threadIdx.x] = s[31 - threadIdx.x % 32]; }}""")
+    kernel = Program(ptx, [np.zeros(64, np.int32), np.int32(differs)], block=(64,))
+    if differs:
+        with pytest.raises(KernelError, match="race"):
+            emulate(kernel, check=True)
+    else:
+        assert emulate(kernel, check=True)[0].tolist() == [*range(31, -1, -1)] * 2

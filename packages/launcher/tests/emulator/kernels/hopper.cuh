@@ -22,6 +22,9 @@ DEVICE void wait(u64* bar, u32 parity) {
   asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%0], %1; @!p bra AGAIN; }"
                ::"r"(address(bar)), "r"(parity) : "memory");
 }
+DEVICE void try_once(u64* bar) {
+  asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%0], 0; }" ::"r"(address(bar)) : "memory");
+}
 DEVICE void bulk_load(void* to, const void* from, u32 bytes, u64* bar) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                ::"r"(address(to)), "l"(from), "r"(bytes), "r"(address(bar)) : "memory");

@@ -32,6 +32,21 @@ done:
   out[I] = steps + __shfl_xor_sync(~0u, steps, 7);
 }
 
+__device__ __noinline__ u32 neighbour(u32 v) { return __shfl_xor_sync(~0u, v, 1); }
+KERNEL(shuffles_pair_across_branches) {
+  u32 v = in[I];
+#pragma unroll 1
+  for (int i = 0; i < 70; i++) {
+    if (v & 4) {
+      v = __shfl_sync(~0u, v * 3, i) + in[T];
+    } else {
+      out[I] += i;
+      v ^= __shfl_sync(~0u, v + 1, 31 - T) >> 1;
+    }
+  }
+  out[I] += v + (T % 3 ? neighbour(v) * 3 : neighbour(in[T + 1]) + 1);
+}
+
 struct Pair { short a; double b; char c[3]; };
 __device__ __noinline__ Pair mix(Pair p, int depth) {
   if (depth == 0) return p;
@@ -137,6 +152,11 @@ KERNEL(cooperative_groups_and_grid_sync) {
   out[I] = v + __syncthreads_count(v & 1);
 }
 
+KERNEL(tiles_of_several_warps) {
+  auto tile = cg::tiled_partition<128>(cg::this_thread_block());
+  out[I] = cg::reduce(tile, in[I], cg::plus<u32>()) + tile.shfl(in[I], 70);
+}
+
 KERNEL(named_barrier_handover) {
   __shared__ u32 s[128];
   u32 sum = 0;
@@ -214,6 +234,24 @@ PAIR(multicast_and_remote_memory) {
   atomicAdd(cg::this_cluster().map_shared_rank(&total, rank ^ 1), s[T] + rank);
   cluster_sync();
   out[I] = s[255 - T] + 3 * pushed[T ^ 5] + 5 * copied[T ^ 77] + total;
+}
+
+PAIR(reductions_into_another_block) {
+  __shared__ alignas(16) u32 sums[256], mine[256], peak;
+  __shared__ u64 bar;
+  u32 other = blockIdx.x % 2 ^ 1;
+  if (T == 0) peak = 0, init(&bar, 1), expect(&bar, 2048);
+  sums[T] = in[I], mine[T] = in[I + 1024];
+  proxy_fence();
+  cluster_sync();
+  if (T == 0)
+    asm volatile("cp.reduce.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes.add.u32 [%0], [%1], 1024, [%2];"
+                 ::"r"(in_block(sums, other)), "r"(address(mine)), "r"(in_block(&bar, other)) : "memory");
+  asm volatile("red.async.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes.max.u32 [%0], %1, [%2];"
+               ::"r"(in_block(&peak, other)), "r"(in[I]), "r"(in_block(&bar, other)) : "memory");
+  wait(&bar, 0);
+  out[I] = sums[255 - T] ^ peak;
+  cluster_sync();
 }
 
 template <int M, int N, int K, class In, class Stored, class Sum, class ALayout, class BLayout>
