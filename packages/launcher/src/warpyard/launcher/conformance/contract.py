@@ -117,7 +117,8 @@ def builds_from_descriptions_and_runs_other_sizes(trial: _Trial) -> None:
 
 @_clause
 def tunes_and_changes_the_data_once(trial: _Trial) -> None:
-    for kernel in (trial.kernel, through_a_file(trial.kernel.build(*trial.args))):
+    artifact = trial.kernel.build(*trial.args)
+    for kernel in (trial.kernel, through_a_file(artifact)):
         trial.placed.restore()
         results = kernel.tune(*trial.args, wisdom=trial.folder, progress=False)
         _require(len(results) >= 4, f"fewer than four configurations are right:\n{results}")
@@ -125,7 +126,9 @@ def tunes_and_changes_the_data_once(trial: _Trial) -> None:
     if devices.named().is_emulator:
         _require(not list(trial.folder.glob("*.wisdom")), "tuning on the emulator wrote wisdom")
     else:
-        choice = trial.kernel.choice(*trial.args)
+        fresh: Any = through_a_file(artifact)  # It knows only what is in the file.
+        fresh.source.wisdom_settings = WisdomSettings(trial.folder)
+        choice = fresh.choice(*trial.args)
         _require(choice.exact and choice.variant.config == results[0].config, "a launch does not follow the wisdom")
 
 
