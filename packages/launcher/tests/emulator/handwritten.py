@@ -101,7 +101,7 @@ def matrix_copy(name, count, transposed):
 def wgmma(
     d="f32", a="f16", b="f16", n=16, swizzle=128, flips=(0, 0), registers=False, scales=(1, 1), keep=1, start=0, phase=0
 ):
-    """Shared memory is all random numbers, so that any wrong address shows. The two strides differ for the same reason."""
+    """Shared memory is all random and the two strides differ, so that any wrong address shows."""
     k, count = 32 // np.dtype(ELEMENTS[a]).itemsize, n // (4 if d == "f16" else 2)
     mode = (0, 128, 64, 32).index(swizzle)
     descriptor = (start >> 4) | (2048 >> 4) << 16 | (1024 >> 4) << 32 | phase << 49 | mode << 62
