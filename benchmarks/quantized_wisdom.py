@@ -19,7 +19,7 @@ from warpyard.tile_dsl import ops
 from warpyard.tile_dsl.ops.lowbit.matmul import prepare
 
 TYPES = ["int2", "int3", "int4", "float4_e2m1", "float6_e3m2", "int8"]
-TOKENS = [1, 16, 32, 64, 128, 256, 1024, 4096]
+TOKENS = [1, 16, 32, 64, 128, 256, 4096]
 MORE_SHAPES = [(4096, 4096), (14336, 4096), (4096, 1024), (2048, 5632)]
 
 
@@ -31,7 +31,7 @@ def measure(dtype: str, tokens: list[int]) -> Iterator[list[Any]]:
         for m in tokens:
             x, out = torch.randn(m, k, dtype=torch.float16, device="cuda"), exact.new_empty(m, n).half()
             kernel, _ = prepare(x, weight, out=out)
-            calls = [kernel.call(*prepare(x, each, out=out)[1]) for each in weights[: 2 if m > 256 else None]]
+            calls = [kernel.call(*prepare(x, each, out=out)[1]) for each in weights[: 2 if m > 256 else 40]]
             contestants = {}
             for config, variant in calls[0].variants(calls[0].configs()):
                 if not isinstance(variant, Exception):

@@ -82,9 +82,7 @@ def test_groups_with_zero_points_bias_and_batches(group_size, k):
 @pytest.mark.parametrize(
     ("tokens", "row"),
     [
-        pytest.param(
-            tokens, row, marks=() if row == rows[-1] and tokens in (8, 256) or row[4] == 0 else pytest.mark.full
-        )
+        pytest.param(tokens, row, marks=() if row[2] == 2 and tokens in (8, 256) else pytest.mark.full)
         for tokens, rows in kernels.HOPPER.items()
         for row in rows
     ],

@@ -41,11 +41,9 @@ class HopperProduct(Product):
         batch: int,
         shared_kib: int,
         prefetch_kib: int,
-        team: int,
     ) -> None:
         """A stage holds `step_units` units along K. `batch` fragments of each band are decoded between `wgmma`s, and
         0 asks for `mma.sync` instead. With half the shared memory, the next launch can start beside this one.
-        A `team` of two blocks shares its activations: each fetches half of them for both.
         """
         super().__init__(encoding, dtype, has_bias, block_tokens, warp_groups, bands)
         self.dependent_launch, self.step_units, self.batch = dependent, step_units, batch
@@ -53,17 +51,15 @@ class HopperProduct(Product):
         self.stage_bytes = self.weight_bytes + step_units * UNIT_COLUMNS * block_tokens * dtype.nbytes
         self.stages = min((shared_kib * 1024 - 512) // self.stage_bytes, _MAX_STAGES)
         self.blocks_per_sm = 227 // shared_kib
-        self.prefetched_steps = cdiv(prefetch_kib * 1024, self.weight_bytes) if dependent and team == 1 else 0
-        self.team = team
-        self.everyone = (1 << team) - 1 if team > 1 else None
+        self.prefetched_steps = cdiv(prefetch_kib * 1024, self.weight_bytes) if dependent else 0
         self.moves_registers = bands * block_tokens > 128
 
     def __call__(
         self, x: void_p, units: void_p, gains: void_p, bias: void_p, out: void_p, m: int32, n: int32, k: int32
     ) -> None:
-        self.static_assert(self.stages >= 2, "two stages must fit in shared memory")
-        schedule = self.schedule(m, n, k, self.step_units, self.multiprocessors, self.team)
-        self.attrs.blocks, self.attrs.cluster_blocks = schedule.workers * self.team, self.team
+        self.static_assert(self.stages >= 3, "three stages must fit in shared memory")
+        schedule = self.schedule(m, n, k, self.step_units, self.multiprocessors)
+        self.attrs.blocks = schedule.workers
         self.attrs.warps = self.threads // 32 + (4 if self.moves_registers else 1)
         self.attrs.min_blocks_per_sm = self.blocks_per_sm
         self.attrs.dependent_launch = self.dependent_launch
@@ -75,14 +71,12 @@ class HopperProduct(Product):
             dtype=uint32, shape=[self.stages, self.step_units, self.block_units, lines, LINE_WORDS]
         )
         filled = self.mbarrier.alloc([1] * self.stages)
-        freed = self.mbarrier.alloc([self.team * self.threads // 32] * self.stages)
+        freed = self.mbarrier.alloc([self.threads // 32] * self.stages)
         activations = self.global_view(x, dtype=self.dtype, shape=[m, k])
         packed = self.global_view(
             units, dtype=uint32, shape=[cdiv(k, UNIT_COLUMNS), cdiv(n, UNIT_ROWS), lines, LINE_WORDS]
         )
         output = Output(self, schedule, out, gains, bias, m, n)
-        if self.team > 1:
-            self.cluster.sync(sem="relaxed")
 
         with self.thread_group(self.threads, self.current_num_threads - self.threads):
             if self.moves_registers:
@@ -91,15 +85,14 @@ class HopperProduct(Product):
                 if self.prefetched_steps:
                     self.prefetch(schedule, packed)
                 self.dependent.wait()
-                self.produce(schedule, activations, packed, x_ring, ring, filled, freed)
+                # Now each multiprocessor has room for one more block. Later, some would take two and others none.
                 self.dependent.launch()
+                self.produce(schedule, activations, packed, x_ring, ring, filled, freed)
         with self.thread_group(0, self.threads):
             if self.moves_registers:
                 self.register_budget(232)
             self.dependent.wait()
             self.consume(schedule, output, x_ring, ring, filled, freed)
-        if self.team > 1:  # A block's barriers must outlast the arrivals of the other.
-            self.cluster.sync(sem="relaxed")
 
     def prefetch(self, schedule: Schedule, packed: GlobalTensor) -> None:
         """Keeps memory busy while the previous kernel ends. L2 is coherent, so that kernel may write the weights."""
@@ -121,8 +114,6 @@ class HopperProduct(Product):
         freed: RegisterTensor,
     ) -> None:
         at = Ring(self.stages, self.mbarrier.producer_initial_phase)
-        columns = self.step_units * UNIT_COLUMNS // self.team
-        own = schedule.rank * columns
         for index in self.range(schedule.jobs, unroll=1):
             tile, start, stop = schedule.job(index)
             token_tile, row_tile = schedule.place(tile, self.block_tokens)
@@ -138,10 +129,9 @@ class HopperProduct(Product):
                 )
                 self.tma.global_to_shared(
                     src=activations,
-                    dst=x_ring[at.stage, :, own : own + columns],
-                    offsets=[token_tile * self.block_tokens, step * self.step_units * UNIT_COLUMNS + own],
+                    dst=x_ring[at.stage],
+                    offsets=[token_tile * self.block_tokens, step * self.step_units * UNIT_COLUMNS],
                     mbarrier=filled[at.stage],
-                    multicast_mask=self.everyone,
                 )
                 at.advance()
 
@@ -168,14 +158,14 @@ class HopperProduct(Product):
                 else:
                     for unit in self.static_range(self.step_units):
                         self.multiply(sums, ring[at.stage, unit], x_ring[at.stage], unit * UNIT_COLUMNS)
-                    self.mbarrier.arrive(freed[at.stage], per_warp=True, multicast_mask=self.everyone)
+                    self.mbarrier.arrive(freed[at.stage], per_warp=True)
                 previous, step = at.stage, step + 1
                 at.advance()
                 if step == stop:
                     break
             if self.batch:
                 self.wgmma.wait_group(0)
-                self.mbarrier.arrive(freed[previous], per_warp=True, multicast_mask=self.everyone)
+                self.mbarrier.arrive(freed[previous], per_warp=True)
             if start > 0:
                 output.spill(sums, tile)
             else:
@@ -204,4 +194,4 @@ class HopperProduct(Product):
                 self.wgmma.commit_group()
                 self.wgmma.wait_group(1)
                 if unit == 0 and first == 0:
-                    self.mbarrier.arrive(previous, per_warp=True, multicast_mask=self.everyone, when=follows)
+                    self.mbarrier.arrive(previous, per_warp=True, when=follows)

@@ -34,9 +34,9 @@ class Product(Script):
         self.threads, self.band_rows = 128 * warp_groups, UNIT_ROWS * warp_groups
         self.block_units = bands * warp_groups
 
-    def schedule(self, m: int32, n: int32, k: int32, step_units: int, slots: int32, team: int = 1) -> Schedule:
-        token_tiles, row_tiles = cdiv(m, self.block_tokens), cdiv(n, team * self.block_units * UNIT_ROWS)
-        return Schedule(token_tiles, row_tiles, cdiv(k, step_units * UNIT_COLUMNS), step_units, slots // team, team)
+    def schedule(self, m: int32, n: int32, k: int32, step_units: int, slots: int32) -> Schedule:
+        token_tiles, row_tiles = cdiv(m, self.block_tokens), cdiv(n, self.block_units * UNIT_ROWS)
+        return Schedule(token_tiles, row_tiles, cdiv(k, step_units * UNIT_COLUMNS), step_units, slots)
 
     def zero_sums(self) -> list[RegisterTensor]:
         layout = wgmma_accumulator_layout(self.band_rows, self.block_tokens, self.warp_groups)
@@ -70,11 +70,9 @@ class Output(Class):
         self.by_thread = local(atoms, 1, 1).spatial(1, product.threads, 1).local(1, 1, 4)
         spilling = schedule.sharers if schedule.sharers > schedule.cut else 1
         self.partials = self.global_tensor(
-            float32, [spilling, schedule.team, product.bands, *self.by_thread.shape], requires_clean=False
+            float32, [spilling, product.bands, *self.by_thread.shape], requires_clean=False
         )
-        self.arrivals = self.global_tensor(
-            int32, [max(schedule.cut, 1), schedule.team, _FLAG_WORDS], requires_clean=True
-        )
+        self.arrivals = self.global_tensor(int32, [max(schedule.cut, 1), _FLAG_WORDS], requires_clean=True)
         # A thread's accumulator rows g and g + 8 were packed from neighbours, so it stores two results as one word.
         shape, threads = (product.block_tokens, product.band_rows), [(product.band_rows // 2, 1, 2), (4, 0, 2)]
         self.by_token = RegisterLayout.from_digits(shape, threads, [(atoms, 0, 8), (2, 1, 1), (2, 0, 1)])
@@ -93,25 +91,25 @@ class Output(Class):
 
     def spill(self, sums: list[RegisterTensor], tile: int32) -> None:
         for band, each in enumerate(sums):
-            place = [self.schedule.worker, self.schedule.rank, band, 0, 0, 0]
+            place = [self.schedule.worker, band, 0, 0, 0]
             flat = self.view(each, layout=self.by_thread)
-            self.store_global(self.partials, flat, offsets=place, dims=[3, 4, 5], cache="l2_only")
+            self.store_global(self.partials, flat, offsets=place, dims=[2, 3, 4], cache="l2_only")
         self.sync()
-        self.signal_semaphore(self.arrivals[tile, self.schedule.rank, 0])
+        self.signal_semaphore(self.arrivals[tile, 0])
 
     def join(self, sums: list[RegisterTensor], tile: int32) -> None:
         worker, last = self.schedule.worker, self.schedule.last_worker(tile)
-        self.lock_semaphore(self.arrivals[tile, self.schedule.rank, 0], last - worker)
-        self.arrivals[tile, self.schedule.rank, 0] = 0
+        self.lock_semaphore(self.arrivals[tile, 0], last - worker)
+        self.arrivals[tile, 0] = 0
         # Small partial sums are fetched several at a time. Those past the last read as zero.
         together = max(min(64 // (self.product.bands * self.product.block_tokens), 4), 1)
         written = self.partials[: last + 1]
         for first in self.range(worker + 1, last + 1, together, unroll=1):
             for band, each in enumerate(sums):
                 flat = self.view(each, layout=self.by_thread)
-                places = [[first + other, self.schedule.rank, band, 0, 0, 0] for other in range(together)]
+                places = [[first + other, band, 0, 0, 0] for other in range(together)]
                 loaded = [
-                    self.load_global(written, offsets=place, dims=[3, 4, 5], layout=self.by_thread, cache="l2_only")
+                    self.load_global(written, offsets=place, dims=[2, 3, 4], layout=self.by_thread, cache="l2_only")
                     for place in places
                 ]
                 for partial in loaded:

@@ -25,11 +25,8 @@ _SWEEP_TOKENS = 1024
 
 
 class Schedule(Class):
-    """A worker is a cluster of `team` blocks, which lie side by side along the rows of its tile."""
-
-    def __init__(self, token_tiles: int32, row_tiles: int32, steps: int32, step_units: int, slots: int32, team: int):
-        """`slots` is how many workers the device runs at once."""
-        self.team = team
+    def __init__(self, token_tiles: int32, row_tiles: int32, steps: int32, step_units: int, slots: int32):
+        """`slots` is how many blocks the device runs at once."""
         self.token_tiles, self.row_tiles, self.steps = token_tiles, row_tiles, steps
         tiles, units = token_tiles * row_tiles, steps * step_units
         self.rounds, self.cut = tiles // slots, tiles % slots
@@ -41,7 +38,7 @@ class Schedule(Class):
         self.workers = slots if self.rounds > 0 else self.sharers
 
     def start(self, block: int32) -> None:
-        self.worker, self.rank = self.workers - 1 - block // self.team, block % self.team
+        self.worker = self.workers - 1 - block
         self.share, self.longer = self.fast_divmod(self.cut * self.steps, max(self.sharers, 1))
         self.begin, self.end = self.border(self.worker), self.border(self.worker + 1)
         self.first_tile = self.fast_divmod(self.begin, self.steps)[0]
@@ -67,8 +64,8 @@ class Schedule(Class):
         return max(position // (self.share + 1), (position - self.longer) // self.share)
 
     def place(self, tile: int32, block_tokens: int) -> tuple[int32, int32]:
-        """Where this block's part of a tile lies along the tokens and along the rows, counted in such parts."""
+        """The tile's number along the tokens and along the rows."""
         height = cdiv(_SWEEP_TOKENS, block_tokens)
         sweep, within = self.fast_divmod(tile, height * self.row_tiles)
         tall = min(self.token_tiles - sweep * height, height)
-        return sweep * height + within % tall, within // tall * self.team + self.rank
+        return sweep * height + within % tall, within // tall
