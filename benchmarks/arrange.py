@@ -47,6 +47,8 @@ def ported(folder):
 def kernel_of(name, modules):
     """The matrix products search fewer block sizes than their examples do, since compiling takes most of the run."""
     module = modules[name]
+    if name == "attention":  # NineToothed's default of 7 stages fits no configuration in shared memory.
+        return module.make(module.arrangement, module.attention, module.tensors(), num_stages=3)
     if name not in ("matmul", "conv2d"):
         return module.kernel(2) if name == "add" else module.kernel
     matmul = modules["matmul"]
@@ -94,7 +96,7 @@ CASES = {case.__name__: case for case in (add, softmax, rms_norm, matmul, conv2d
 
 def measure(name, kernels):
     inputs, constants, expected = CASES[name]()
-    out = torch.empty_like(expected, dtype=torch.float16)
+    out = torch.empty(expected.shape, device="cuda", dtype=torch.float16)
     runs = {label: functools.partial(kernel, *inputs, out, **constants) for label, kernel in kernels.items()}
     for label, run in runs.items():
         run()  # This tunes.

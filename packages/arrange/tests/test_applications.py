@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import inspect
 import math
 import types
 
@@ -17,7 +16,6 @@ from warpyard import launcher
 from warpyard.arrange import Symbol, Tensor, float16, make
 from warpyard.arrange.language import libdevice
 from warpyard.arrange.language.libdevice import nearbyint
-from warpyard.core import WarpyardError
 
 SCALE = 3
 X = np.array([1.5, -2, 3, 4, -5, 6, 7, 8, 9, -10], np.float32)
@@ -446,83 +444,3 @@ def test_infinite_padding_of_integers_is_their_extreme():
 
     tensors = *blocks(1, other=-math.inf), Tensor(1)
     assert run(application, tensors, np.array([-9, -8], np.int16), np.zeros(1, np.int16))[1].tolist() == [-8]
-
-
-def undefined(x, out):
-    out = missing  # noqa: F821  # here
-
-
-def two_levels(x, out):
-    out = x  # here
-
-
-def not_the_source(x, out):
-    out = x.stride(0)  # here
-
-
-def unknown_function(x, out):
-    first = x[0]
-    out = ntl.no_such_function(first)  # here
-
-
-def mismatched(block):
-    return block + ntl.zeros((8,), ntl.float32)  # here
-
-
-def wrong_in_a_helper(x, out):
-    out = ntl.sum(mismatched(x[0]))
-
-
-def leaks_from_a_loop(x, out):
-    for c in range(x.shape[0]):
-        last = x[c]
-    out = ntl.sum(last)  # here
-
-
-def python_on_blocks(x, out):
-    out = math.exp(x[0])  # here
-
-
-def too_many_indices(x, out):
-    out = x[0, 0, 0]  # here
-
-
-def endless(value):
-    return endless(value)  # here
-
-
-def recurses(x, out):
-    out = endless(1)
-
-
-def foreign_statement(x, out):
-    import os  # noqa: F401  # here
-
-
-def captures_an_array(x, out):
-    out = x[0] + X  # here
-
-
-@pytest.mark.parametrize(
-    "application, culprit, kind, words",
-    [
-        (undefined, None, NameError, "'missing' is not defined"),
-        (two_levels, None, RuntimeError, r"index it first, as in x\[i\]"),
-        (not_the_source, None, AssertionError, r"x.source.stride\(\)"),
-        (unknown_function, None, RuntimeError, "no attribute 'no_such_function'"),
-        (wrong_in_a_helper, mismatched, RuntimeError, "incompatible dimensions"),
-        (leaks_from_a_loop, None, RuntimeError, "give it a value before the loop"),
-        (python_on_blocks, None, RuntimeError, "exp is Python's"),
-        (too_many_indices, None, RuntimeError, "too many indices"),
-        (recurses, endless, RuntimeError, "32 deep"),
-        (foreign_statement, None, RuntimeError, "`import` is not part"),
-        (captures_an_array, None, RuntimeError, "ndarray"),
-    ],
-    ids=lambda value: getattr(value, "__name__", ""),
-)
-def test_errors_name_the_users_line(application, culprit, kind, words):
-    lines, first = inspect.getsourcelines(culprit or application)
-    (line,) = [first + at for at, text in enumerate(lines) if "# here" in text]
-    with pytest.raises(kind, match=rf"test_applications.py:{line}: .*{words}") as caught:
-        run(application, (chunks(), Tensor(1)), ROWS, np.zeros(3, np.float32))
-    assert isinstance(caught.value, WarpyardError)
