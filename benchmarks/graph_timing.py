@@ -46,7 +46,8 @@ def race(contestants: Mapping[Key, Launches], least: int = 24, seconds: float = 
     The current stream must not be the default one, which cannot be captured.
     """
     graphs = {name: capture(launches, least) for name, launches in contestants.items()}
-    shuffler, rounds, deadline = random.Random(0), [], time.perf_counter() + seconds
+    shuffler, deadline = random.Random(0), time.perf_counter() + seconds
+    rounds: list[dict[Key, Any]] = []
     while len(rounds) < 9 or time.perf_counter() < deadline:
         order = shuffler.sample(list(graphs), len(graphs))
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(order) + 1)]

@@ -116,6 +116,15 @@ def test_weights_of_any_magnitude(dtype, size):
     np.testing.assert_allclose(ops.quantize(weight, dtype).dequantize(), weight, atol=0.6 * size, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [("int4", "int4b"), ("u3", "uint3b"), (np.int8, "int8"), (ml_dtypes.float8_e4m3fn, "float8_e4m3")],
+    ids=str,
+)
+def test_types_have_several_spellings(given, name):
+    assert ops.quantize(normal(1, 128), given).dtype == data_type(name)
+
+
 def test_state_dict_goes_through_safetensors(tmp_path):
     safetensors = pytest.importorskip("safetensors.numpy")
     quantized = ops.quantize(normal(33, 192), "uint5", 64)

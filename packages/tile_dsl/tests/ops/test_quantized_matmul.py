@@ -117,6 +117,36 @@ def test_an_unseen_shape_and_type_take_the_nearest_record():
     assert kernel.variant(*arguments[:5], 50, 53248, 7168).config == nearest.config
 
 
+@pytest.mark.emulator
+@pytest.mark.parametrize(("target", "dtype"), [("sm_80", "int3"), ("sm_86", "uint8"), ("sm_120", "float8_e4m3")])
+def test_bfloat16_on_other_targets(target, dtype, monkeypatch):
+    monkeypatch.setenv("WARPYARD_TARGET", target)
+    check(normal(40, 256, dtype=BF16), ops.quantize(normal(70, 256, seed=1), dtype, 32))
+
+
+def test_tuning_accepts_every_candidate():
+    results = ops.tune_quantized_matmul(launcher.to_device(normal(20, 1024)), ops.quantize(normal(256, 1024), "int4"))
+    assert len(results) == len(results.trials) > 1
+
+
+@pytest.mark.emulator
+def test_a_stored_weight_may_lie_at_any_address():
+    torch = pytest.importorskip("torch")
+    weight, x = ops.quantize(torch.from_numpy(normal(64, 128)), "int4"), torch.from_numpy(normal(3, 128))
+    state = weight.state_dict()
+    state["units"] = torch.cat([state["header"][:1], state["units"].flatten()])[1:].view_as(state["units"])
+    moved = ops.QuantizedWeight.from_state_dict(state)
+    assert torch.equal(ops.quantized_matmul(x, moved), ops.quantized_matmul(x, weight))
+
+
+@pytest.mark.emulator
+def test_out_with_gaps_is_refused():
+    out = np.zeros((4, 128), np.float16)
+    with pytest.raises(ArgumentError, match="contiguous"):
+        ops.quantized_matmul(normal(4, 128), ops.quantize(normal(64, 128), "int4"), out=out[:, ::2])
+    assert not out.any()
+
+
 def test_more_tiles_than_blocks(path):
     check(normal(3, 1024), ops.quantize(normal(128 * 135, 1024, seed=1), "int2"))
 

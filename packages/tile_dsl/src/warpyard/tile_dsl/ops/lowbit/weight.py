@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,8 +25,11 @@ _KINDS = ("int", "uint", "float")
 
 def weight_type(dtype: object) -> DataType:
     """The 1 to 8 bit type that a tile_dsl type or a name such as "int4" or "float6_e3m2" stands for."""
+    name = str(dtype)
+    with contextlib.suppress(ArgumentError):
+        name = core.dtype(dtype).name
     for candidate in NARROW_TYPES:
-        if dtype in (candidate.name, candidate.short_name, candidate.name.removesuffix("b")) or dtype is candidate:
+        if name in (candidate.name, candidate.short_name):
             return candidate
     raise ArgumentError(
         f"weights cannot have type {dtype!r}; use a type of 1 to 8 bits such as int4b, uint3b, int8 or float6_e3m2"
@@ -125,7 +129,7 @@ class QuantizedWeight:
 
     @staticmethod
     def from_state_dict(state: Mapping[str, Array]) -> QuantizedWeight:
-        """The weight that `state_dict` described. Torch tensors are used where they lie, without a copy."""
+        """The weight that `state_dict` described. Torch tensors stay on their device."""
         for name in ("header", "units", "gains"):
             if name not in state:
                 raise ArtifactError(f"not a packed weight: it has {sorted(state)} but no {name!r}")
@@ -159,7 +163,10 @@ class QuantizedWeight:
 
 def resident(array: Array) -> Array:
     """An array that kernels can read: a torch tensor stays where it is, and NumPy goes to the launcher's device."""
-    return array.contiguous() if is_torch(array) else launcher.to_device(array)
+    if not is_torch(array):
+        return launcher.to_device(array)
+    dense = array.contiguous()
+    return dense.clone() if dense.data_ptr() % 16 else dense  # A view of a mapped file may start anywhere.
 
 
 def _read_header(header: list[int]) -> tuple[tuple[int, int], int, Encoding]:
