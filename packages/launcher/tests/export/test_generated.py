@@ -61,7 +61,7 @@ class Program:
 
     def __init__(self, artifact, directory, peek=lambda params: None, capability=80):
         self.exported = export_c(artifact, directory, "k")
-        flags = ["-fPIC", f"-I{cuda_include_directories()[0]}"]
+        flags = ["-fPIC", "-isystem", cuda_include_directories()[0]]  # NVIDIA's header is not pedantic C.
         strict = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror"]
         subprocess.run(["cc", "-c", *flags, *strict, "k.c"], cwd=directory, check=True)
         driver = Path(__file__).with_name("driver.c")

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -63,3 +66,25 @@ def test_a_cache_that_cannot_be_written_only_warns(tmp_path, monkeypatch):
     monkeypatch.setenv("WARPYARD_CACHE_DIR", str(tmp_path / "file"))
     with pytest.warns(UserWarning, match="not cached"):
         assert cache.remember("key", lambda: b"value") == b"value"
+
+
+WRITER = """
+import itertools, sys
+from warpyard.launcher import cache
+for turn in itertools.count():
+    key = f"shared {turn % 3}" if turn % 2 else f"{sys.argv[1]} {turn}"
+    cache.write(key, key.encode() * 9999)
+    assert cache.read(key) == key.encode() * 9999
+    print(key, flush=True)
+"""
+
+
+def test_eight_writers_killed_at_work_leave_every_finished_entry_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPYARD_CACHE_DIR", str(tmp_path))
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER, str(n)], stdout=subprocess.PIPE) for n in range(8)]
+    finished = set()
+    for writer in writers:
+        finished.update(writer.stdout.readline().strip().decode() for _ in range(20))
+        writer.kill()
+    assert [writer.wait() for writer in writers] == [-9] * 8
+    assert len(finished) == 83 and all(cache.read(key) == key.encode() * 9999 for key in finished)
