@@ -143,3 +143,23 @@ def test_semaphores_order_blocks_on_every_launch():
 def test_a_type_without_atomics_is_refused():
     with pytest.raises(CompileError, match="atomic xor works on int32.*not on float32"):
         Scatter("global", float32, ["xor"])(*(launcher.zeros((4, 32), "int32") for _ in range(3)))
+
+
+class Surplus(td.Script):
+    def __call__(self, cells_ptr: ~int32, seen_ptr: ~int32, product_ptr: ~td.float32):
+        self.attrs.warps, self.attrs.blocks = 4, 1
+        cells, seen = [self.global_view(pointer, dtype=int32, shape=[20]) for pointer in (cells_ptr, seen_ptr)]
+        before = self.atomic.global_add(cells, self.register_tensor(dtype=int32, shape=[20], init=lambda i: i))
+        with self.single_warp(3):
+            seen[:] = before
+        a, b = [self.register_tensor(dtype=td.float16, shape=[16, n], init=1) for n in (16, 8)]
+        product = self.global_view(product_ptr, dtype=td.float32, shape=[16, 8])
+        self.atomic.global_add(product, self.dot(a, b, acc_dtype=td.float32))
+
+
+def test_threads_that_inference_leaves_idle_add_nothing():
+    cells, seen = launcher.to_device(np.full(20, 7, np.int32)), launcher.zeros(20, "int32")
+    product = launcher.zeros((16, 8), "float32")
+    Surplus()(cells, seen, product)
+    np.testing.assert_array_equal([cells.numpy(), seen.numpy()], [7 + np.arange(20), [7] * 20])
+    np.testing.assert_array_equal(product.numpy(), 16)

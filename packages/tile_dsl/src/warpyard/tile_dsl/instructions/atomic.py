@@ -7,6 +7,8 @@ from typing import Any
 
 from .. import dtypes
 from ..codegen import Emitter, transfers
+from ..codegen.exchange import stage
+from ..codegen.shared_access import SharedAccess
 from ..codegen.values import from_bits, to_bits
 from ..dtypes import DataType
 from ..program import Code, GlobalTensor, RegisterTensor, ScriptError, SharedTensor, add, checks, namespace
@@ -34,6 +36,8 @@ class Atomic(ByElement):
     sem: str
     scope: str
     once: bool
+    given: list[RegisterTensor]
+    """The user's own operands, which conversions may have replaced in `inputs`."""
 
     def variants(self, bits: str) -> list[tuple[str, Any]]:
         """Each instruction to issue for an operand with these bits, and when it applies.
@@ -48,6 +52,12 @@ class Atomic(ByElement):
         negative = Code(f"{bits} >> {dtype.nbits - 1} != 0", dtypes.boolean)
         return [(f"{op}.{suffix}", ~negative), (f"{'max' if op == 'min' else 'min'}.u{dtype.nbits}", negative)]
 
+    def has_idle_copies(self) -> bool:
+        """Whether threads hold copies only because inference had no work for them, which must not change a sum."""
+        tile, threads = self.tiles[0], self.group.size
+        by_design = any(each.pinned_at for each in self.given) or (tile.size < threads and threads % tile.size == 0)
+        return not by_design and tile.layout.local_size * threads > tile.size
+
     def emit(self, out: Emitter) -> None:
         dtype, results = self.memory.dtype, [t for t in self.outputs if isinstance(t, RegisterTensor)]
         held, letter = f"u{dtype.nbits}", {16: "h", 32: "r", 64: "l"}[dtype.nbits]
@@ -57,7 +67,7 @@ class Atomic(ByElement):
         space = "global" if isinstance(self.memory, GlobalTensor) else "shared"
         opcode = f"{'red' if silent else 'atom'}.{self.sem}.{self.scope}.{space}"
         arguments = "[%0], %1" if silent else "%0, [%1], %2, %3" if self.op == "cas" else "%0, [%1], %2"
-        taking_part, previous = self.is_first_copy(out) if self.once else True, []
+        taking_part, previous = self.is_first_copy(out) if self.once or self.has_idle_copies() else True, []
         for slot, (base, offset, inside) in enumerate(self.places(out)):
             values = [Code(registers.get(slot), dtype) for registers in operands]
             texts = [out.expr(-value if self.op == "sub" else value) for value in values]
@@ -69,7 +79,11 @@ class Atomic(ByElement):
                 transfers.guarded(out, text, written, [address, *bits], inside & taking_part & applies)
             previous += [from_bits(dtype, name) for _, name in written]
         if previous and results:
-            out.registers(results[0]).set(previous)
+            registers, layout = out.registers(results[0]), results[0].layout
+            registers.set(previous)
+            if self.has_idle_copies() and not unread:
+                (staged,) = stage(out, [(registers, layout, layout)])
+                SharedAccess(out.facts, staged, layout).load(out, registers)
 
 
 def _apply(
@@ -101,7 +115,7 @@ def _apply(
         )
     results = [] if once else [checks.result(output, memory.dtype, tiles[0].shape)]
     atomic = Atomic(memory, dim, indices, [memory, *tiles], [memory, *results])
-    atomic.op, atomic.once = op, once
+    atomic.op, atomic.once, atomic.given = op, once, atomic.tiles
     atomic.sem = checks.choice(sem, ("relaxed", "acquire", "release", "acq_rel"), "sem")
     atomic.scope = checks.choice(scope or default_scope, ("cta", "cluster", "gpu", "sys"), "scope")
     add(atomic)
@@ -125,7 +139,8 @@ def _methods(space: str, op: str) -> dict[str, Callable[..., Any]]:
 class Atomics:
     """`{shared,global}_[scatter_]OP`. Each takes `sem`, `scope` and `output`, and returns the previous values.
 
-    Every thread that holds a copy of an element applies it. With `once=True` only one does, and nothing is returned.
+    In a tile that is annotated with copies, or whose size is a fraction of the group's, every copy of an element is
+    applied. With `once=True` only one is, and nothing is returned.
     """
 
     def __init__(self) -> None:
