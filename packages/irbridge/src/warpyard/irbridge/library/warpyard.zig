@@ -51,7 +51,7 @@ pub inline fn warp() u32 {
     return (threadX() + blockDimX() * (threadY() + blockDimY() * threadZ())) / warp_size;
 }
 
-// ---- Shared memory. It starts undefined. ----
+// ---- Shared memory. It starts undefined, aligned to 16 bytes. ----
 
 /// `var tile: [256]f32 linksection(wy.shared) = undefined;` gives ordinary pointers, unlike `addrspace(.shared)`.
 pub const shared = ".shared";

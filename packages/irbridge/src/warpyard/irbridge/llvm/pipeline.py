@@ -14,6 +14,9 @@ llvm.initialize_all_asmprinters()
 # libdevice asks these of the compiler; its square roots and divisions are approximate unless told otherwise.
 for _question in ("__CUDA_PREC_SQRT", "__CUDA_PREC_DIV"):
     llvm.set_option("warpyard", f"-nvvm-reflect-add={_question}=1")
+# Arrays stay in registers, and loads merge, only in unrolled loops, and Rust has no way to ask for one. LLVM's own
+# limit of 300 instructions leaves the inner loop of a 32 x 32 tile rolled, at two thirds of the speed.
+llvm.set_option("warpyard", "-unroll-threshold=1500")
 
 
 def run(request: Request) -> Result:

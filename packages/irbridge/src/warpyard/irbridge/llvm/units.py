@@ -110,7 +110,9 @@ def _place_globals(unit: Unit, ir: str, constants: Mapping[str, Any], notes: lis
         if "addrspace(3)" not in prefix:
             casts[name] = f"addrspacecast (ptr addrspace(3) @{match[1]} to ptr)"
             prefix += "addrspace(3) "
-        options = [option for option in options if not option.startswith("section ")]
+        if tagged:  # Aligned to 16, neighbouring elements can be loaded together.
+            asked = [int(option.removeprefix("align ")) for option in options if option.startswith("align ")]
+            options = [f"align {max([16, *asked])}", *(option for option in options if option.startswith("!"))]
         moved.append(", ".join([f"@{match[1]} = {prefix}global {kind}{' undef' if initialiser else ''}", *options]))
         return ""
 

@@ -5,7 +5,7 @@
 
 /* Each block counts in shared memory, then adds its counts to the total. Each bin has COPIES counters side by side;
  * with 32, every lane has a bank to itself. */
-#pragma kernel tune(COPIES = 32, 8, 1) tune(ROUNDS = 8, 4) shared_memory(4 * COPIES * bins)
+#pragma kernel tune(COPIES = 8, 1, 32) tune(ROUNDS = 8, 4) shared_memory(4 * COPIES * bins)
 #pragma kernel problem_size(n) block_size(512) grid_divisor(512 * ROUNDS * 4 * PACK) buffers(x[n], counts[bins])
 void histogram(const T *restrict x, int32_t *restrict counts, size_t n, int bins) {
     int32_t *local = wy_dynamic_shared(), *mine = local + wy_thread_x() % COPIES;
