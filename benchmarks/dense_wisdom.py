@@ -1,0 +1,83 @@
+"""Measures the wisdom that ships with `ops.matmul` and `ops.attention`, and writes it into the package."""
+
+import argparse
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from graph_timing import copies_needed, race
+
+from warpyard.tile_dsl.ops.dense import attention, kernels, matmul
+
+PRODUCTS = [
+    *((size, size, size) for size in (256, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192)),
+    *((m, n, 4096) for m in (1, 16, 64, 128, 256, 512, 1024, 2048) for n in (1024, 4096, 14336)),
+    *((m, n, 4096) for m in (4096, 16384) for n in (64, 256, 1024)),
+]
+"""M, N and K."""
+
+HEADS = [(32, 4096, 4096), (32, 1024, 1024), (512, 256, 256), (8, 512, 512), (8, 16384, 16384), (128, 4, 4096)]
+"""Heads of all batches, queries and keys."""
+
+Problem = tuple[tuple[int, ...], list[tuple[Any, ...]], Callable[[], torch.Tensor]]
+"""A size, several prepared calls on different buffers, and the reference for the first."""
+
+
+def normal(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, dtype=torch.float16, device="cuda")
+
+
+def products() -> Iterator[Problem]:
+    for m, n, k in PRODUCTS:
+        a = normal(m, k)
+        weights = [normal(n, k).T for _ in range(min(copies_needed(2 * n * k), 12))]
+        yield (m, n, k), [matmul.prepare(a, b) for b in weights], partial(torch.matmul, a, weights[0])
+
+
+def heads(size: int, causal: bool) -> Iterator[Problem]:
+    for count, queries, keys in HEADS:
+        if queries == keys or not causal:
+            q, k, v = normal(1, count, queries, size), normal(1, count, keys, size), normal(1, count, keys, size)
+            reference = partial(torch.nn.functional.scaled_dot_product_attention, q, k, v, is_causal=causal)
+            yield (count, queries, keys), [attention.prepare(q, k, v, causal)], reference
+
+
+def best(problem: Problem, names: str, candidates: list[Any]) -> list[Any]:
+    size, calls, reference = problem
+    (kernel, arguments, out), expected = calls[0], reference().float()
+    contestants: dict[Any, Any] = {"torch": [reference]}
+    for values in candidates:
+        chosen = kernel.using(config=dict(zip(names.split(", "), values, strict=True)))
+        out.zero_()
+        chosen(*arguments)
+        if not (out.float() - expected).norm() <= 1e-3 * expected.norm():
+            raise SystemExit(f"{kernel.name} {values} is wrong at {size}")
+        contestants[values] = [partial(chosen, *each[1]) for each in calls]
+    times = race(contestants, least=2 if out.numel() > 2**22 else 8)
+    print(kernel.name, size, " ".join(f"{time:.1f}" for time in times.values()), flush=True)
+    winner = min(candidates, key=times.__getitem__)
+    return [size, round(times[winner], 1), winner]
+
+
+def main() -> None:
+    tables = {"matmul": (products(), kernels.MATMUL_NAMES, kernels.MATMUL)}
+    for size, candidates in kernels.ATTENTION.items():
+        for causal in (False, True):
+            tables[kernels.attention_table(size, causal)] = heads(size, causal), kernels.ATTENTION_NAMES, candidates
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables), help="the others are kept")
+    parser.add_argument("--output", type=Path, default=kernels.WISDOM)
+    options = parser.parse_args()
+    torch.cuda.set_stream(torch.cuda.Stream())
+    wisdom = json.loads(kernels.WISDOM.read_text()) | {"device": torch.cuda.get_device_name()}
+    for name in options.tables:
+        problems, names, candidates = tables[name]
+        wisdom["tables"][name] = [best(problem, names, candidates) for problem in problems]
+    options.output.write_text(json.dumps(wisdom).replace("[[[", "[\n[[").replace("]], [[", "]],\n[[") + "\n")
+
+
+if __name__ == "__main__":
+    main()

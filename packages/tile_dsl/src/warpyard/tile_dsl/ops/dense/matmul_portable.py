@@ -1,0 +1,83 @@
+"""The matrix product for sm_80 and later, with `cp.async` and `mma.sync`. It takes any strides and any alignment."""
+
+# mypy: disable-error-code="valid-type, operator"
+
+from ...dtypes import DataType, float32, int32, int64, void_p
+from ...program import GlobalTensor, RegisterTensor
+from ...surface import Class, Script
+from ...utils import cdiv
+
+_DEPTH, _STAGES, _SWEEP = 32, 4, 8
+
+
+class Operand(Class):
+    """A matrix of `extent` x K, and its stages, which keep the order that it has in global memory."""
+
+    def __init__(self, matrix: GlobalTensor, along_k: bool, extent: int):
+        self.matrix, self.along_k = matrix, along_k
+        shape = [_STAGES, extent, _DEPTH] if along_k else [_STAGES, _DEPTH, extent]
+        self.stages = self.shared_tensor(dtype=matrix.dtype, shape=shape)
+
+    def fetch(self, step: int32, first: int32) -> None:
+        offsets = [first, step * _DEPTH] if self.along_k else [step * _DEPTH, first]
+        self.copy_async(self.matrix, self.stages[step % _STAGES], offsets=offsets)
+
+    def load(self, step: int32) -> RegisterTensor:
+        stage = self.stages[step % _STAGES]
+        return self.load_shared(stage if self.along_k else stage.transpose())
+
+
+class PortableMatmul(Script):
+    tuning_on_first_call = False
+    tuning_sizes = ("m", "n", "k")
+
+    def __init__(
+        self, dtype: DataType, a_along_k: bool, b_along_k: bool, has_gaps: bool, rows: int, columns: int, warps: int
+    ) -> None:
+        """Without `has_gaps`, the steps along the inner axis of all three matrices are 1."""
+        super().__init__()
+        self.dtype, self.a_along_k, self.b_along_k, self.has_gaps = dtype, a_along_k, b_along_k, has_gaps
+        self.rows, self.columns, self.warps = rows, columns, warps
+
+    def __call__(
+        self,
+        a: void_p,
+        b: void_p,
+        out: void_p,
+        m: int32,
+        n: int32,
+        k: int32,
+        a_pitch: int64,
+        b_pitch: int64,
+        out_pitch: int64,
+        a_step: int64,
+        b_step: int64,
+        out_step: int64,
+    ) -> None:
+        down, across = cdiv(m, self.rows), cdiv(n, self.columns)
+        self.attrs.blocks, self.attrs.warps = down * across, self.warps
+        strip, within = self.fast_divmod(self.blockIdx.x, _SWEEP * across)
+        right_by, down_by = self.fast_divmod(within, min(down - strip * _SWEEP, _SWEEP))
+        row, column = (strip * _SWEEP + down_by) * self.rows, right_by * self.columns
+        left = Operand(self.matrix(a, m, k, a_pitch, a_step, self.a_along_k), self.a_along_k, self.rows)
+        right = Operand(self.matrix(b, n, k, b_pitch, b_step, self.b_along_k), self.b_along_k, self.columns)
+
+        sums = self.register_tensor(dtype=float32, shape=[self.rows, self.columns], init=0.0)
+        steps, ahead = cdiv(k, _DEPTH), _STAGES - 1
+        for coming in self.range(steps + ahead, unroll=1):
+            self.copy_async_wait_group(ahead - 1)
+            self.sync()
+            if coming < steps:
+                left.fetch(coming, row)
+                right.fetch(coming, column)
+            self.copy_async_commit_group()
+            if coming >= ahead:
+                self.dot(left.load(coming - ahead), right.load(coming - ahead).transpose(), sums, out=sums)
+        result = self.matrix(out, m, n, out_pitch, out_step, True)
+        self.store_global(result, sums.to(self.dtype), offsets=[row, column])
+
+    def matrix(
+        self, pointer: void_p, extent: int32, k: int32, pitch: int64, step: int64, along_k: bool
+    ) -> GlobalTensor:
+        shape, strides = [extent, k] if along_k else [k, extent], [pitch, step if self.has_gaps else 1]
+        return self.global_view(pointer, dtype=self.dtype, shape=shape, strides=strides)

@@ -1,0 +1,77 @@
+"""The public softmax and norms, all over the last axis: they check the arguments and pick the kernel."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from warpyard.core import ArgumentError
+from warpyard.launcher import Kernel
+
+from ..arrays import Array, require, view
+from . import kernels
+from .operands import HALVES, element_type, packed, pitch, result, step, within_limit
+
+
+def softmax(x: Array, *, out: Array | None = None, dependent: bool = True) -> Array:
+    """exp(x) / sum(exp(x)), computed in float32."""
+    return _run("softmax", x, None, None, 0.0, out, dependent)
+
+
+def rms_norm(
+    x: Array, weight: Array | None = None, eps: float = 1e-6, *, out: Array | None = None, dependent: bool = True
+) -> Array:
+    """x / sqrt(mean(x^2) + eps) * weight, computed in float32."""
+    return _run("rms_norm", x, weight, None, eps, out, dependent)
+
+
+def layer_norm(
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    out: Array | None = None,
+    dependent: bool = True,
+) -> Array:
+    """(x - mean(x)) / sqrt(variance(x) + eps) * weight + bias, computed in float32."""
+    return _run("layer_norm", x, weight, bias, eps, out, dependent)
+
+
+def _run(*request: Any) -> Array:
+    kernel, arguments, out = prepare(*request)
+    if kernel is not None:
+        kernel(*arguments)
+    return out
+
+
+def prepare(
+    operator: str, x: Array, weight: Array | None, bias: Array | None, eps: float, out: Array | None, dependent: bool
+) -> tuple[Kernel | None, tuple[Any, ...], Array]:
+    """The kernel, unless the result is empty; its arguments; and the result."""
+    given = view("x", x)
+    dtype = element_type({"x": given}, (*HALVES, "float32"))
+    if not given.shape:
+        raise ArgumentError(f"{operator} works along the last axis, and x has none")
+    if not (isinstance(eps, numbers.Real) and eps >= 0):
+        raise ArgumentError(f"eps must be a number that is not negative, not {eps!r}")
+    columns, vectors, inputs = given.shape[-1], {"weight": weight, "bias": bias}, {"x": given}
+    for name, vector in vectors.items():
+        if vector is not None:
+            require(name, view(name, vector), dtype, (columns,))
+            vectors[name], inputs[name] = packed(name, vector)
+    rows = given.numel // max(columns, 1)
+    within_limit("the number of rows", rows)
+    within_limit("the length of a row", columns)
+    if out is x:  # A thread writes only the elements that it has read for the last time.
+        del inputs["x"]
+    out, written = result(out, x, given.shape, inputs)
+    if given.numel == 0:
+        return None, (), out
+    if pitch(written) is None or step(written) != 1:
+        raise ArgumentError(f"out has the strides {written.strides}, but its rows must be contiguous and evenly spaced")
+    if pitch(given) is None or step(given) != 1:
+        x, given = packed("x", x)
+    kernel = kernels.row_kernel(operator, dtype, columns, weight is not None, bias is not None, dependent)
+    pointers = (x if vector is None else vector for vector in vectors.values())
+    return kernel, (x, *pointers, out, float(eps), rows, columns, pitch(given), pitch(written)), out

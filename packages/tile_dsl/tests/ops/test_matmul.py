@@ -1,0 +1,150 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from warpyard import launcher
+from warpyard.core import ArgumentError, ArraySpec
+from warpyard.tile_dsl import ops
+from warpyard.tile_dsl.ops.dense import kernels
+from warpyard.tile_dsl.ops.dense.matmul import prepare
+
+BF16 = ml_dtypes.bfloat16
+
+
+def normal(*shape, dtype=np.float16):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def assert_product(found, a, b):
+    """One rounding to the result's type, and float32 sums."""
+    a, b, rounding = a.astype(np.float64), b.astype(np.float64), float(ml_dtypes.finfo(found.dtype).eps) / 2
+    assert np.all(
+        np.abs(found.astype(np.float64) - a @ b) <= rounding * np.abs(a @ b) + 1e-6 * (abs(a) @ abs(b)) + 1e-7
+    )
+
+
+@pytest.mark.parametrize("target", [None, "sm_80"])
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+@pytest.mark.parametrize("shapes", [((2, 70, 328), (328, 264)), ((33, 67), (67, 131)), ((40,), (40, 8))])
+def test_matches_numpy(shapes, dtype, target, monkeypatch):
+    if target:
+        monkeypatch.setenv("WARPYARD_TARGET", target)
+    a, b = (normal(*shape, dtype=dtype) for shape in shapes)
+    assert_product(ops.matmul(launcher.to_device(a), launcher.to_device(b)).numpy(), a, b)
+
+
+@pytest.mark.parametrize("config", kernels.MATMUL, ids=str)
+def test_every_hopper_configuration_is_right_and_free_of_races(config, monkeypatch):
+    monkeypatch.setenv("WARPYARD_CHECK", "1")
+    a, b = normal(300, 328), normal(328, 264)
+    kernel, arguments, out = prepare(launcher.to_device(a), launcher.to_device(b))
+    chosen = kernel.using(config=dict(zip(kernels.MATMUL_NAMES.split(", "), config, strict=True)))
+    chosen(*arguments)
+    assert kernel.name == "HopperMatmul"
+    assert_product(out.numpy(), a, b)
+    variant = chosen.variant(*arguments)
+    assert not variant.notes and not variant.resources.spill_stores
+
+
+@pytest.mark.parametrize(("config", "m", "n"), [((64, 32, 1, 16), 1250, 520), ((128, 256, 2, 8), 2400, 1800)])
+def test_blocks_take_several_tiles_over_uneven_strips(config, m, n):
+    a, b = normal(m, 72), normal(72, n)
+    kernel, arguments, out = prepare(launcher.to_device(a), launcher.to_device(b))
+    kernel.using(config=dict(zip(kernels.MATMUL_NAMES.split(", "), config, strict=True)))(*arguments)
+    assert_product(out.numpy(), a, b)
+
+
+def placed(matrix, form):
+    """The matrix as a view of a larger array of NaNs, and that array."""
+    transposed, margin, step = form
+    inner = matrix.T if transposed else matrix
+    whole = np.full((inner.shape[0] + 1, inner.shape[1] * abs(step) + margin), np.nan, matrix.dtype)
+    window = whole[:-1, margin:][:, ::step]
+    window[...] = inner
+    return window.T if transposed else window, whole
+
+
+def check_layouts(m, n, k, forms):
+    a, b = normal(m, k), normal(k, n)
+    (left, _), (right, _), (out, whole) = map(placed, (a, b, np.full((m, n), np.nan, a.dtype)), forms)
+    assert ops.matmul(left, right, out=out) is out
+    assert_product(out, a, b)
+    assert np.count_nonzero(~np.isnan(whole)) == m * n
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("transposed", [(0, 1, 0), (1, 0, 0), (1, 1, 0), (0, 1, 1), (0, 0, 1)])
+def test_transposed_and_padded_matrices(transposed):
+    check_layouts(72, 40, 88, [(each, 8, 1) for each in transposed])
+
+
+@pytest.mark.emulator
+def test_rows_that_tma_would_overrun_are_left_to_the_portable_kernel():
+    a, b, whole = normal(16, 64), normal(16, 64)[:12].T, np.zeros((16, 16), np.float16)
+    ops.matmul(a, b, out=whole[:, :12])
+    assert_product(whole[:, :12], a, b)
+    assert not whole[:, 12:].any()
+
+
+FORMS = st.tuples(st.booleans(), st.sampled_from([0, 3, 8]), st.sampled_from([1, 1, 2, -1]))
+
+
+@pytest.mark.emulator
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(1, 140), st.tuples(FORMS, FORMS, FORMS))
+def test_any_sizes_and_strides(m, n, k, forms):
+    check_layouts(m, n, k, forms)
+
+
+@pytest.mark.emulator
+def test_uneven_batches_and_empty_arrays():
+    a, b = normal(3, 5, 64)[:, :4], normal(64, 16)
+    assert_product(ops.matmul(a, b), a, b)
+    assert ops.matmul(a[:0], b).shape == (0, 4, 16)
+    assert not ops.matmul(a[..., :0], b[:0], out=np.ones((3, 4, 16), np.float16)).any()
+
+
+def test_bad_arguments_are_refused_before_anything_is_written():
+    a = normal(8, 8)
+    repeated = np.lib.stride_tricks.as_strided(normal(8), (8, 8), (0, 2))
+    for arguments, out, message in [
+        ((a, normal(9, 8)), None, r"not \(8, 8\) by \(9, 8\)"),
+        ((a, a.astype(BF16)), None, "b has type bfloat16"),
+        ((a.astype(np.float32), a), None, "float16 or bfloat16"),
+        ((a, [1.0]), None, "must be an array"),
+        ((a, a), a, "overlaps a"),
+        ((a, a), normal(8, 9), "out must be float16 of shape"),
+        ((a, a), repeated, "share memory"),
+        ((np.broadcast_to(a[0], (2**31, 8)), a), None, "the limit is"),
+    ]:
+        with pytest.raises(ArgumentError, match=message):
+            ops.matmul(*arguments, out=out)
+    assert np.array_equal(a, normal(8, 8))
+
+
+def test_shipped_wisdom_gives_small_products_small_tiles():
+    kernel = kernels.hopper_matmul("float16", True, True, True).using(target="sm_90a")
+
+    def tile(m, n, k):
+        arrays = [ArraySpec(shape, "float16") for shape in [(m, k), (n, k), (m, n)]]
+        config = launcher.selection.choose(kernel.offline_call(*arrays, m, n, k, k, k, n)).variant.config
+        return config["rows"] * config["columns"]
+
+    assert tile(500, 600, 700 * 8) <= 64 * 64 < 128 * 192 <= tile(5000, 6000, 4000)
+
+
+@pytest.mark.gpu
+def test_a_chain_of_dependent_launches_gives_the_bits_of_a_plain_one():
+    b = launcher.to_device(normal(2048, 2048) / np.float16(45))
+
+    def chain(dependent):
+        x, y = launcher.to_device(normal(3000, 2048)), launcher.empty((3000, 2048), "float16")
+        for _ in range(20):
+            ops.matmul(x, b, out=y, dependent=dependent)
+            ops.rms_norm(y, out=x, dependent=dependent)
+        return x.numpy()
+
+    plain = chain(False)
+    assert np.isfinite(plain).all() and np.array_equal(chain(True), plain)
