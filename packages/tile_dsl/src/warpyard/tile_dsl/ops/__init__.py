@@ -1,7 +1,36 @@
 """Tuned operators, written in the tile language."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .dense.attention import attention
+from .dense.matmul import matmul
+from .dense.rows import layer_norm, rms_norm, softmax
 from .lowbit.matmul import quantized_matmul, tune_quantized_matmul
 from .lowbit.quantize import from_codes, quantize
 from .lowbit.weight import QuantizedWeight
 
-__all__ = ["QuantizedWeight", "from_codes", "quantize", "quantized_matmul", "tune_quantized_matmul"]
+if TYPE_CHECKING:
+    from .layers.linear import QuantLinear as QuantLinear
+    from .layers.model import quantize_model as quantize_model
+
+_NEED_TORCH = {"QuantLinear": ".layers.linear", "quantize_model": ".layers.model"}
+
+__all__ = [
+    "QuantizedWeight",
+    "attention",
+    "from_codes",
+    "layer_norm",
+    "matmul",
+    "quantize",
+    "quantized_matmul",
+    "rms_norm",
+    "softmax",
+    "tune_quantized_matmul",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEED_TORCH:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_NEED_TORCH[name], __name__), name)

@@ -1,0 +1,1 @@
+"""Quantised layers for torch. Nothing else in the package imports torch."""
