@@ -77,6 +77,11 @@ def check(lines):
         assert out.numpy().tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize("test", ["a < 3 and c == 0", "c == 0", "False", "x - a", "a < x or c == 0"])
+def test_the_test_of_a_while_may_be_known_or_be_a_number(test):
+    check([f"while {test}:", "    a += 1"])
+
+
 @pytest.mark.parametrize("examples", [25, pytest.param(500, marks=[pytest.mark.full, pytest.mark.timeout(1800)])])
 def test_a_compiled_function_agrees_with_python(examples):
     settings(max_examples=examples)(given(suites())(check))()

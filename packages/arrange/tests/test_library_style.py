@@ -128,3 +128,28 @@ def test_a_median_by_sorting_a_padded_row():
     tensors = Tensor(2, other=float("inf")), Tensor(2), Tensor(2)
     make(lambda *all_three: [each.tile((1, -1)) for each in all_three], median, tensors)(x, values, places)
     assert all(map(torch.equal, (values, places), x.median(1, keepdim=True)))
+
+
+def in_eights(*tensors):
+    return tuple(tensor.tile((8,)) for tensor in tensors)
+
+
+@pytest.mark.parametrize("values", [[0.0, 0.5, -0.0, 2.0, float("nan")], [0, 256, 2, -1], [True, False]])
+def test_a_number_stored_as_a_bool_is_its_truth(values):
+    def truth(x, out):
+        out = x  # noqa: F841
+
+    x = torch.tensor(values, device=DEVICE)
+    out = torch.empty_like(x, dtype=torch.bool)
+    make(in_eights, truth, (Tensor(1), Tensor(1)))(x, out)
+    assert out.view(torch.uint8).tolist() == [int(bool(value)) for value in values]
+
+
+def test_tanh_is_in_the_language():
+    def squash(x):
+        x = ntl.tanh(x)
+
+    x = normal(11)
+    expected = x.tanh()
+    make(in_eights, squash, (Tensor(1),))(x)
+    torch.testing.assert_close(x, expected)

@@ -104,6 +104,8 @@ class Array:
         access, pointer, lanes = self._address(index_map, given, free)
         if not access.covered_by(lanes):
             pointer = f"tl.broadcast_to({pointer}, {access.shape})"
+        if self.dtype.kind == "bool":
+            value = f"tl.cast({value}, tl.int1)"  # Triton's store would cast to a byte, which makes 0.5 and 256 false.
         return f"tl.store({', '.join(filter(None, [pointer, value, self._mask(access)]))})"
 
     def _other(self) -> str:

@@ -297,7 +297,10 @@ class Translator(Calls):
                 self.run(node.body)
                 if not simple:
                     self.set_local(going, self.evaluate(node.test))
-            self.code.emit(f"while {self.text(test)}:", body)
+            # Triton folds a test such as `a and False` to a constant, which its `while` does not take.
+            text = self.text(test)
+            plain = isinstance(test, Runtime) and (not simple or isinstance(node.test, ast.Compare))
+            self.code.emit(f"while {text if plain else f'tl.cast({text}, tl.int1)'}:", body)
 
 
 def _stores(node: ast.AST, name: str) -> bool:

@@ -22,6 +22,7 @@ _NAMESPACES = {"tl", "triton", "libdevice", "tl.math", "tl.core", "tl.standard",
 _SAME = {
     "triton.language": "tl",
     "tl.libdevice": "libdevice",
+    "tl.tanh": "libdevice.tanh",
     "tl.extra.libdevice": "libdevice",
     "tl.extra.cuda.libdevice": "libdevice",
 }

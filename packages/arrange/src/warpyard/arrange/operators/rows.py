@@ -76,16 +76,16 @@ def layer_norm(x: Any, weight: Any, bias: Any, out: Any, eps: Any) -> None:
 
 
 def make_row_sum() -> Kernel:
-    return make(lambda x, out: (_chunks(x), out), row_sum, (Tensor(2), Tensor(1)))
+    return make(lambda x, out: (_chunks(x), out), row_sum, (Tensor(2), Tensor(1)), num_warps=(4, 8))
 
 
 def make_softmax() -> Kernel:
-    return make(by_rows, softmax, (Tensor(2, other=float("-inf")), Tensor(2)))
+    return make(by_rows, softmax, (Tensor(2, other=float("-inf")), Tensor(2)), num_warps=(4, 8))
 
 
 def make_rms_norm() -> Kernel:
-    return make(by_rows, rms_norm, (Tensor(2), Tensor(1), Tensor(2), Tensor(0)))
+    return make(by_rows, rms_norm, (Tensor(2), Tensor(1), Tensor(2), Tensor(0)), num_warps=(4, 8))
 
 
 def make_layer_norm() -> Kernel:
-    return make(by_rows, layer_norm, (Tensor(2), Tensor(1), Tensor(1), Tensor(2), Tensor(0)))
+    return make(by_rows, layer_norm, (Tensor(2), Tensor(1), Tensor(1), Tensor(2), Tensor(0)), num_warps=(4, 8))
