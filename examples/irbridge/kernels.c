@@ -68,6 +68,7 @@ void kernel_matmul(size_t m, size_t n, size_t k, const float *restrict a, const 
             b_tile[y + r][x] = start + y + r < k && column < n ? b[(start + y + r) * n + column] : 0;
         }
         wy_barrier();
+#pragma unroll 4
         for (int i = 0; i < TILE; i++)
             for (int r = 0; r < ROWS; r++) sums[r] = fmaf(a_tile[y + r][i], b_tile[i][x], sums[r]);
         wy_barrier();

@@ -72,8 +72,8 @@ export fn kernel_matmul(m: usize, n: usize, k: usize, noalias a: [*]const f32, n
     const column = @as(usize, wy.blockX()) * TILE + x;
     const row = @as(usize, wy.blockY()) * TILE + y;
     var sums: [ROWS]f32 = @splat(0);
-    var start: usize = 0;
-    while (start < k) : (start += TILE) {
+    for (0..(k + TILE - 1) / TILE) |step| {
+        const start = step * TILE;
         for (0..ROWS) |r| {
             a_tile[y + r][x] = if (row + r < m and start + x < k) a[(row + r) * k + start + x] else 0;
             b_tile[y + r][x] = if (start + y + r < k and column < n) b[(start + y + r) * n + column] else 0;
