@@ -251,3 +251,12 @@ def test_faults_name_the_source_line():
         inline("#pragma kernel \\\n problem_size(1)\n__global__ void k(int *x) {\n x[99] = 1;\n}")(
             np.zeros(1, np.int32)
         )
+
+
+def test_cudas_headers_find_their_neighbours():
+    kernel = inline("""#include <cooperative_groups.h>
+        #pragma kernel problem_size(8) block_size(8)
+        __global__ void k(int *x) { int i = cooperative_groups::this_thread_block().thread_rank(); x[i] = 7 - i; }""")
+    x = launcher.zeros(8, "int32")
+    kernel(x)
+    assert list(x.numpy()) == [7, 6, 5, 4, 3, 2, 1, 0]

@@ -69,7 +69,6 @@ class Compilation:
             *self.flags,
             *(f"--define-macro={name}={text}" for name, text in self.macros.items()),
             *(f"--pre-include={header}" for header in (*first, *self.unit.preincluded)),
-            "--no-source-include",
         ]
 
     def types(self) -> tuple[CType, ...]:
