@@ -12,6 +12,7 @@ from warpyard.launcher import settings
 
 from ..llvm.messages import Unit
 from .driver import GET_ZIG, LIBRARY, Compiler, Language, Translation, ask, on_path, set_declared, type_name, zig_wheel
+from .zig_spellings import modernised
 
 _TYPES = {
     **{name: f"{name[0]}{entry.bits}" for name, entry in DTYPES.items() if re.fullmatch(r"(u?int|float)\d+", name)},
@@ -38,6 +39,7 @@ class Zig(Language):
         for name, value in job.constants.items():
             code = _with_constant(code, name, value)
         early = tuple(map(int, re.findall(r"\d+", job.compiler.version)[:2])) < (0, 14)
+        code = code if early else modernised(code)
         # The usual handler formats a message that nobody sees.
         if not early and not re.search(r"\b(const|fn)\s+panic\b", code):
             code += '\npub const panic = @import("std").debug.no_panic;\n'
