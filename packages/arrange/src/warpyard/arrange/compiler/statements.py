@@ -297,9 +297,9 @@ class Translator(Calls):
                 self.run(node.body)
                 if not simple:
                     self.set_local(going, self.evaluate(node.test))
-            # Triton folds a test such as `a and False` to a constant, which its `while` does not take.
+            # Triton's `while` takes neither a number nor a constant, and it folds `a and False` to one.
             text = self.text(test)
-            plain = isinstance(test, Runtime) and (not simple or isinstance(node.test, ast.Compare))
+            plain = isinstance(test, Runtime) and isinstance(node.test, ast.Compare)
             self.code.emit(f"while {text if plain else f'tl.cast({text}, tl.int1)'}:", body)
 
 
