@@ -50,7 +50,15 @@ def test_matches_numpy_with_grouped_heads(size, dtype, causal, path):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize(("size", "config"), [(s, c) for s, all_ in kernels.ATTENTION.items() for c in all_], ids=str)
+@pytest.mark.parametrize(
+    ("size", "config"),
+    [
+        pytest.param(size, config, marks=pytest.mark.full if size == 128 or place else ())
+        for size, configs in kernels.ATTENTION.items()
+        for place, config in enumerate(configs)
+    ],
+    ids=str,
+)
 def test_every_hopper_configuration_is_right_and_free_of_races(size, config, causal, monkeypatch):
     monkeypatch.setenv("WARPYARD_CHECK", "1")
     arrays = inputs(1, 1, 1, 200, 700, size)

@@ -35,7 +35,11 @@ def test_matches_numpy(shapes, dtype, target, monkeypatch):
     assert_product(ops.matmul(launcher.to_device(a), launcher.to_device(b)).numpy(), a, b)
 
 
-@pytest.mark.parametrize("config", kernels.MATMUL, ids=str)
+@pytest.mark.parametrize(
+    "config",
+    [pytest.param(each, marks=() if each[1] in (32, 256) else pytest.mark.full) for each in kernels.MATMUL],
+    ids=str,
+)
 def test_every_hopper_configuration_is_right_and_free_of_races(config, monkeypatch):
     monkeypatch.setenv("WARPYARD_CHECK", "1")
     a, b = normal(300, 328), normal(328, 264)
@@ -54,6 +58,13 @@ def test_blocks_take_several_tiles_over_uneven_strips(config, m, n):
     kernel, arguments, out = prepare(launcher.to_device(a), launcher.to_device(b))
     kernel.using(config=dict(zip(kernels.MATMUL_NAMES.split(", "), config, strict=True)))(*arguments)
     assert_product(out.numpy(), a, b)
+
+
+@pytest.mark.parametrize("m", [1, 9, 32])
+def test_a_few_rows_are_fetched_alone(m, monkeypatch):
+    monkeypatch.setenv("WARPYARD_CHECK", "1")
+    a, b = normal(m, 1000), normal(1000, 72)
+    assert_product(ops.matmul(launcher.to_device(a), launcher.to_device(b)).numpy(), a, b)
 
 
 def placed(matrix, form):

@@ -54,7 +54,7 @@ def prepare(
     _check_shapes(views["q"].shape, views["k"].shape, views["v"].shape, causal)
     (batches, heads, q_length, size), (_, kv_heads, k_length, _) = views["q"].shape, views["k"].shape
     scale = size**-0.5 if scale is None else scale
-    if not (isinstance(scale, numbers.Real) and 1e-30 < scale < 1e30):
+    if not (isinstance(scale, numbers.Real) and 1e-30 < float(scale) < 1e30):
         raise ArgumentError(f"scale must be a positive number between 1e-30 and 1e30, not {scale!r}")
     out, written = result(out, q, views["q"].shape, views)
     if written.numel == 0:
@@ -72,7 +72,7 @@ def prepare(
         for each in (strides[0], strides[3]):
             each[1:] = each[1] * q_length, each[1]
     flat = [stride for each in strides for stride in each]
-    arguments = (*given.values(), out, float(scale), batches, heads, kv_heads, q_length, k_length, *flat)
+    arguments = (*given.values(), out, float(scale), batches * heads, heads, kv_heads, q_length, k_length, *flat)
     if suits_tma(arrays, flat):
         return kernels.hopper_attention(dtype, size, bool(causal), dependent), arguments, out
     return kernels.portable_attention(dtype, size, bool(causal)), arguments, out

@@ -69,9 +69,9 @@ class Tiles(Class):
     of the heads is sorted at a time, so that its keys stay in L2; sections rise and fall in turn, and the last falls.
     """
 
-    def __init__(self, script: Any, batches: int32, heads: int32, q_length: int32, k_length: int32):
+    def __init__(self, script: Any, planes: int32, heads: int32, q_length: int32, k_length: int32):
         self.script, self.heads, self.q_length, self.k_length = script, heads, q_length, k_length
-        self.planes, self.per_head = max(batches * heads, 1), max(cdiv(q_length, script.queries), 1)
+        self.planes, self.per_head = max(planes, 1), max(cdiv(q_length, script.queries), 1)
         self.count = self.planes * self.per_head
 
     def rounds(self) -> int32:
@@ -96,11 +96,11 @@ class Tiles(Class):
 
 class HopperAttention(Script):
     do_not_specialise = (
-        *("batches", "heads", "kv_heads", "q_length", "k_length"),
+        *("planes", "heads", "kv_heads", "q_length", "k_length"),
         *(f"{name}_{axis}" for name in ("q", "k", "v", "out") for axis in ("batch", "head", "row")),
     )
     tuning_on_first_call = False
-    tuning_sizes = ("heads", "q_length", "k_length")
+    tuning_sizes = ("planes", "q_length", "k_length")
 
     def __init__(
         self,
@@ -131,7 +131,7 @@ class HopperAttention(Script):
         v: void_p,
         out: void_p,
         scale: float32,
-        batches: int32,
+        planes: int32,
         heads: int32,
         kv_heads: int32,
         q_length: int32,
@@ -149,11 +149,13 @@ class HopperAttention(Script):
         out_head: int64,
         out_row: int64,
     ) -> None:
+        """`planes` counts the heads of all batches, since that is what the best configuration depends on."""
         self.static_assert(self.stages >= 2, "two stages must fit in shared memory")
-        tiles, warps = Tiles(self, batches, heads, q_length, k_length), 4 * self.groups
+        tiles, warps = Tiles(self, planes, heads, q_length, k_length), 4 * self.groups
         self.attrs.blocks = min(tiles.count, self.multiprocessors)
         self.attrs.warps = warps + 4
         self.attrs.dependent_launch = self.dependent_launch
+        batches = planes // max(heads, 1)
         q_shape, k_shape = [batches, heads, q_length, self.size], [batches, kv_heads, k_length, self.size]
         queries = Feed(self.array(q, q_shape, [q_batch, q_head, q_row]), self.queries, 1, warps)
         keys = Feed(self.array(k, k_shape, [k_batch, k_head, k_row]), self.keys, self.stages, warps)
@@ -215,15 +217,15 @@ class HopperAttention(Script):
             queries.release()
         weights = softmax.weigh(softmax.mask(scores, k_length - key, diagonal - key, self.causal)).to(self.dtype)
 
-        for masked in [True, False] if self.causal else [False]:
-            while key > (max(diagonal + 1, 0) if masked else 0):
-                key -= self.keys
+        clear = min(max(diagonal + 1, 0) // self.keys, blocks - 1) if self.causal else blocks - 1
+        for masked, begin, end in [(True, blocks - 1, clear), (False, clear, 0)][not self.causal :]:
+            for block in self.range(begin - 1, end - 1, -1, unroll=1):
                 self.start_scores(asking, keys, scores, turns)
                 self.start_values(weights, values, total)
                 turns.pass_on()
                 self.wgmma.wait_group(1)
                 keys.release()
-                fresh = softmax.weigh(softmax.mask(scores, 0, diagonal - key, True) if masked else scores)
+                fresh = softmax.weigh(softmax.mask(scores, 0, diagonal - block * self.keys, True) if masked else scores)
                 if self.fenced:
                     values.ring.wait()  # Passes at once, but keeps the assembler from hoisting the next line.
                 self.wgmma.wait_group(0)

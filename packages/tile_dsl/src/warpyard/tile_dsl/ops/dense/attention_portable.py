@@ -12,9 +12,9 @@ from .online_softmax import OnlineSoftmax
 
 
 class PortableAttention(Script):
-    do_not_specialise = ("batches", "heads", "kv_heads", "q_length", "k_length")
+    do_not_specialise = ("planes", "heads", "kv_heads", "q_length", "k_length")
     tuning_on_first_call = False
-    tuning_sizes = ("heads", "q_length", "k_length")
+    tuning_sizes = ("planes", "q_length", "k_length")
 
     def __init__(self, dtype: DataType, size: int, causal: bool, queries: int, keys: int, warps: int) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class PortableAttention(Script):
         v: void_p,
         out: void_p,
         scale: float32,
-        batches: int32,
+        planes: int32,
         heads: int32,
         kv_heads: int32,
         q_length: int32,
@@ -46,8 +46,8 @@ class PortableAttention(Script):
         out_head: int64,
         out_row: int64,
     ) -> None:
-        per_head = cdiv(q_length, self.queries)
-        self.attrs.blocks, self.attrs.warps = batches * heads * per_head, self.warps
+        batches, per_head = planes // max(heads, 1), cdiv(q_length, self.queries)
+        self.attrs.blocks, self.attrs.warps = planes * per_head, self.warps
         plane, step = self.fast_divmod(self.blockIdx.x, per_head)
         batch, head = self.fast_divmod(plane, heads)
         shared_head = self.fast_divmod(head, heads // max(kv_heads, 1))[0]

@@ -25,10 +25,8 @@ MATMUL_NAMES = "rows, columns, team, sweep"
 MATMUL = [
     (128, 256, 2, 8),
     (128, 256, 1, 16),
-    (256, 128, 1, 8),
     (128, 192, 1, 16),
     (128, 128, 1, 16),
-    (128, 64, 1, 16),
     (64, 128, 1, 16),
     (64, 64, 1, 16),
     (64, 32, 1, 16),
@@ -39,19 +37,13 @@ ATTENTION = {
     64: [
         (128, 128, True, False, 16, False),
         (128, 128, True, False, 16, True),
-        (192, 128, False, True, 16, True),
-        (192, 128, False, False, 16, False),
-        (192, 128, False, False, 16, True),
-        (128, 192, True, True, 16, True),
         (64, 128, True, False, 16, True),
     ],
     128: [
         (128, 128, True, False, 8, False),
-        (128, 128, True, False, 32, False),
         (128, 128, True, False, 8, True),
         (128, 128, True, False, 16, True),
         (128, 128, True, True, 8, True),
-        (128, 160, False, False, 8, True),
         (64, 128, True, False, 8, True),
     ],
 }
@@ -61,9 +53,9 @@ _LONG_ROW_SPAN = 8192
 
 
 @cache
-def hopper_matmul(dtype: str, a_along_k: bool, b_along_k: bool, dependent: bool) -> Kernel:
+def hopper_matmul(dtype: str, a_along_k: bool, b_along_k: bool, dependent: bool, height: int | None = None) -> Kernel:
     script = _tunable(HopperMatmul, MATMUL_NAMES, MATMUL, "matmul")
-    return script(data_type(dtype), a_along_k, b_along_k, dependent)
+    return script(data_type(dtype), a_along_k, b_along_k, dependent, height)
 
 
 @cache

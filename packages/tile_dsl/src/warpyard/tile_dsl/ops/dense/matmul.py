@@ -69,5 +69,6 @@ def prepare(
     arguments, has_gaps = (a, b, out, m, n, k, *pitches), steps != (1, 1, 1)
     # TMA stores whole pieces of 16 bytes, and so would write past the end of any other row.
     if k and n % 8 == 0 and not has_gaps and suits_tma([left, right, product], pitches):
-        return kernels.hopper_matmul(dtype, first.by_rows, not second.by_rows, dependent), arguments, out
+        height = max(1 << (m - 1).bit_length(), 8) if m <= 32 and first.by_rows else None
+        return kernels.hopper_matmul(dtype, first.by_rows, not second.by_rows, dependent, height), arguments, out
     return kernels.portable_matmul(dtype, first.by_rows, not second.by_rows, has_gaps), (*arguments, *steps), out

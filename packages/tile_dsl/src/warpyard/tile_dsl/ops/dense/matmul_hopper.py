@@ -15,11 +15,16 @@ DEPTH = 64
 class Operand(Class):
     """A matrix of `extent` x K, and its stages, which keep the order that it has in global memory."""
 
-    def __init__(self, matrix: GlobalTensor, along_k: bool, stages: int, extent: int, team: int):
-        """A `team` of blocks needs the same tile, and each fetches its share for all."""
-        self.matrix, self.along_k, self.team, self.share = matrix, along_k, team, extent // team
+    def __init__(self, matrix: GlobalTensor, along_k: bool, stages: int, extent: int, team: int, share: int):
+        """A `team` of blocks needs the same tile, and each fetches its `share` of the rows for all."""
+        self.matrix, self.along_k, self.team, self.share = matrix, along_k, team, share
         shape = [stages, extent, DEPTH] if along_k else [stages, DEPTH, extent]
         self.stages = self.shared_tensor(dtype=matrix.dtype, shape=shape)
+        if team * share < extent:
+            for stage in self.range(stages):
+                self.stages[stage] = 0.0
+            self.fence.proxy_async()
+            self.sync()
 
     def fetch(self, stage: int32, first: int32, depth: int32, rank: int32, barrier: object) -> None:
         own = rank * self.share if self.team > 1 else 0
@@ -47,21 +52,26 @@ class HopperMatmul(Script):
         a_along_k: bool,
         b_along_k: bool,
         dependent: bool,
+        height: int | None,
         rows: int,
         columns: int,
         team: int,
         sweep: int,
     ) -> None:
-        """The blocks of a `team` lie one above the other and share B. Tiles run in strips, `sweep` teams high."""
+        """The blocks of a `team` lie one above the other and share B. Tiles run in strips, `sweep` teams high.
+
+        With a `height`, A has at most so many rows, and no more are fetched: TMA is slow to make up missing ones.
+        """
         super().__init__()
         self.dtype, self.a_along_k, self.b_along_k, self.dependent_launch = dtype, a_along_k, b_along_k, dependent
         self.rows, self.columns, self.team, self.sweep = rows, columns, team, sweep
         self.warp_groups = min(rows // 64, 2)
         self.piece = min(8192 // rows, columns, 64)
         self.buffers = 2 - columns // self.piece % 2
-        self.stage_bytes = (rows + columns) * DEPTH * dtype.nbytes
+        self.height = height or rows
+        self.fetched_bytes = (self.height + columns) * DEPTH * dtype.nbytes
         spare = SHARED_BYTES - self.buffers * rows * self.piece * dtype.nbytes
-        self.stages = min(spare // self.stage_bytes, 12)
+        self.stages = min(spare // ((rows + columns) * DEPTH * dtype.nbytes), 12)
         self.moves_registers = rows * columns > 128 * 128
 
     def __call__(
@@ -86,10 +96,9 @@ class HopperMatmul(Script):
         tiles = self.range(self.blockIdx.x // self.team, down * across, self.gridDim.x // self.team, unroll=1)
         rank = self.blockIdx.x % self.team
 
-        left = Operand(self.matrix(a, m, k, a_pitch, self.a_along_k), self.a_along_k, self.stages, self.rows, 1)
-        right = Operand(
-            self.matrix(b, n, k, b_pitch, self.b_along_k), self.b_along_k, self.stages, self.columns, self.team
-        )
+        first, second = self.matrix(a, m, k, a_pitch, self.a_along_k), self.matrix(b, n, k, b_pitch, self.b_along_k)
+        left = Operand(first, self.a_along_k, self.stages, self.rows, 1, self.height)
+        right = Operand(second, self.b_along_k, self.stages, self.columns, self.team, self.columns // self.team)
         result = self.matrix(out, m, n, out_pitch, True)
         outlet = Outlet(self.dtype, self.rows, self.piece, self.warp_groups, self.buffers)
         ring = Ring(self.stages, threads // 32, self.team)
@@ -105,7 +114,7 @@ class HopperMatmul(Script):
                 for tile in tiles:
                     row, column = self.place(tile, down, across, rank)
                     for depth in self.range(0, k, DEPTH, unroll=1):
-                        barrier = ring.claim(self.stage_bytes)
+                        barrier = ring.claim(self.fetched_bytes)
                         left.fetch(ring.stage, row, depth, rank, barrier)
                         right.fetch(ring.stage, column, depth, rank, barrier)
                         ring.advance()

@@ -53,7 +53,7 @@ def prepare(
     dtype = element_type({"x": given}, (*HALVES, "float32"))
     if not given.shape:
         raise ArgumentError(f"{operator} works along the last axis, and x has none")
-    if not (isinstance(eps, numbers.Real) and eps >= 0):
+    if not (isinstance(eps, numbers.Real) and float(eps) >= 0):
         raise ArgumentError(f"eps must be a number that is not negative, not {eps!r}")
     columns, vectors, inputs = given.shape[-1], {"weight": weight, "bias": bias}, {"x": given}
     for name, vector in vectors.items():
