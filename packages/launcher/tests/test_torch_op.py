@@ -71,3 +71,15 @@ def test_refusals():
         register_torch_op("axpy", kernel)
     with pytest.raises(ArgumentError, match=r"its arrays \(in, out\)"):
         register_torch_op("warpyard_test::wrong", kernel, mutates=["n"])
+
+
+def test_a_kernel_that_is_not_registered_runs_between_graphs(device):
+    kernel = PragmaKernel("axpy", SOURCE)
+
+    def model(x):
+        y = x.cos()
+        kernel(40, 3.0, x + 1, y)
+        return y * 2
+
+    x = torch.arange(40.0, device=device)
+    torch.testing.assert_close(torch.compile(model, backend="eager")(x), 2 * (x.cos() + 3 * (x + 1)))

@@ -1,3 +1,4 @@
+import copy
 import ctypes
 import subprocess
 import sys
@@ -260,3 +261,18 @@ def test_cudas_headers_find_their_neighbours():
     x = launcher.zeros(8, "int32")
     kernel(x)
     assert list(x.numpy()) == [7, 6, 5, 4, 3, 2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("prelude", "element"), [("typedef long int64_t;", "int64_t"), ("using half = long;", "half"), ("", "int64_t")]
+)
+def test_older_code_with_register_and_types_of_its_own(prelude, element):
+    text = "template <class T> __global__ void k(T *x) { register T two = 2; *x = two << 40; }"
+    x = launcher.zeros(1, "int64")
+    inline(f"{prelude}\n#pragma kernel problem_size(1)\n{text}", "k", element)(x)
+    assert x.numpy()[0] == 2**41
+
+
+def test_a_copied_object_shares_its_kernel():
+    kernel = inline(SCALE, "scale", "float")
+    assert copy.deepcopy({"scale": kernel})["scale"] is kernel

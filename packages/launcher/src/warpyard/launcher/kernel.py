@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -42,16 +43,27 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<{self.source.frontend} kernel {self.name}>"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Shared, as a function is, so that a model that holds a kernel can be copied."""
+        return self
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Builds if need be, chooses a configuration, and queues the launch on the caller's current stream."""
         if kwargs or self._always_binds:
             args = self.source.bind(args, kwargs)
             if not self._warm.attempt(args):
-                self._launch(args)
+                self._launch_untraced(args)
         elif not self._warm.attempt(args):
             bound = self.source.bind(args, kwargs)
             if len(bound) == len(args) or not self._warm.attempt(bound):
-                self._launch(bound)
+                self._launch_untraced(bound)
+
+    def _launch_untraced(self, args: tuple[Any, ...]) -> None:
+        """`torch.compile` would otherwise follow the call into the compilers and the emulator."""
+        if disable := getattr(sys.modules.get("torch._dynamo"), "disable", None):
+            disable(self._launch)(args)
+        else:
+            self._launch(args)
 
     def _launch(self, args: tuple[Any, ...]) -> None:
         call = Call(self._builds, self.options, tuple(args))

@@ -19,7 +19,8 @@ from .definition import Definition
 from .includes import Unit
 from .signature import CType
 
-_ALWAYS = ("-DKERNEL_LAUNCHER=1", "-Dkernel_tuner=1", "--device-as-default-execution-space")
+# Kernel Launcher compiles as C++11, which still has `register`.
+_ALWAYS = ("-DKERNEL_LAUNCHER=1", "-Dkernel_tuner=1", "-Dregister=", "--device-as-default-execution-space")
 
 # A kernel that is generic over its element type has no reason to include these itself.
 _TYPE_HEADERS = {
@@ -63,13 +64,22 @@ class Compilation:
     @property
     def options(self) -> list[str]:
         named = " ".join([self.kernel.partition("<")[2], *self.macros.values()])
-        first = [header for pattern, header in _TYPE_HEADERS.items() if re.search(pattern, named)]
+        first = [
+            header
+            for pattern, header in _TYPE_HEADERS.items()
+            if (found := re.search(pattern, named)) and not self._defines(found[0])
+        ]
         return [
             *_ALWAYS,
             *self.flags,
             *(f"--define-macro={name}={text}" for name, text in self.macros.items()),
             *(f"--pre-include={header}" for header in (*first, *self.unit.preincluded)),
         ]
+
+    def _defines(self, name: str) -> bool:
+        """Whether the user's files have a type of their own by that name."""
+        pattern = rf"^[ \t]*((struct|class)\s+{name}\s*[{{:]|using\s+{name}\s*=|typedef\b[\w \t]*\b{name}\s*;)"
+        return any(re.search(pattern, text, re.MULTILINE) for text in (self.unit.text, *self.unit.headers.values()))
 
     def types(self) -> tuple[CType, ...]:
         appendix = signature.probe(self.kernel)
