@@ -1,12 +1,15 @@
 """Small helpers. The arithmetic ones that use operators alone serve run-time scalars as well as numbers."""
 
 import shutil
+import statistics
+import timeit
+import warnings
 from collections.abc import Callable
 from math import gcd, lcm, prod
 from typing import Any
 
 from warpyard import core, launcher
-from warpyard.launcher import settings
+from warpyard.launcher import devices, settings
 from warpyard.tile_dsl.dtypes import DataType, DataTypeError, data_type, float32, tfloat32
 from warpyard.tile_dsl.profiling import ncu_run, nsys_run
 
@@ -67,7 +70,10 @@ def dtype_from_torch(torch_dtype: Any) -> DataType:
 
 
 def benchmark_func(run_func: Callable[[], Any], warmup: int = 1, repeat: int = 5, clear_l2_cache: bool = True) -> float:
-    """The median GPU time of `run_func()` in milliseconds."""
+    """The median GPU time of `run_func()` in milliseconds. On the emulator: the host's time, with a warning."""
+    if devices.named().ordinal is None and repeat > 0 and warmup >= 0:
+        warnings.warn("no GPU is in use, so this times the emulator and says nothing of a GPU's speed", stacklevel=2)
+        return 1000 * statistics.median(timeit.repeat(run_func, number=1, repeat=warmup + repeat)[warmup:])
     return float(launcher.benchmark(run_func, warmup=warmup, repeat=repeat, cold=clear_l2_cache))
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from warpyard.core import Expr, expr
 
 from ..program import Const, Program, Scalar, ScriptError, Var
-from ..program.scalar import is_integral, is_pointer, wrap
+from ..program.scalar import is_integral, is_pointer, variables, wrap
+from ..program.tracing import definitions
 
 _OPERATORS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "floor_mod", "neg": "-", "not": "!"},
@@ -21,6 +23,15 @@ class NotOnHostError(ScriptError):
 
 
 def host_expression(value: Any, program: Program, what: str) -> Expr:
+    """Few values depend on a variable that changes, so the program is traced only for those that do."""
+    try:
+        return host_value(value, program, what, {})
+    except NotOnHostError:
+        return host_value(value, program, what, definitions(program))
+
+
+def host_value(value: Any, program: Program, what: str, defined: Mapping[Scalar, Scalar]) -> Expr:
+    """`defined` has values to read in place of those that variables were declared with."""
     done: dict[Scalar, Expr] = {}
 
     def refuse(reason: str) -> NotOnHostError:
@@ -34,6 +45,8 @@ def host_expression(value: Any, program: Program, what: str) -> Expr:
         for axis, size in enumerate(program.grid_size):
             if var is size and program.blocks is not None and what != "self.attrs.blocks":
                 return visit(program.blocks[axis])
+        if var in defined:
+            return visit(defined[var])
         if len(var.values) != 1:
             raise refuse(f"{var} {'changes in a loop or branch' if var.mutable else 'is known only on the device'}")
         return visit(var.values[0])
@@ -68,7 +81,13 @@ def host_expression(value: Any, program: Program, what: str) -> Expr:
 def host_pointer(pointer: Scalar, program: Program, what: str) -> tuple[str, Expr]:
     """The argument that a pointer is made from, and how many bytes into it the pointer is."""
     offset = expr.wrap(0)
+    defined: Mapping[Scalar, Scalar] = {}
     while pointer not in program.arguments:
+        if isinstance(pointer, Var) and any(var.mutable for value in pointer.values for var in variables(value)):
+            defined = defined or definitions(program)
+        if pointer in defined:
+            pointer = defined[pointer]
+            continue
         if pointer.op == "advance":
             offset = offset + host_expression(pointer.args[1], program, what)
         elif pointer.op != "cast" and not (isinstance(pointer, Var) and len(pointer.values) == 1):

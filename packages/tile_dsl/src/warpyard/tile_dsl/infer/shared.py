@@ -69,19 +69,23 @@ def alignment(root: SharedTensor) -> int:
 
 
 def allocate_shared(program: Program) -> None:
-    """First fit, in program order."""
+    """First fit, in program order. A tensor that is freed on one path lives on until its last use on any."""
     assert program.warps is not None
     whole = Group(0, 32 * program.warps)
     blocks: dict[SharedTensor, _Block] = {}
     aligned: dict[SharedTensor, int] = {}
+    last: dict[SharedTensor, Instruction] = {}
     for instruction in program.instructions:
-        for view in instruction.outputs:
-            if isinstance(view, SharedTensor) and (holder := view.root).parent is not None:
+        for view in instruction.inputs + instruction.outputs:
+            if isinstance(view, SharedTensor):
+                holder = view.root
                 while holder.parent is not None:
                     holder = holder.parent.root
-                aligned[holder] = max(aligned.get(holder, 0), alignment(view.root))
+                last[holder] = instruction
+                if holder is not view.root:
+                    aligned[holder] = max(aligned.get(holder, 0), alignment(view.root))
     for instruction in program.instructions:
-        if isinstance(instruction, FreeShared):
+        if isinstance(instruction, FreeShared) and last[instruction.outputs[0]] is instruction:
             root = instruction.outputs[0]
             if instruction.group == whole:
                 del blocks[root]

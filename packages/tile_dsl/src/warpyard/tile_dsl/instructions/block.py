@@ -10,7 +10,7 @@ from warpyard import core
 from warpyard.core import Guard, expr
 
 from ..codegen import Emitter
-from ..codegen.host import NotOnHostError
+from ..codegen.host import NotOnHostError, host_value
 from ..dtypes import int32, uint32, uint64
 from ..program import (
     Code,
@@ -207,7 +207,7 @@ class _FastDivide(Instruction):
 
     def emit(self, out: Emitter) -> None:
         try:
-            divisor = expr.maximum(out.host(self.b, "the divisor"), 1)
+            divisor = expr.maximum(host_value(self.b, out.program, "the divisor", {}), 1)
         except NotOnHostError:
             out.define(self.quotient, out.expr(cast(cast(self.a, uint32) // cast(self.b, uint32), int32)))
             return

@@ -213,7 +213,10 @@ def dot(a: Any, b: Any, c: Any = None, *, acc_dtype: DataType | None = None, out
         raise ScriptError(f"the product is {acc_dtype or c.dtype}[{m}, {n}], which cannot be added to {c!r}")
     result = checks.result(out, c.dtype, c.shape)
     if (atom := _atom(a.dtype, c.dtype, m, n, k)) is not None:
-        add(TensorCoreDot([a, b, c], [result])).atom = atom
+        if any(result.storage is operand.storage for operand in (a, b)):
+            assign(result, dot(a, b, c))  # The operands are still read after the first atom is written.
+        else:
+            add(TensorCoreDot([a, b, c], [result])).atom = atom
     elif c.dtype.nbits >= 32:
         add(PlainDot([cast(a, c.dtype), cast(b, c.dtype), c], [result]))
     else:

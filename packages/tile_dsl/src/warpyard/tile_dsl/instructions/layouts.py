@@ -58,7 +58,7 @@ def annotate_layout(tensor: Any, layout: Any) -> None:
     if tuple(given.shape) != tensor.shape:
         raise ScriptError(f"a layout of shape {list(given.shape)} does not fit {tensor!r}")
     if isinstance(tensor, SharedTensor):
-        tensor, given = tensor.root, _root_layout(tensor, given)
+        tensor, given = tensor.root, root_layout(tensor, given)
     if tensor.layout is not None and tensor.layout != given:
         raise ScriptError(
             f"{tensor!r} is given two different layouts:\n  {tensor.layout}\n  {given}",
@@ -69,7 +69,7 @@ def annotate_layout(tensor: Any, layout: Any) -> None:
     tensor.pinned_at = tensor.pinned_at or current().where
 
 
-def _root_layout(view: SharedTensor, layout: SharedLayout) -> SharedLayout:
+def root_layout(view: SharedTensor, layout: SharedLayout) -> SharedLayout:
     """Axes that the view indexed away become the outermost ones."""
     root = view.root
     if any(root.shape[axis] != extent for axis, extent in zip(view.dims, view.shape, strict=True)):

@@ -13,7 +13,7 @@ from ..program import Instruction, RegisterTensor, ScriptError, SharedTensor, Te
 from ..program.scalar import cast, describe
 
 MAX_ARGUMENTS = 32
-_CONVERSION = re.compile(r"%[-+ #0]*\d*(?:\.\d*)?(h{0,2}|l{1,2})(.?)", re.DOTALL)
+_CONVERSION = re.compile(r"%[-+ #0]*\d*(?:\.\d*)?(hh?|ll?|)(.?)", re.DOTALL)
 
 
 def _argument_types(text: Any, count: int) -> list[Any]:

@@ -22,7 +22,7 @@ from ..program import (
     distribution,
     instruction,
 )
-from .layouts import annotate_layout
+from .layouts import annotate_layout, root_layout
 
 
 class _Bookkeeping(Instruction):
@@ -73,6 +73,16 @@ class ReshapeShared(_Bookkeeping):
             return None
         return found if result.pinned_at is None or found == result.root_layout else None
 
+    def shared_candidates(self, tensor: SharedTensor) -> Sequence[SharedLayout]:
+        """The parent's layout that an annotation of the result implies."""
+        result = self.outputs[0]
+        if tensor is not self.inputs[0] or result.pinned_at is None or not self.same_elements:
+            return ()
+        try:
+            return [root_layout(tensor, shared_reshape(result.root_layout, tensor.shape))]
+        except (LayoutOperationError, ScriptError):
+            return ()
+
     def shared_cost(self, tensor: SharedTensor) -> float:
         return math.inf if tensor is self.inputs[0] and self.reshaped() is None else 0
 
@@ -96,7 +106,7 @@ def free_shared(tensor: Any) -> None:
         free_shared(root.parent)
     else:
         add(FreeShared([], [root]))
-    root.freed_at = current().where
+    root.freed_at, root.freed_in = current().where, current().scope
 
 
 @instruction

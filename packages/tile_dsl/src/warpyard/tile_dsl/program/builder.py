@@ -143,7 +143,7 @@ class Builder:
             tensor.scope = tensor.scope or self.scope
             if not tensor.scope.open:
                 raise ScriptError(f"{tensor!r} is used after the block that made it; create it before that block")
-        elif isinstance(tensor, SharedTensor) and tensor.root.freed_at is not None:
+        elif isinstance(tensor, SharedTensor) and tensor.root.freed_in is not None and tensor.root.freed_in.open:
             raise ScriptError(f"{tensor.root!r} is used after it was freed", tensor.root.freed_at, self.where)
 
     def variable(self, name: str, dtype: Any, value: Scalar | None = None) -> Var:

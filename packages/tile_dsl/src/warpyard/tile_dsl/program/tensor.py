@@ -213,6 +213,8 @@ class SharedTensor(MemoryTensor):
         self.parent: SharedTensor | None = None
         """The view whose memory this reuses, if it has none of its own."""
         self.freed_at: Where | None = None
+        self.freed_in: Any = None
+        """The scope that freed it. Code beyond that scope, such as the other branch, can still use it."""
 
     @property
     def nbytes(self) -> int:
