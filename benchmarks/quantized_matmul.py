@@ -1,7 +1,7 @@
 """`quantized_matmul` against Humming, fp16 cuBLAS and the time merely to read the weights.
 
 python benchmarks/quantized_matmul.py --json results.json      needs a GPU, torch and humming-kernels
-python benchmarks/quantized_matmul.py --from-json results.json --plot speedup.svg
+python benchmarks/quantized_matmul.py --from-json results.json --plot speedup.png
 """
 
 # mypy: disable-error-code="valid-type"
@@ -159,7 +159,7 @@ def plot(results: dict[str, Any], path: Path) -> None:
     axes[0, 0].set_ylabel("speed-up over fp16 cuBLAS")
     axes[0, -1].legend(frameon=False)
     figure.suptitle(f"{results['device']}, geometric mean over the layer shapes", fontsize=10)
-    figure.savefig(path)
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:

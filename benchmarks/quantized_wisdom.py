@@ -19,7 +19,7 @@ from warpyard.tile_dsl import ops
 from warpyard.tile_dsl.ops.lowbit.matmul import prepare
 
 TYPES = ["int2", "int3", "int4", "float4_e2m1", "float6_e3m2", "int8"]
-TOKENS = [1, 16, 32, 64, 128, 256, 4096]
+TOKENS = [1, 8, 16, 32, 64, 128, 256, 4096]
 MORE_SHAPES = [(4096, 4096), (14336, 4096), (4096, 1024), (2048, 5632)]
 
 

@@ -82,7 +82,11 @@ def test_groups_with_zero_points_bias_and_batches(group_size, k):
 @pytest.mark.parametrize(
     ("tokens", "row"),
     [
-        pytest.param(tokens, row, marks=() if row[2] == 2 and tokens in (8, 256) else pytest.mark.full)
+        pytest.param(
+            tokens,
+            row,
+            marks=() if row == rows[-1] and tokens == 8 or row[2] == 2 and tokens in (8, 256) else pytest.mark.full,
+        )
         for tokens, rows in kernels.HOPPER.items()
         for row in rows
     ],
@@ -217,6 +221,11 @@ def test_torch_tensors(device):
     found = ops.quantized_matmul(x, quantized)
     assert (found.dtype, found.device.type) == (torch.float16, device)
     torch.testing.assert_close(found.float(), x.float() @ quantized.dequantize().T, rtol=2e-3, atol=3e-2)
+    bias, dense = x[0, :96].contiguous(), x.contiguous()
+    for scale in (1, 2, 4):  # Calls after the first skip the checks, but must see their own arguments.
+        assert torch.equal(ops.quantized_matmul(dense * scale, quantized), found * scale)
+    with pytest.raises(ArgumentError, match="bias must be"):
+        ops.quantized_matmul(dense, quantized, bias[1:])
 
 
 @pytest.mark.gpu

@@ -3,9 +3,11 @@
 # mypy: disable-error-code="valid-type, operator"
 
 from ...dtypes import DataType, int32, uint32, void_p
+from ...layout import spatial, wgmma_accumulator_layout
 from ...program import GlobalTensor, RegisterTensor, SharedTensor
 from ...surface import Class
 from ...utils import cdiv
+from .decoding import Band
 from .fields import FRAGMENTS
 from .packing import LINE_WORDS, UNIT_COLUMNS, UNIT_ROWS, Encoding
 from .product import Output, Product
@@ -41,15 +43,19 @@ class HopperProduct(Product):
         batch: int,
         shared_kib: int,
         prefetch_kib: int,
+        depth: int,
     ) -> None:
         """A stage holds `step_units` units along K. `batch` fragments of each band are decoded between `wgmma`s, and
         0 asks for `mma.sync` instead. With half the shared memory, the next launch can start beside this one.
+        `depth` warp groups share the same rows and take turns along K, which spares a narrow layer a join in memory.
         """
-        super().__init__(encoding, dtype, has_bias, block_tokens, warp_groups, bands)
+        super().__init__(encoding, dtype, has_bias, block_tokens, warp_groups // depth, bands)
+        self.depth, self.turn_units, self.consumers = depth, step_units // depth, 128 * warp_groups
         self.dependent_launch, self.step_units, self.batch = dependent, step_units, batch
         self.weight_bytes = step_units * self.block_units * encoding.unit_words * 4
         self.stage_bytes = self.weight_bytes + step_units * UNIT_COLUMNS * block_tokens * dtype.nbytes
-        self.stages = min((shared_kib * 1024 - 512) // self.stage_bytes, _MAX_STAGES)
+        exchanged = (depth > 1) * self.consumers * block_tokens * 2
+        self.stages = min((shared_kib * 1024 - 512 - exchanged) // self.stage_bytes, _MAX_STAGES)
         self.blocks_per_sm = 227 // shared_kib
         self.prefetched_steps = cdiv(prefetch_kib * 1024, self.weight_bytes) if dependent else 0
         self.moves_registers = bands * block_tokens > 128
@@ -58,27 +64,28 @@ class HopperProduct(Product):
         self, x: void_p, units: void_p, gains: void_p, bias: void_p, out: void_p, m: int32, n: int32, k: int32
     ) -> None:
         self.static_assert(self.stages >= 3, "three stages must fit in shared memory")
+        self.static_assert(self.depth == 1 or (self.block_units == 1 and self.batch > 0), "depth needs a single unit")
         schedule = self.schedule(m, n, k, self.step_units, self.multiprocessors)
         self.attrs.blocks = schedule.workers
-        self.attrs.warps = self.threads // 32 + (4 if self.moves_registers else 1)
+        self.attrs.warps = self.consumers // 32 + (4 if self.moves_registers else 1)
         self.attrs.min_blocks_per_sm = self.blocks_per_sm
         self.attrs.dependent_launch = self.dependent_launch
         schedule.start(self.blockIdx.x)
 
-        columns, lines = self.step_units * UNIT_COLUMNS, self.encoding.unit_lines
-        x_ring = self.shared_tensor(dtype=self.dtype, shape=[self.stages, self.block_tokens, columns])
+        columns, lines = self.turn_units * UNIT_COLUMNS, self.encoding.unit_lines
+        x_ring = self.shared_tensor(dtype=self.dtype, shape=[self.stages, self.depth, self.block_tokens, columns])
         ring = self.shared_tensor(
-            dtype=uint32, shape=[self.stages, self.step_units, self.block_units, lines, LINE_WORDS]
+            dtype=uint32, shape=[self.stages, self.depth, self.turn_units, self.block_units, lines, LINE_WORDS]
         )
         filled = self.mbarrier.alloc([1] * self.stages)
-        freed = self.mbarrier.alloc([self.threads // 32] * self.stages)
+        freed = self.mbarrier.alloc([self.consumers // 32] * self.stages)
         activations = self.global_view(x, dtype=self.dtype, shape=[m, k])
         packed = self.global_view(
             units, dtype=uint32, shape=[cdiv(k, UNIT_COLUMNS), cdiv(n, UNIT_ROWS), lines, LINE_WORDS]
         )
         output = Output(self, schedule, out, gains, bias, m, n)
 
-        with self.thread_group(self.threads, self.current_num_threads - self.threads):
+        with self.thread_group(self.consumers, self.current_num_threads - self.consumers):
             if self.moves_registers:
                 self.register_budget(40)
             with self.single_thread():
@@ -88,7 +95,7 @@ class HopperProduct(Product):
                 # Now each multiprocessor has room for one more block. Later, some would take two and others none.
                 self.dependent.launch()
                 self.produce(schedule, activations, packed, x_ring, ring, filled, freed)
-        with self.thread_group(0, self.threads):
+        with self.thread_group(0, self.consumers):
             if self.moves_registers:
                 self.register_budget(232)
             self.dependent.wait()
@@ -120,19 +127,21 @@ class HopperProduct(Product):
             for step in self.range(start, stop, unroll=1):
                 self.mbarrier.wait(freed[at.stage], at.phase)
                 self.mbarrier.arrive_and_expect_tx(filled[at.stage], self.stage_bytes)
-                self.tma.global_to_shared(
-                    src=packed,
-                    dst=ring[at.stage],
-                    offsets=[step * self.step_units, row_tile * self.block_units, 0, 0],
-                    mbarrier=filled[at.stage],
-                    cache_policy="evict_first" if self.block_tokens <= 64 else None,
-                )
-                self.tma.global_to_shared(
-                    src=activations,
-                    dst=x_ring[at.stage],
-                    offsets=[token_tile * self.block_tokens, step * self.step_units * UNIT_COLUMNS],
-                    mbarrier=filled[at.stage],
-                )
+                for turn in self.static_range(self.depth):
+                    unit = step * self.step_units + turn * self.turn_units
+                    self.tma.global_to_shared(
+                        src=packed,
+                        dst=ring[at.stage, turn],
+                        offsets=[unit, row_tile * self.block_units, 0, 0],
+                        mbarrier=filled[at.stage],
+                        cache_policy="evict_first" if self.block_tokens <= 64 else None,
+                    )
+                    self.tma.global_to_shared(
+                        src=activations,
+                        dst=x_ring[at.stage, turn],
+                        offsets=[token_tile * self.block_tokens, unit * UNIT_COLUMNS],
+                        mbarrier=filled[at.stage],
+                    )
                 at.advance()
 
     def consume(
@@ -149,7 +158,7 @@ class HopperProduct(Product):
             tile, start, stop = schedule.job(index)
             token_tile, row_tile = schedule.place(tile, self.block_tokens)
             gains, biases = output.load_rows(row_tile)
-            sums = self.zero_sums()
+            sums = self.zero_sums(self.depth)
             previous, step = at.stage, start
             while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
                 self.mbarrier.wait(filled[at.stage], at.phase)
@@ -157,7 +166,7 @@ class HopperProduct(Product):
                     self.multiply_async(sums, ring[at.stage], x_ring[at.stage], freed[previous], step > start)
                 else:
                     for unit in self.static_range(self.step_units):
-                        self.multiply(sums, ring[at.stage, unit], x_ring[at.stage], unit * UNIT_COLUMNS)
+                        self.multiply(sums, ring[at.stage, 0, unit], x_ring[at.stage, 0], unit * UNIT_COLUMNS)
                     self.mbarrier.arrive(freed[at.stage], per_warp=True)
                 previous, step = at.stage, step + 1
                 at.advance()
@@ -166,12 +175,18 @@ class HopperProduct(Product):
             if self.batch:
                 self.wgmma.wait_group(0)
                 self.mbarrier.arrive(freed[previous], per_warp=True)
+            totals = [self.fold(each) for each in sums] if self.depth > 1 else sums
             if start > 0:
-                output.spill(sums, tile)
+                output.spill(totals, tile)
             else:
                 if stop < schedule.steps:
-                    output.join(sums, tile)
-                output.store(sums, gains, biases, token_tile, row_tile)
+                    output.join(totals, tile)
+                output.store(totals, gains, biases, token_tile, row_tile)
+
+    def fold(self, sums: RegisterTensor) -> RegisterTensor:
+        """Adds up the warp groups' sums for the same rows. Each of them gets the total."""
+        stacked = self.view(sums, layout=spatial(self.depth, 128, 1).local(1, 1, self.block_tokens // 2))
+        return self.view(self.sum(stacked, dim=0), layout=wgmma_accumulator_layout(UNIT_ROWS, self.block_tokens))
 
     def multiply_async(
         self,
@@ -182,15 +197,19 @@ class HopperProduct(Product):
         follows: object,
     ) -> None:
         """One stage. Each batch is decoded while the one before it is multiplied, which frees the `previous` stage."""
-        for unit in self.static_range(self.step_units):
-            bands = self.load_bands(units[unit])
+        turn = self.group_index(128) if self.depth > 1 else 0
+        for unit in self.static_range(self.turn_units):
+            if self.depth > 1:
+                bands = [Band(units[:, unit, 0], self.encoding, self.dtype)]
+            else:
+                bands = self.load_bands(units[0, unit])
             for first in self.static_range(0, FRAGMENTS, self.batch):
                 decoded = [[band.fragment(first + index) for band in bands] for index in range(self.batch)]
                 self.wgmma.fence()
                 for index, fragments in enumerate(decoded):
                     column = unit * UNIT_COLUMNS + 16 * (first + index)
                     for fragment, total in zip(fragments, sums, strict=True):
-                        self.wgmma.mma(fragment, x[:, column : column + 16].transpose(), total)
+                        self.wgmma.mma(fragment, x[turn, :, column : column + 16].transpose(), total)
                 self.wgmma.commit_group()
                 self.wgmma.wait_group(1)
                 if unit == 0 and first == 0:

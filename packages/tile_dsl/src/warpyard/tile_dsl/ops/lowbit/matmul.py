@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 from warpyard.core import ArgumentError
 from warpyard.launcher import Kernel, devices, settings
 from warpyard.launcher.arrays import View
 
-from ..arrays import Array, contiguous, empty_like, overlap, require, view
+from ..arrays import Array, contiguous, empty_like, is_torch, overlap, require, view
 from .kernels import kernel_for
 from .weight import QuantizedWeight
 
 MAX_TOKENS = 1 << 30
+_MAX_CHECKED = 4096
+_checked: dict[Hashable, tuple[Kernel, tuple[int, ...], tuple[int, ...]]] = {}
+"""The kernel, the result's shape and M, N and K of calls that passed. Checking takes longer than a small product."""
 
 
 def quantized_matmul(
@@ -22,10 +26,33 @@ def quantized_matmul(
 
     With `dependent`, a Hopper GPU starts the kernel while the previous one in the stream ends; the result is the same.
     """
+    key = _likeness(x, weight, bias, dependent) if out is None else None
+    if (known := _checked.get(key)) is not None:
+        kernel, shape, sizes = known
+        out = x.new_empty(shape)
+        kernel(x, weight.units, weight.gains, weight.gains if bias is None else bias, out, *sizes)
+        return out
     kernel, arguments = prepare(x, weight, bias, out, dependent)
-    if arguments[-3]:
+    result, sizes = arguments[4], arguments[5:]
+    if sizes[0]:
         kernel(*arguments)
-    return arguments[-4]
+        if key is not None:
+            if len(_checked) >= _MAX_CHECKED:
+                _checked.clear()
+            _checked[key] = kernel, tuple(result.shape), sizes
+    return result
+
+
+def _likeness(x: Array, weight: QuantizedWeight, bias: Array | None, dependent: bool) -> Hashable:
+    """All that `prepare` looks at in dense torch tensors, or None for other arguments."""
+    if not (isinstance(weight, QuantizedWeight) and _is_dense(x) and (bias is None or _is_dense(bias))):
+        return None
+    given = x.dtype, x.shape, x.get_device(), x.data_ptr() % 16, None if bias is None else (bias.dtype, bias.shape)
+    return given, weight.shape, weight.encoding, dependent, settings.target()
+
+
+def _is_dense(array: Array) -> bool:
+    return is_torch(array) and not array.is_sparse and array.is_contiguous()
 
 
 def tune_quantized_matmul(x: Array, weight: QuantizedWeight, bias: Array | None = None, **options: Any) -> Any:

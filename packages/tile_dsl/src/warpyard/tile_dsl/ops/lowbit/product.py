@@ -38,8 +38,8 @@ class Product(Script):
         token_tiles, row_tiles = cdiv(m, self.block_tokens), cdiv(n, self.block_units * UNIT_ROWS)
         return Schedule(token_tiles, row_tiles, cdiv(k, step_units * UNIT_COLUMNS), step_units, slots)
 
-    def zero_sums(self) -> list[RegisterTensor]:
-        layout = wgmma_accumulator_layout(self.band_rows, self.block_tokens, self.warp_groups)
+    def zero_sums(self, depth: int = 1) -> list[RegisterTensor]:
+        layout = wgmma_accumulator_layout(depth * self.band_rows, self.block_tokens, depth * self.warp_groups)
         return [self.register_tensor(dtype=float32, layout=layout, init=0.0) for _ in range(self.bands)]
 
     def load_bands(self, units: SharedTensor) -> list[Band]:
