@@ -14,8 +14,8 @@ from warpyard.tile_dsl.ops.dense import attention, kernels, matmul
 
 PRODUCTS = [
     *((size, size, size) for size in (256, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192)),
-    *((m, n, 4096) for m in (1, 16, 64, 128, 256, 512, 1024, 2048) for n in (1024, 4096, 14336)),
-    *((m, n, 4096) for m in (4096, 16384) for n in (64, 256, 1024)),
+    *((m, n, 4096) for m in (64, 128, 256, 512, 1024, 2048) for n in (1024, 4096, 14336)),
+    *((4096, n, 4096) for n in (64, 256, 1024)),
 ]
 """M, N and K."""
 
@@ -58,7 +58,8 @@ def best(problem: Problem, names: str, candidates: list[Any]) -> list[Any]:
         contestants[values] = [partial(chosen, *each[1]) for each in calls]
     times = race(contestants, least=2 if out.numel() > 2**22 else 8)
     print(kernel.name, size, " ".join(f"{time:.1f}" for time in times.values()), flush=True)
-    winner = min(candidates, key=times.__getitem__)
+    # Earlier candidates move less data and so draw less power, which a race at common clocks does not reward.
+    winner = next(each for each in candidates if times[each] <= 1.02 * min(map(times.__getitem__, candidates)))
     return [size, round(times[winner], 1), winner]
 
 

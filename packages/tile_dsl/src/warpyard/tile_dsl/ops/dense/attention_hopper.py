@@ -1,8 +1,8 @@
 """Attention on sm_90a. One warp issues TMA copies; each of the other warp groups has 64 of a tile's queries.
 
 A warp group starts two products at once: the scores of the next block of keys, and the values of the block before,
-whose weights it already has. It computes the next weights while the second one runs. The groups take turns to start
-their products, so that the tensor cores work for one while the others exponentiate.
+whose weights it already has. It computes the next weights while the second one runs. The tensor cores work for one
+group while the other exponentiates: the two drift into that rhythm, or are held to it by taking turns.
 """
 
 # mypy: disable-error-code="valid-type, operator"
@@ -15,9 +15,6 @@ from ...surface import Class, Script
 from ...utils import cdiv
 from .online_softmax import OnlineSoftmax
 from .ring import SHARED_BYTES, Outlet, Ring
-
-_BUDGETS = {2: (24, 240), 3: (32, 160)}
-"""Registers of the producer and of each consumer, by the number of consumers."""
 
 
 class Feed(Class):
@@ -110,17 +107,15 @@ class HopperAttention(Script):
         dependent: bool,
         queries: int,
         keys: int,
-        holds_queries: bool,
         takes_turns: bool,
         section: int,
-        fenced: bool,
+        overlaps: bool,
     ) -> None:
-        """With `holds_queries` they stay in registers, which spares shared memory a third of the first product."""
+        """`overlaps` makes a group finish its weights before it waits for its values; else the assembler chooses."""
         super().__init__()
         self.dtype, self.size, self.causal, self.dependent_launch = dtype, size, causal, dependent
         self.queries, self.keys, self.section = queries, keys, section
-        self.holds_queries, self.takes_turns = holds_queries, takes_turns
-        self.fenced = fenced
+        self.takes_turns, self.overlaps = takes_turns, overlaps
         self.groups = queries // 64
         self.stages = min((SHARED_BYTES // (size * dtype.nbytes) - 2 * queries) // (2 * keys), 4)
 
@@ -167,7 +162,7 @@ class HopperAttention(Script):
 
         with self.warp_group(warps, 4):
             if self.groups > 1:
-                self.register_budget(_BUDGETS[self.groups][0])
+                self.register_budget(24)
             with self.single_thread():
                 for round_ in self.range(tiles.rounds(), unroll=1):
                     batch, head, first, blocks = tiles.place(round_)
@@ -180,7 +175,7 @@ class HopperAttention(Script):
                         values.fetch(batch, shared_head, block * self.keys)
         with self.warp_group(0, warps):
             if self.groups > 1:
-                self.register_budget(_BUDGETS[self.groups][1])
+                self.register_budget(240)
             turns = Turns(self.groups, self.takes_turns)
             for round_ in self.range(tiles.rounds(), unroll=1):
                 batch, head, first, blocks = tiles.place(round_)
@@ -207,14 +202,13 @@ class HopperAttention(Script):
         scores = self.register_tensor(dtype=float32, shape=[self.queries, self.keys])
         total = self.register_tensor(dtype=float32, shape=[self.queries, self.size], init=0.0)
         queries.ring.wait()
-        asking = self.load_shared(queries.current()) if self.holds_queries else queries.current()
+        asking = self.load_shared(queries.current())  # In registers, they spare shared memory a third of a product.
         key = (blocks - 1) * self.keys
         self.start_scores(asking, keys, scores, turns)
         turns.pass_on()
         self.wgmma.wait_group(0)
         keys.release()
-        if self.holds_queries:
-            queries.release()
+        queries.release()
         weights = softmax.weigh(softmax.mask(scores, k_length - key, diagonal - key, self.causal)).to(self.dtype)
 
         clear = min(max(diagonal + 1, 0) // self.keys, blocks - 1) if self.causal else blocks - 1
@@ -226,21 +220,19 @@ class HopperAttention(Script):
                 self.wgmma.wait_group(1)
                 keys.release()
                 fresh = softmax.weigh(softmax.mask(scores, 0, diagonal - block * self.keys, True) if masked else scores)
-                if self.fenced:
+                if self.overlaps:
                     values.ring.wait()  # Passes at once, but keeps the assembler from hoisting the next line.
                 self.wgmma.wait_group(0)
                 values.release()
                 weights = fresh.to(self.dtype)
                 total *= softmax.fade
 
-        if not self.holds_queries:
-            queries.release()
         self.start_values(weights, values, total)
         self.wgmma.wait_group(0)
         values.release()
         return softmax.normalised(total)
 
-    def start_scores(self, asking: Any, keys: Feed, scores: RegisterTensor, turns: Turns) -> None:
+    def start_scores(self, asking: RegisterTensor, keys: Feed, scores: RegisterTensor, turns: Turns) -> None:
         keys.ring.wait()
         turns.take()
         self.wgmma.fence()

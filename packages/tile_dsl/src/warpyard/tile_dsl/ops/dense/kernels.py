@@ -32,20 +32,10 @@ MATMUL = [
     (64, 32, 1, 16),
 ]
 
-ATTENTION_NAMES = "queries, keys, holds_queries, takes_turns, section, fenced"
+ATTENTION_NAMES = "queries, keys, takes_turns, section, overlaps"
 ATTENTION = {
-    64: [
-        (128, 128, True, False, 16, False),
-        (128, 128, True, False, 16, True),
-        (64, 128, True, False, 16, True),
-    ],
-    128: [
-        (128, 128, True, False, 8, False),
-        (128, 128, True, False, 8, True),
-        (128, 128, True, False, 16, True),
-        (128, 128, True, True, 8, True),
-        (64, 128, True, False, 8, True),
-    ],
+    64: [(128, 128, False, 16, True), (128, 128, False, 16, False), (64, 128, False, 16, True)],
+    128: [(128, 128, False, 8, False), (128, 128, True, 8, True), (64, 128, False, 8, True)],
 }
 """By head size."""
 
