@@ -226,6 +226,12 @@ def test_torch_tensors(device):
         assert torch.equal(ops.quantized_matmul(dense * scale, quantized), found * scale)
     with pytest.raises(ArgumentError, match="bias must be"):
         ops.quantized_matmul(dense, quantized, bias[1:])
+    memory = torch.cat([dense.flatten(), dense.new_zeros(found.numel())])
+    inside, end = memory[: dense.numel()].view_as(dense), dense.numel()
+    for _ in range(2):
+        assert torch.equal(ops.quantized_matmul(inside, quantized, out=memory[end:].zero_().view_as(found)), found)
+    with pytest.raises(ArgumentError, match="overlaps"):
+        ops.quantized_matmul(inside, quantized, out=memory[end - 1 : -1].view_as(found))
 
 
 @pytest.mark.gpu

@@ -26,10 +26,10 @@ def quantized_matmul(
 
     With `dependent`, a Hopper GPU starts the kernel while the previous one in the stream ends; the result is the same.
     """
-    key = _likeness(x, weight, bias, dependent) if out is None else None
+    key = _likeness(x, weight, bias, out, dependent)
     if (known := _checked.get(key)) is not None:
         kernel, shape, sizes = known
-        out = x.new_empty(shape)
+        out = x.new_empty(shape) if out is None else out
         kernel(x, weight.units, weight.gains, weight.gains if bias is None else bias, out, *sizes)
         return out
     kernel, arguments = prepare(x, weight, bias, out, dependent)
@@ -43,12 +43,20 @@ def quantized_matmul(
     return result
 
 
-def _likeness(x: Array, weight: QuantizedWeight, bias: Array | None, dependent: bool) -> Hashable:
-    """All that `prepare` looks at in dense torch tensors, or None for other arguments."""
-    if not (isinstance(weight, QuantizedWeight) and _is_dense(x) and (bias is None or _is_dense(bias))):
+def _likeness(x: Array, weight: QuantizedWeight, bias: Array | None, out: Array | None, dependent: bool) -> Hashable:
+    """All that `prepare` looks at in dense torch tensors that lie apart, or None for other arguments."""
+    inputs = (x,) if bias is None else (x, bias)
+    if not (isinstance(weight, QuantizedWeight) and all(map(_is_dense, inputs))):
         return None
-    given = x.dtype, x.shape, x.get_device(), x.data_ptr() % 16, None if bias is None else (bias.dtype, bias.shape)
-    return given, weight.shape, weight.encoding, dependent, settings.target()
+    if out is not None and not (_is_dense(out) and all(_lie_apart(out, each) for each in inputs)):
+        return None
+    others = [None if each is None else (each.dtype, each.shape) for each in (bias, out)]
+    place = x.get_device(), x.data_ptr() % 16
+    return x.dtype, x.shape, place, *others, weight.shape, weight.encoding, dependent, settings.target()
+
+
+def _lie_apart(a: Array, b: Array) -> bool:
+    return not -a.nbytes < a.data_ptr() - b.data_ptr() < b.nbytes
 
 
 def _is_dense(array: Array) -> bool:
