@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any
 
 from warpyard.core import ArgumentError
-from warpyard.launcher import Kernel
 from warpyard.launcher.arrays import View
 
 from ..arrays import Array, view
 from . import kernels
+from .calls import Prepared, run
 from .operands import HALVES, element_type, packed, result, step, suits_tma, within_limit
 
 HEAD_SIZES = (64, 128)
@@ -32,10 +31,7 @@ def attention(
     `k` and `v` may have fewer heads than `q`, each then serving a run of its heads. If `causal`, the last query sees
     all the keys and each earlier one sees one fewer. `scale` is by default one over the root of the head size.
     """
-    kernel, arguments, out = prepare(q, k, v, causal, scale, out, dependent)
-    if kernel is not None:
-        kernel(*arguments)
-    return out
+    return run(prepare, q, k, v, causal, scale, dependent, out=out)
 
 
 def prepare(
@@ -44,10 +40,9 @@ def prepare(
     v: Array,
     causal: bool = False,
     scale: float | None = None,
-    out: Array | None = None,
     dependent: bool = True,
-) -> tuple[Kernel | None, tuple[Any, ...], Array]:
-    """The kernel, unless the result is empty; its arguments; and the result."""
+    out: Array | None = None,
+) -> Prepared:
     given = {"q": q, "k": k, "v": v}
     views = {name: view(name, array) for name, array in given.items()}
     dtype = element_type(views, HALVES)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from warpyard.core import ArgumentError
-from warpyard.launcher import Kernel
 from warpyard.launcher.arrays import View
 
 from ..arrays import Array, view
 from . import kernels
+from .calls import Prepared, run
 from .operands import HALVES, element_type, packed, pitch, result, step, suits_tma, within_limit
 
 
@@ -37,16 +37,10 @@ def matmul(a: Array, b: Array, *, out: Array | None = None, dependent: bool = Tr
 
     With `dependent`, a Hopper GPU starts the kernel while the previous one in the stream ends; the result is the same.
     """
-    kernel, arguments, out = prepare(a, b, out, dependent)
-    if kernel is not None:
-        kernel(*arguments)
-    return out
+    return run(prepare, a, b, dependent, out=out)
 
 
-def prepare(
-    a: Array, b: Array, out: Array | None = None, dependent: bool = True
-) -> tuple[Kernel | None, tuple[Any, ...], Array]:
-    """The kernel, unless the result is empty; its arguments; and the result."""
+def prepare(a: Array, b: Array, dependent: bool = True, out: Array | None = None) -> Prepared:
     left, right = view("a", a), view("b", b)
     dtype = element_type({"a": left, "b": right}, HALVES)
     if len(right.shape) != 2 or left.shape[-1:] != right.shape[:1]:

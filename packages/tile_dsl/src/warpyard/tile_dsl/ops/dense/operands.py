@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 
 from warpyard.core import ArgumentError
@@ -66,7 +65,7 @@ def result(out: Array | None, like: Array, shape: Sequence[int], inputs: Mapping
             raise ArgumentError(f"out overlaps {name}, which blocks would still be reading; give it memory of its own")
     reach = 1
     for stride, extent in sorted((abs(s), e) for s, e in zip(found.strides, shape, strict=True) if e > 1):
-        if stride < reach and math.prod(shape):
+        if stride < reach and found.numel:
             raise ArgumentError(f"out has the strides {found.strides}, under which elements may share memory")
         reach += stride * (extent - 1)
     return out, found

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
 
 from warpyard.core import ArgumentError
-from warpyard.launcher import Kernel
 
 from ..arrays import Array, require, view
 from . import kernels
+from .calls import Prepared, run
 from .operands import HALVES, element_type, packed, pitch, result, step, within_limit
 
 
 def softmax(x: Array, *, out: Array | None = None, dependent: bool = True) -> Array:
     """exp(x) / sum(exp(x)), computed in float32."""
-    return _run("softmax", x, None, None, 0.0, out, dependent)
+    return run(prepare, x, "softmax", None, None, 0.0, dependent, out=out)
 
 
 def rms_norm(
     x: Array, weight: Array | None = None, eps: float = 1e-6, *, out: Array | None = None, dependent: bool = True
 ) -> Array:
     """x / sqrt(mean(x^2) + eps) * weight, computed in float32."""
-    return _run("rms_norm", x, weight, None, eps, out, dependent)
+    return run(prepare, x, "rms_norm", weight, None, eps, dependent, out=out)
 
 
 def layer_norm(
@@ -35,20 +34,12 @@ def layer_norm(
     dependent: bool = True,
 ) -> Array:
     """(x - mean(x)) / sqrt(variance(x) + eps) * weight + bias, computed in float32."""
-    return _run("layer_norm", x, weight, bias, eps, out, dependent)
-
-
-def _run(*request: Any) -> Array:
-    kernel, arguments, out = prepare(*request)
-    if kernel is not None:
-        kernel(*arguments)
-    return out
+    return run(prepare, x, "layer_norm", weight, bias, eps, dependent, out=out)
 
 
 def prepare(
-    operator: str, x: Array, weight: Array | None, bias: Array | None, eps: float, out: Array | None, dependent: bool
-) -> tuple[Kernel | None, tuple[Any, ...], Array]:
-    """The kernel, unless the result is empty; its arguments; and the result."""
+    x: Array, operator: str, weight: Array | None, bias: Array | None, eps: float, dependent: bool, out: Array | None
+) -> Prepared:
     given = view("x", x)
     dtype = element_type({"x": given}, (*HALVES, "float32"))
     if not given.shape:
