@@ -143,3 +143,9 @@ def test_each_live_graph_has_its_own_workspace(torch):
     alive = [captured() for _ in range(3)]
     assert len({eager, *(address for _, address in alive)}) == 4
     assert len({captured()[1] for _ in range(30)}) < 10  # These graphs die, and their workspaces are used again.
+
+
+def test_ptx_that_is_too_new_names_both_versions():
+    kernel = launcher.PtxKernel("k", text=".version 19.9\n.target sm_80\n.address_size 64\n.entry k() { ret; }")
+    with pytest.raises(launcher.WarpyardError, match=r"PTX 19\.9, but this driver \(CUDA 1\d\.\d\)"):
+        kernel.using(grid=1, block=1)()
