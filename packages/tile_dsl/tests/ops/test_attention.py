@@ -43,7 +43,13 @@ def path(request, monkeypatch):
 
 @pytest.mark.parametrize(
     ("size", "dtype", "causal"),
-    [(64, np.float16, True), (64, BF16, False), (128, np.float16, False), (128, BF16, True)],
+    [
+        (64, np.float16, True),
+        pytest.param(64, BF16, False, marks=pytest.mark.full),
+        (128, np.float16, False),
+        pytest.param(128, BF16, True, marks=pytest.mark.full),
+        (64, BF16, True),
+    ],
 )
 def test_matches_numpy_with_grouped_heads(size, dtype, causal, path):
     check(inputs(2, 4, 2, 150, 301, size, dtype), causal=causal)

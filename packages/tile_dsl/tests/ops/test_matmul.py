@@ -27,7 +27,10 @@ def assert_product(found, a, b):
 
 @pytest.mark.parametrize("target", [None, "sm_80"])
 @pytest.mark.parametrize("dtype", [np.float16, BF16])
-@pytest.mark.parametrize("shapes", [((2, 70, 328), (328, 264)), ((33, 67), (67, 131)), ((40,), (40, 8))])
+@pytest.mark.parametrize(
+    "shapes",
+    [((2, 70, 328), (328, 264)), ((33, 67), (67, 131)), pytest.param(((40,), (40, 8)), marks=pytest.mark.full)],
+)
 def test_matches_numpy(shapes, dtype, target, monkeypatch):
     if target:
         monkeypatch.setenv("WARPYARD_TARGET", target)
@@ -60,7 +63,7 @@ def test_blocks_take_several_tiles_over_uneven_strips(config, m, n):
     assert_product(out.numpy(), a, b)
 
 
-@pytest.mark.parametrize("m", [1, 9, 32])
+@pytest.mark.parametrize("m", [1, 9, pytest.param(32, marks=pytest.mark.full)])
 def test_a_few_rows_are_fetched_alone(m, monkeypatch):
     monkeypatch.setenv("WARPYARD_CHECK", "1")
     a, b = normal(m, 1000), normal(1000, 72)

@@ -30,9 +30,9 @@ def assert_close(found, name, *arrays, slack=2e-6):
     [
         ((3, 4096), np.float16),
         ((2, 70, 33), BF16),
-        ((9, 768), np.float32),
+        pytest.param((9, 768), np.float32, marks=pytest.mark.full),
         ((5, 1), np.float16),
-        ((2, 32768), BF16),
+        pytest.param((2, 32768), BF16, marks=pytest.mark.full),
         ((2, 50257), np.float16),
     ],
 )
