@@ -2,7 +2,7 @@
 
 python benchmarks/launch.py [--prepare]
 
-Needs a GPU and torch. `--prepare` only fills the cache.
+Needs a GPU, torch and Triton. `--prepare` only fills the cache.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import triton
+import triton.language as tl
 from cuda.bindings import driver
 
 from warpyard import launcher
@@ -41,8 +43,14 @@ launcher.devices.gpu().synchronize()
 """
 
 
+@triton.jit
+def triton_add(x, y, out, n, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+    at = tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(x + at, at < n) + tl.load(y + at, at < n), at < n)
+
+
 def bare_launches(x: Any, y: Any, out: Any) -> dict[str, Callable[[], Any]]:
-    """Unchecked launches through cuda.bindings, of which the fastest that reads the tensors is the yardstick."""
+    """Unchecked launches through cuda.bindings, in its two ways of passing parameters."""
     variant = launcher.PtxKernel("bare", text=BARE).using(grid=1, block=128).variant(x, y, out, COUNT)
     function = driver.CUfunction(launcher.devices.gpu().function(variant, 0, 1))
     types = (ctypes.c_void_p,) * 3 + (ctypes.c_int,)
@@ -95,13 +103,15 @@ def main() -> None:
                 torch.testing.assert_close(out, x + y)
             launches[implementation.frontend] = lambda kernel=kernel, args=args: kernel(*args)  # type: ignore[misc]
             artifact = kernel.build(*args)
+    launches["Triton"] = lambda: triton_add[(1,)](x, y, out, COUNT, BLOCK=COUNT)
+    launches["Triton"]()
     if "--prepare" in sys.argv:
         return
     times = microseconds(launches | {"torch.add": lambda: torch.add(x, y, out=out)})
-    bare = min(value for name, value in times.items() if name.startswith("bare"))
+    typed, packed = (value for name, value in times.items() if name.startswith("bare"))
     print(torch.cuda.get_device_name())
     for name, value in times.items():
-        print(f"{name:22} {value:6.2f} us  {value / bare:5.2f} x bare")
+        print(f"{name:22} {value:6.2f} us  {value / typed:5.2f} x typed  {value / packed:5.2f} x packed")
     print(f"import warpyard.launcher: {process_seconds('import warpyard.launcher') - process_seconds('pass'):.3f} s")
     with tempfile.TemporaryDirectory() as folder:
         path, kinds = artifact.save(Path(folder) / "add.wyk"), [entry.kind for entry in artifact.signature]
