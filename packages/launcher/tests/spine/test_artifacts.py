@@ -1,3 +1,5 @@
+import dataclasses
+import re
 import subprocess
 import sys
 
@@ -5,8 +7,9 @@ import numpy as np
 import pytest
 
 from warpyard import launcher
-from warpyard.core import ArgumentError, ArraySpec, CompileError, DeviceError, SpaceError
+from warpyard.core import ArgumentError, ArraySpec, CompileError, DeviceError, SpaceError, Target
 from warpyard.launcher import builds, cache
+from warpyard.launcher.devices.cuda_gpu import cubin_for_old_driver
 
 LIKE = (ArraySpec(1024, "float32"), ArraySpec(1024, "float32"), 1.0)
 
@@ -88,3 +91,12 @@ def test_eight_writers_killed_at_work_leave_every_finished_entry_whole(tmp_path,
         writer.kill()
     assert [writer.wait() for writer in writers] == [-9] * 8
     assert len(finished) == 83 and all(cache.read(key) == key.encode() * 9999 for key in finished)
+
+
+def test_ptx_that_a_driver_refuses_is_assembled_here_or_explained(make_scale):
+    variant, hopper = make_scale([32]).using(target="sm_80").build(*LIKE).variants[0], Target.parse("sm_90a")
+    cubin = cubin_for_old_driver(variant, 13000, hopper)
+    assert cubin.startswith(b"\x7fELF") and b"sm_90a" in cubin and b"sm_90a" not in variant.cubin
+    future = dataclasses.replace(variant, ptx=re.sub(r"\.version \S+", ".version 19.9", variant.ptx))
+    with pytest.raises(DeviceError, match=r"PTX 19\.9, but this driver \(CUDA 13\.0\)"):
+        cubin_for_old_driver(future, 13000, hopper)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from warpyard.core import DeviceError, Target, Variant
+from warpyard.core import CompileError, DeviceError, Target, Variant
 from warpyard.core.targets import DEVICE_ATTRIBUTES
 
 from .. import streams
@@ -179,10 +179,20 @@ class Gpu(Device):
         except DriverError as error:
             if error.code != _PTX_TOO_NEW:
                 raise
-            raise DeviceError(too_new(variant, self.driver_version, self.target)) from None
+        return call("cuModuleLoadData", cubin_for_old_driver(variant, self.driver_version, self.target))
 
 
-def too_new(variant: Variant, driver_version: int, device: Target) -> str:
+def cubin_for_old_driver(variant: Variant, driver_version: int, device: Target) -> bytes:
+    """The wheels' assembler may read PTX that the driver does not, and the driver loads its cubins all the same."""
+    from .. import toolchain
+
+    try:
+        return toolchain.assemble(variant.ptx, device, variant.entry).cubin
+    except CompileError:
+        raise DeviceError(_too_new(variant, driver_version, device)) from None
+
+
+def _too_new(variant: Variant, driver_version: int, device: Target) -> str:
     major, minor = driver_version // 1000, driver_version % 1000 // 10
     wanted = "{}.{}".format(*read_header(variant.ptx).version)
     return (
