@@ -73,6 +73,44 @@ def captures_an_array(x, out):
     out = x[0] + X  # here
 
 
+def chooses_a_type_at_run_time(x, out):
+    element = (x[0] * 1).dtype
+    if out > 0:
+        element = (x[0] > 1).dtype
+    out = ntl.sum(x[0].to(element))  # here
+
+
+def starts_a_loop_with_none(x, out):
+    previous = None
+    for c in range(x.shape[0]):
+        out += 0 if previous is None else 1  # here
+        previous = x[c]
+
+
+def sometimes(value):
+    if value > 0:
+        return value
+
+
+def falls_off_a_helper(x, out):
+    out = 1 if sometimes(out) is None else 2  # here
+
+
+SEEN = 0
+
+
+def reads_an_earlier_turn(x, out):
+    for c in range(x.shape[0]):
+        if c:
+            out += SEEN  # noqa: F823  # here
+        SEEN = ntl.sum(x[c])
+
+
+def stands_still(x, out):
+    for _ in range(0, 2, 0):  # here
+        out += 1
+
+
 @pytest.mark.parametrize(
     "application, culprit, kind, words",
     [
@@ -87,6 +125,11 @@ def captures_an_array(x, out):
         (recurses, endless, RuntimeError, "32 deep"),
         (foreign_statement, None, RuntimeError, "`import` is not part"),
         (captures_an_array, None, RuntimeError, "ndarray"),
+        (chooses_a_type_at_run_time, None, RuntimeError, "a run-time loop or branch cannot choose it"),
+        (starts_a_loop_with_none, None, RuntimeError, "a run-time loop or branch cannot choose it"),
+        (falls_off_a_helper, None, RuntimeError, "a value on some paths and none on others"),
+        (reads_an_earlier_turn, None, RuntimeError, "give it a value before the loop"),
+        (stands_still, None, RuntimeError, "cannot be zero"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

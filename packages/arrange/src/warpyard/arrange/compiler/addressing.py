@@ -97,8 +97,11 @@ class Array:
         text = f"tl.load({pointer}, {mask}, other={self._other()})" if mask else f"tl.load({pointer})"
         return f"tl.broadcast_to({text}, {access.shape})" if repeat else text
 
-    def store(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis], value: str) -> str:
+    def store(
+        self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis], value: str | float
+    ) -> str:
         self.written = True
+        value = value if isinstance(value, str) else self._fraction(value)
         if self.parameter.rank and self._is_one_element and index_map is self.map:
             self.programs.indices(self.parameter, self.map.levels[0])  # Only one program may write it.
         access, pointer, lanes = self._address(index_map, given, free)
@@ -108,10 +111,15 @@ class Array:
             value = f"tl.cast({value}, tl.int1)"  # Triton's store would cast to a byte, which makes 0.5 and 256 false.
         return f"tl.store({', '.join(filter(None, [pointer, value, self._mask(access)]))})"
 
+    def _fraction(self, value: float) -> str:
+        """Triton would round a bare constant to 32 bits on its way."""
+        wide = self.dtype.itemsize == 8 and math.isfinite(value) and value != 0
+        return f"tl.full((), {value!r}, tl.float64)" if wide else literal(value)
+
     def _other(self) -> str:
         other = self.parameter.source.other or 0
         if self.dtype.kind == "float":
-            return literal(float(other))
+            return self._fraction(float(other))
         if self.dtype.kind == "bool":
             return literal(bool(other > 0))
         low, high = self.dtype.limits

@@ -12,15 +12,17 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
-from ..symbolic.algebra import Term
+from ..symbolic.algebra import ZERO
 from .addressing import rounded
-from .code import Code, Origin, tidy
-from .expressions import Expressions, attempt, is_static
+from .code import Code, Origin, Touch, tidy
+from .conditions import Conditions
+from .expressions import attempt, is_static
 from .facts import Facts
 from .functions import MISSING, Function
 from .printer import Printer
-from .scopes import Frame, Local, Unusable
-from .values import Language, Refusal, Runtime, as_dtype, bounds_of, is_scalar, known
+from .scopes import Frame, Local
+from .spans import Bounds
+from .values import Language, Refusal, Runtime, as_dtype, bounds_of, is_index, is_scalar, known
 from .views import Method, View
 
 MAX_CALL_DEPTH = 32
@@ -39,13 +41,7 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
 }
 _WRITES = re.compile("store|atomic|scatter|inline_asm")
 _ON_TUPLES = (len, tuple, list, zip, enumerate, reversed)
-_ON_BLOCKS = {
-    abs: "tl.abs({})",
-    bool: "({}) != 0",
-    float: "tl.cast({}, tl.float32)",
-    int: "tl.cast({}, tl.int32)",
-    len: "len({})",
-}
+_ON_BLOCKS = {abs: "tl.abs({})", bool: "({}) != 0", len: "len({})"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,10 @@ class Range:
         return iter(range(*known(self.arguments)))
 
 
-class Calls(Expressions):
+class Calls(Conditions):
+    program: Callable[[], str]
+    """The program's place in the grid, which is not the order in which programs start."""
+
     def __init__(self, code: Code, facts: Facts, printer: Printer) -> None:
         super().__init__(code, facts, printer)
         self.outlined: dict[Function, tuple[str, Code]] = {}
@@ -70,6 +69,8 @@ class Calls(Expressions):
         self._outlined_names: dict[Function, str] = {}
         self._call_depth = 0
         self.writes_through_pointers = False
+        self.discarded: ast.expr | None = None
+        """The expression that the current statement evaluates for its effects alone."""
         sizes = (size for parameter in facts.plan.parameters for size in parameter.tile)
         self._tile_sizes = {size.substitute(facts.symbols).constant for size in sizes}
 
@@ -78,6 +79,7 @@ class Calls(Expressions):
 
     def call(self, node: ast.Call) -> Any:
         receiver: list[Any] = []
+        wanted = node is not self.discarded
         if isinstance(node.func, ast.Attribute):
             owner = self.evaluate(node.func.value)
             if node.func.attr in ("to", "cast") and isinstance(owner, int | float):
@@ -109,7 +111,7 @@ class Calls(Expressions):
         keywords |= {str(keyword.arg): value for keyword, value in zip(node.keywords, values[split:], strict=True)}
 
         if isinstance(function, Function):
-            return self._inline(function, args, keywords)
+            return self._inline(function, args, keywords, wanted)
         if isinstance(function, Method):
             return attempt(function.call, *args, **keywords)
         if isinstance(function, Language):
@@ -137,7 +139,6 @@ class Calls(Expressions):
 
     def _language(self, function: Language, args: list[Any], keywords: dict[str, Any]) -> Any:
         name = function.name
-        self.writes_through_pointers |= bool(_WRITES.search(name))
         if name in _ON_CONSTANTS and is_static(known(tuple(args))):
             return attempt(_ON_CONSTANTS[name], *known(tuple(args)), **keywords)
         if name not in _ALL_OPERANDS and not function.path.startswith("libdevice"):
@@ -157,20 +158,32 @@ class Calls(Expressions):
         if name in _BOUNDED and len(args) == 2 and function.path.startswith(("tl.", "triton.")):
             bounds = bounds_of(args[0]).combine(_BOUNDED[name], bounds_of(args[1]))
             return Runtime(text, bounds, all(map(is_scalar, args)))
-        reduces_all = name in ("sum", "max", "min") and len(args) == 1 and not keywords
-        return Runtime(text, scalar=reduces_all or name in ("program_id", "num_programs"))
+        if name in ("program_id", "num_programs"):
+            ours = name == "program_id" and [*args, *known(tuple(keywords.values()))] == [0]
+            return Runtime(self.program() if ours else text, Bounds(ZERO), scalar=True)
+        if name in ("sum", "max", "min") and len(args) == 1 and not keywords:
+            return Runtime(text, scalar=True)
+        return self._in_place(name, text)
+
+    def _in_place(self, name: str, text: str) -> Runtime:
+        """A call that touches memory is made where it stands, and once, however its value is used."""
+        if name != "load" and not _WRITES.search(name):
+            return Runtime(text)
+        self.writes_through_pointers |= name != "load"
+        kind = "read" if name == "load" else "atomic" if "atomic" in name else "write"
+        touch = None if "asm" in name else Touch(kind)
+        return Runtime(self.code.temporary("loaded" if name == "load" else "previous", text, touch=touch))
 
     def _method(self, method: Runtime, position: int, args: list[Any], keywords: dict[str, Any]) -> Runtime:
         owner, _, name = method.text.rpartition(".")
         if not name.isidentifier() or not owner:
             raise Refusal(f"{method.text} is a value, and cannot be called")
-        self.writes_through_pointers |= bool(_WRITES.search(name))
         args = list(known(tuple(map(as_dtype, args) if name in ("to", "cast") else args)))
         if name in _SHAPE_AT and args:
             shape = self._rounded(args[0] if isinstance(args[0], tuple) else tuple(args), name != "reshape")
             args = [shape] if isinstance(args[0], tuple) else list(shape)
         owner = self.kept(Runtime(owner), position).text
-        return Runtime(tidy(f"({owner}).{name}({self._arguments(args, keywords)})"))
+        return self._in_place(name, tidy(f"({owner}).{name}({self._arguments(args, keywords)})"))
 
     def _python(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         if function is range:
@@ -190,13 +203,22 @@ class Calls(Expressions):
                 return functools.reduce(functools.partial(self.binary, ast.Add), operands)
             language = Language(f"tl.{function.__name__}imum")
             return functools.reduce(lambda a, b: self._language(language, [a, b], {}), operands)
+        if function in (int, float) and len(args) == 1:
+            return self._converted(function.__name__, args[0])
         if function in _ON_BLOCKS and len(args) == 1:
-            whole = function is int and isinstance(bounds_of(args[0]).low, Term)
-            return args[0] if whole else Runtime(tidy(_ON_BLOCKS[function].format(self.text(args[0]))))
+            return Runtime(tidy(_ON_BLOCKS[function].format(self.text(args[0]))), scalar=is_scalar(args[0]))
         raise Refusal(
             f"{getattr(function, '__name__', function)} is Python's, and takes only values that are known when the "
             "kernel is compiled; use the language module's functions on blocks"
         )
+
+    def _converted(self, kind: str, value: Any) -> Any:
+        """Python's `int` or `float`: 32 bits, or 64 where the value has them."""
+        if kind == "int" and is_index(value):
+            return value
+        name = self.code.temporary("number", self.text(value))
+        element = f"tl.{kind}64 if {name}.dtype.primitive_bitwidth == 64 else tl.{kind}32"
+        return Runtime(f"tl.cast({name}, {element})", scalar=is_scalar(value))
 
     def _settled(self, result: Any) -> Any:
         return tuple(self.items(result)) if isinstance(result, zip | enumerate | reversed) else self.lift(result)
@@ -218,7 +240,7 @@ class Calls(Expressions):
                 values.append(value)
         return values
 
-    def _inline(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def _inline(self, function: Function, args: list[Any], keywords: dict[str, Any], wanted: bool) -> Any:
         if self._call_depth >= MAX_CALL_DEPTH:
             raise Refusal(f"helpers are inlined, so calls may nest only {MAX_CALL_DEPTH} deep")
         try:
@@ -239,21 +261,24 @@ class Calls(Expressions):
                 frame.slots[name] = local = self.new_local(name)
                 self.set_local(local, value, constant=True)
         self._call_depth += 1
-        result = self.enter(frame)
+        result = self.enter(frame, wanted)
         self._call_depth -= 1
         return result
 
-    def enter(self, frame: Frame) -> Any:
-        """Compiles the body of the frame's function here, and gives its result."""
+    def enter(self, frame: Frame, wanted: bool = True) -> Any:
+        """Compiles the body of the frame's function here, and gives its result if that is `wanted`."""
         outer = getattr(self, "frame", frame), self.code.origin
         self.frame = frame
-        self.run(frame.function.body)
+        with self.agreeing(frame.results if wanted else {}):
+            self.run(frame.function.body)
         self.frame, self.code.origin = outer
         if not frame.results:
             return frame.result
-        values = tuple(local.value for local in frame.results)
-        if unusable := [value for value in values if isinstance(value, Unusable)]:
-            raise Refusal(f"the result of {frame.function.name} {unusable[0].reason}")
+        if not wanted:
+            return None
+        if frame.returns_none:
+            raise Refusal(f"{frame.function.name} returns a value on some paths and none on others")
+        values = tuple(self.usable(local, f"the result of {frame.function.name}") for local in frame.results)
         return values if isinstance(frame.result, tuple) else values[0]
 
     def define(self, node: ast.FunctionDef | ast.Lambda) -> Function:

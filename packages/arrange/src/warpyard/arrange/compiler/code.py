@@ -9,15 +9,33 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..errors import ApplicationError
+from ..symbolic.algebra import Variable
+
+if TYPE_CHECKING:
+    from .addressing import Array
 
 MAX_STATEMENTS = 20_000
 
-_RESERVED = {"tl", "triton", "libdevice", "range", "float", "min", "max", "len", "print", "isinstance"}
-_EFFECT = re.compile(r"\.(store|atomic_\w+|inline_asm_elementwise)\(")
+_RESERVED = {
+    "tl",
+    "triton",
+    "libdevice",
+    "range",
+    "float",
+    "int",
+    "carried",
+    "min",
+    "max",
+    "len",
+    "print",
+    "isinstance",
+}
+_EFFECT = re.compile(r"\.(store|scatter|atomic_\w+|inline_asm_elementwise|device_\w+)\(|^(print\(|assert )")
 
 
 @dataclass(frozen=True)
@@ -30,12 +48,33 @@ class Origin:
         return f"{self.file}:{self.line}: {message}" + (f"\n    {text}" if text else "")
 
 
-@dataclass
+@dataclass(frozen=True)
+class Touch:
+    """What a statement does to memory."""
+
+    kind: str
+    """`read`, `write` or `atomic`."""
+    array: Array | None = None
+    """`None` if it goes through a pointer of the application's own."""
+    picks: tuple[tuple[Variable, int | str], ...] = ()
+    """Axes along which different indices reach different elements, each with its constant or its loop's counter."""
+
+
+@dataclass(eq=False)
 class Statement:
     text: str
     origin: Origin
     defines: str | None = None
     body: list[Statement] | None = None
+    touch: Touch | None = None
+
+    @property
+    def is_loop(self) -> bool:
+        return self.text.startswith(("for ", "while "))
+
+    @property
+    def counter(self) -> str | None:
+        return self.text.split()[1] if self.text.startswith("for ") else None
 
     @property
     def has_effect(self) -> bool:
@@ -83,16 +122,16 @@ class Code:
         self.block = self.root
         self._count = 0
 
-    def emit(self, text: str, body: list[Statement] | None = None) -> None:
-        self._add(self.block, Statement(text, self.origin, body=body))
+    def emit(self, text: str, body: list[Statement] | None = None, touch: Touch | None = None) -> None:
+        self._add(self.block, Statement(text, self.origin, body=body, touch=touch))
 
     def assign(self, name: str, text: str) -> None:
         self._add(self.block, Statement(f"{name} = {text}", self.origin, name))
 
-    def temporary(self, hint: str, text: str, hoist: bool = False) -> str:
+    def temporary(self, hint: str, text: str, hoist: bool = False, touch: Touch | None = None) -> str:
         """Names a value. A hoisted one is computed once, ahead of the loop or branch that is being written."""
         name = self.names.fresh(hint)
-        self._add(self.root if hoist else self.block, Statement(f"{name} = {text}", self.origin, name))
+        self._add(self.root if hoist else self.block, Statement(f"{name} = {text}", self.origin, name, touch=touch))
         return name
 
     def _add(self, block: list[Statement], statement: Statement) -> None:
@@ -117,6 +156,9 @@ class Code:
             dead = {id(each) for each in statements if each.defines and not read[each.defines] and not each.has_effect}
             blocks = [self.root, *(each.body for each in statements if each.body)]
             if not dead:
+                for each in statements:
+                    if each.defines and not read[each.defines]:  # It stays for its effect alone.
+                        each.text, each.defines = each.text.partition(" = ")[2], None
                 defined = Counter(each.defines for each in statements)
                 for block in blocks:
                     _fold_copies(block, {name for name in read if read[name] == defined[name] == 1})
@@ -147,7 +189,7 @@ def _fold_copies(block: list[Statement], used_once: set[str]) -> None:
         first, second = block[at - 1 : at + 1]
         if first.defines in used_once and second.text == f"{second.defines} = {first.defines}":
             text = f"{second.defines} = {first.text.partition(' = ')[2]}"
-            block[at - 1 : at + 1] = [Statement(text, first.origin, second.defines)]
+            block[at - 1 : at + 1] = [replace(first, text=text, defines=second.defines)]
 
 
 def _statement(text: str) -> str:

@@ -3,14 +3,14 @@
 Afterwards a `return` is the last statement on its path, and is in no loop:
 
     for i in range(n):          flag = 0
-        if found(i):            i = 0
-            return i            for step in range(n):
-    return -1                       if flag == 0:
-                                        i = step
+        if found(i):            for step in range(n):
+            return i * 2            if flag == 0:
+    return -1                           i = step
                                         if found(i):
+                                            result = i * 2
                                             flag = 1
                                 if flag == 1:
-                                    return i
+                                    return result
                                 else:
                                     return -1
 """
@@ -24,11 +24,23 @@ from collections.abc import Callable
 from ..errors import ApplicationError
 from .code import MAX_STATEMENTS, Origin
 
+RESULT = "result#"
+
 Leave = Callable[[ast.stmt], list[ast.stmt]]
 
 
+class Leaving(ast.stmt):
+    """A loop that had exits, with its `counter` if it is over a range, and the variables that it returns through."""
+
+    _fields = ("loop", "counter", "results")
+    loop: ast.stmt
+    counter: str
+    results: list[str]
+
+
 def structure(body: list[ast.stmt], origin: Origin) -> list[ast.stmt]:
-    return _Rewriter(origin).block(body, lambda statement: [statement])
+    end = ast.copy_location(ast.Return(None), body[-1])
+    return _Rewriter(origin).block([*body, end], lambda statement: [statement])
 
 
 def _escapes(node: ast.AST, kinds: tuple[type, ...] = (ast.Return, ast.Break, ast.Continue)) -> bool:
@@ -72,6 +84,7 @@ class _Rewriter:
         """The loop with no exits in it, and the statements that take those exits afterwards."""
         flag, step = f"left#{self.count}", f"step#{self.count}"
         taken: list[ast.stmt] = []
+        results: dict[ast.stmt, str] = {}
 
         def at(node: ast.stmt, place: ast.stmt = original) -> ast.stmt:
             return ast.fix_missing_locations(ast.copy_location(node, place))
@@ -87,25 +100,43 @@ class _Rewriter:
                 return []
             if statement not in taken:
                 taken.append(statement)
-            return [store(flag, 1 + taken.index(statement), statement)]
+            number = 1 + taken.index(statement)
+            value = statement.value if isinstance(statement, ast.Return) else None
+            if value is None or not any(isinstance(each, ast.Name) for each in ast.walk(value)):
+                return [store(flag, number, statement)]
+            result = results[statement] = f"{RESULT}{flag}#{number}"
+            return [at(ast.Assign([ast.Name(result, ast.Store())], value), statement), store(flag, number, statement)]
+
+        def returned(statement: ast.stmt) -> ast.stmt:
+            if statement not in results:
+                return statement
+            return at(ast.Return(ast.Name(results[statement], ast.Load())), statement)
 
         loop = copy.copy(original)
         loop.body, loop.orelse = self.block(original.body, leave), []
         if not taken:
             return [loop], original.orelse
-        before = [store(flag, 0)]
+        leaving = Leaving()
+        leaving.loop, leaving.counter, leaving.results = loop, "", list(results.values())
         if isinstance(loop, ast.While):
             loop.test = ast.BoolOp(ast.And(), [flag_is(0), loop.test])
         else:
             if isinstance(loop.target, ast.Name) and ast.unparse(getattr(loop.iter, "func", loop)).endswith("range"):
-                before.append(store(loop.target.id, 0))
+                leaving.counter = loop.target.id
             bind = at(ast.Assign([loop.target], ast.Name(step, ast.Load())))
             loop.target, loop.body = ast.Name(step, ast.Store()), [at(ast.If(flag_is(0), [bind, *loop.body], []))]
         after = [
-            at(ast.If(flag_is(number), [statement], []), statement)
+            at(ast.If(flag_is(number), [returned(statement)], []), statement)
             for number, statement in enumerate(taken, 1)
             if isinstance(statement, ast.Return)
         ]
         if original.orelse:
             after.append(at(ast.If(flag_is(0), original.orelse, [])))
-        return [*before, at(loop)], after
+        if isinstance(original, ast.While) and _is_endless(original) and after and not original.orelse:
+            if all(isinstance(statement, ast.Return) for statement in taken):  # Nothing after the loop is reached.
+                after[-1] = returned(taken[-1])
+        return [store(flag, 0), at(leaving)], after
+
+
+def _is_endless(loop: ast.While) -> bool:
+    return isinstance(loop.test, ast.Constant) and bool(loop.test.value)

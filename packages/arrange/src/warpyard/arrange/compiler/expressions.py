@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,9 @@ from .views import View
 
 MAX_UNROLLED = 4096
 
-_OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
+_TYPES = ("dtype", "type", "element_ty")
+
+OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Add: ("+", operator.add),
     ast.Sub: ("-", operator.sub),
     ast.Mult: ("*", operator.mul),
@@ -50,7 +52,6 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.NotIn: ("not in", lambda item, items: item not in items),
     ast.USub: ("-", operator.neg),
     ast.UAdd: ("+", operator.pos),
-    ast.Not: ("not ", operator.not_),
     ast.Invert: ("~", lambda value: not value if isinstance(value, bool) else ~value),
 }
 
@@ -87,7 +88,7 @@ class Expressions(ABC):
     def assign(self, target: ast.expr, value: Any) -> None: ...
 
     @abstractmethod
-    def choose(self, test: Any, when_true: Callable[[], None], when_false: Callable[[], None]) -> None: ...
+    def condition(self, node: ast.expr) -> Any: ...
 
     @abstractmethod
     def define(self, node: ast.FunctionDef | ast.Lambda) -> Function: ...
@@ -107,6 +108,19 @@ class Expressions(ABC):
             self.code.assign(local.name, self.text(value))
             value = value if constant and is_static(value) else _stored_in(local.name, value)
         local.value = value
+
+    def set_aside(self, value: Any, hint: str = "value") -> Any:
+        value = self.loaded(value)
+        if isinstance(value, tuple):
+            return tuple(self.set_aside(item, hint) for item in value)
+        return replace(value, text=self.code.temporary(hint, value.text)) if isinstance(value, Runtime) else value
+
+    def triton_knows(self, value: Any) -> bool:
+        """Whether it is known once Triton compiles, as the type and the shape of a block are."""
+        if not isinstance(value, Runtime):
+            return is_static(value)
+        constants = {local.name for local in self.locals if getattr(local.value, "static", False)}
+        return value.static or _is_constant(ast.parse(value.text, mode="eval").body, constants)
 
     def lift(self, value: Any) -> Any:
         """The compiler's form of an object from outside the application."""
@@ -134,7 +148,8 @@ class Expressions(ABC):
     def _load(self, view: View) -> Runtime:
         if self.loop_depth:
             self.streamed.append(view.array.parameter)
-        return Runtime(self.code.temporary(f"{view.array.parameter.local}_tile", view.load()))
+        name = self.code.temporary(f"{view.array.parameter.local}_tile", view.load(), touch=view.touch("read"))
+        return Runtime(name, scalar=view.is_scalar)
 
     def text(self, value: Any) -> str:
         if isinstance(value, View):
@@ -155,26 +170,30 @@ class Expressions(ABC):
 
     def in_order(self, nodes: Sequence[ast.expr], load: bool = True) -> list[Any]:
         """Left to right. A value is put aside if a helper further right changes what it is computed from."""
-        values: list[Any] = []
-        ends: list[int] = []
-        for node in nodes:
-            found = self.items(self.evaluate(node.value)) if isinstance(node, ast.Starred) else [self.evaluate(node)]
-            values += self.loaded(tuple(found)) if load else found
-            ends += [len(self.code.block)] * len(found)
-        for at in reversed(range(len(values))):
-            values[at] = self.kept(values[at], ends[at])
-        return values
+
+        def values() -> Iterator[Any]:
+            for node in nodes:
+                starred = isinstance(node, ast.Starred)
+                found = self.items(self.evaluate(node.value)) if starred else [self.evaluate(node)]  # type: ignore[attr-defined]
+                yield from map(self.loaded, found) if load else found
+
+        return self._as_computed(values())
+
+    def _as_computed(self, values: Iterator[Any]) -> list[Any]:
+        computed = [(value, len(self.code.block)) for value in values]
+        return [self.kept(value, position) for value, position in reversed(computed)][::-1]
 
     def kept(self, value: Any, position: int) -> Any:
         """`value` as it was when the current block had `position` statements."""
         if isinstance(value, tuple):
             return tuple(self.kept(item, position) for item in value)
         later = list(walk(self.code.block[position:]))
-        if not later or not isinstance(value, Runtime):
+        if isinstance(value, View) and value.loadable and any(each.has_effect for each in later):
+            with self.code.nested() as load:
+                value = self._load(value)
+            self.code.block[position:position] = load
             return value
-        read = set(words(value.text))
-        touches_memory = ".load(" in value.text or ".atomic_" in value.text
-        if not any(each.defines in read or (touches_memory and each.has_effect) for each in later):
+        if not isinstance(value, Runtime) or not {each.defines for each in later} & set(words(value.text)):
             return value
         name = self.code.names.fresh("earlier")
         self.code.block.insert(position, Statement(f"{name} = {value.text}", self.code.origin, name))
@@ -199,21 +218,17 @@ class Expressions(ABC):
             case ast.Attribute(owner, name):
                 return self.attribute(self.evaluate(owner), name)
             case ast.Subscript(owner, key):
-                return self._subscript(self.evaluate(owner), self.loaded(self.evaluate(key)))
+                subject, position = self.evaluate(owner), len(self.code.block)
+                index = self.loaded(self.evaluate(key))
+                return self._subscript(subject if isinstance(subject, View) else self.kept(subject, position), index)
             case ast.Slice(lower, upper, step):
                 return slice(*(None if end is None else known(self.evaluate(end)) for end in (lower, upper, step)))
             case ast.BinOp(left, kind, right):
                 return self.binary(type(kind), *self.in_order([left, right]))
+            case ast.Compare() | ast.BoolOp() | ast.IfExp() | ast.UnaryOp(ast.Not()):
+                return self.condition(node)
             case ast.UnaryOp(kind, operand):
                 return self._unary(type(kind), self.loaded(self.evaluate(operand)))
-            case ast.Compare(left, kinds, others):
-                values = self.in_order([left, *others], load=not isinstance(kinds[0], ast.Is | ast.IsNot))
-                return self._connect("and", list(map(self._compare, map(type, kinds), values, values[1:])))
-            case ast.BoolOp(kind, operands):
-                lazily = (self.loaded(self.evaluate(operand)) for operand in operands)
-                return self._connect("and" if isinstance(kind, ast.And) else "or", lazily)
-            case ast.IfExp():
-                return self._conditional(node)
             case ast.Call():
                 return self.call(node)
             case ast.Lambda():
@@ -223,7 +238,7 @@ class Expressions(ABC):
                 return self._name(target.id)
             case ast.ListComp(element, loops) | ast.GeneratorExp(element, loops):
                 outer, self.frame = self.frame, Frame(self.frame.function, self.frame)
-                made = tuple(self._comprehend(element, loops))
+                made = tuple(self._as_computed(self._comprehend(element, loops)))
                 self.frame = outer
                 return made
         raise Refusal(f"`{ast.unparse(node):.60}` is not part of the language of applications")
@@ -245,7 +260,7 @@ class Expressions(ABC):
         if isinstance(owner, Language):
             return owner.member(name)
         if isinstance(owner, Runtime | View):
-            return Runtime(tidy(f"({self.text(owner)}).{name}"))
+            return Runtime(tidy(f"({self.text(owner)}).{name}"), static=name in _TYPES)
         return self.lift(attempt(getattr, owner, name))
 
     def _subscript(self, owner: Any, key: Any) -> Any:
@@ -264,7 +279,7 @@ class Expressions(ABC):
         return Runtime(text, bounds_of(owner) if None in entries and not is_scalar(owner) else Bounds())
 
     def binary(self, kind: type, left: Any, right: Any) -> Any:
-        symbol, function = _OPERATORS[kind]
+        symbol, function = OPERATORS[kind]
         if isinstance(left, tuple) or isinstance(right, tuple):
             if not any(isinstance(known(side), Runtime) for side in (left, right)):
                 return attempt(function, *(side if isinstance(side, tuple) else known(side) for side in (left, right)))
@@ -281,7 +296,7 @@ class Expressions(ABC):
         return Runtime(text, bounds_of(left).combine(symbol, bounds_of(right)), is_scalar(left) and is_scalar(right))
 
     def _unary(self, kind: type, operand: Any) -> Any:
-        symbol, function = _OPERATORS[kind]
+        symbol, function = OPERATORS[kind]
         if not isinstance(operand, Runtime | View):
             return attempt(function, operand)
         if kind is ast.UAdd:
@@ -289,72 +304,10 @@ class Expressions(ABC):
         bounds = bounds_of(operand).combine("*", Bounds.of(-1)) if kind is ast.USub else Bounds()
         return Runtime(tidy(f"{symbol}({self.text(operand)})"), bounds, is_scalar(operand))
 
-    def _compare(self, kind: type, left: Any, right: Any) -> Any:
-        symbol, function = _OPERATORS[kind]
-        if kind in (ast.Is, ast.IsNot):
-            if left is None or right is None:
-                return (left is right) == (kind is ast.Is)
-            symbol = "==" if kind is ast.Is else "!="
-        if is_static(known(left)) and is_static(known(right)):
-            return attempt(function, known(left), known(right))
-        if kind in (ast.In, ast.NotIn):
-            found = self._connect("or", [False, *(self._compare(ast.Eq, left, item) for item in self.items(right))])
-            return found if kind is ast.In else self._unary(ast.Not, found)
-        if (
-            kind is ast.Lt
-            and is_scalar(right)
-            and not is_scalar(left)
-            and (limit := bounds_of(right).exact) is not None
-        ):
-            # The application's own masks, `p.offsets(d) < p.source.shape[d]`, go the way of the compiler's.
-            if self.facts.at_most(bounds_of(left).high, limit - 1, "every tile is whole"):
-                return Runtime(tidy(f"tl.full(({self.text(left)}).shape, True, tl.int1)"))
-        text = tidy(f"({self.text(left)}) {symbol} ({self.text(right)})")
-        return Runtime(text, scalar=is_scalar(left) and is_scalar(right))
-
-    def _connect(self, word: str, operands: Any) -> Any:
-        """`and` or `or`, stopping at the first known operand that settles it."""
-        pending: list[Runtime] = []
-        value = None
-        for value in map(known, operands):
-            if isinstance(value, Runtime):
-                pending.append(value)
-            elif attempt(bool, value) == (word == "or"):
-                self.decided = True
-                if all(each.scalar for each in pending):
-                    return value
-                pending.append(Runtime(literal(bool(value))))
-                break
-        if len(pending) < 2:
-            return pending[0] if pending else value
-        text = f" {word} ".join(f"({each.text})" for each in pending)
-        return Runtime(tidy(text), scalar=all(each.scalar for each in pending))
-
-    def _conditional(self, node: ast.IfExp) -> Any:
-        test = known(self.loaded(self.evaluate(node.test)))
-        if is_static(test):
-            self.decided = True
-            return self.evaluate(node.body if attempt(bool, test) else node.orelse)
-        chosen = self.new_local("chosen")
-        self.choose(
-            test,
-            lambda: self.set_local(chosen, self.evaluate(node.body), constant=True),
-            lambda: self.set_local(chosen, self.evaluate(node.orelse), constant=True),
-        )
-        if isinstance(chosen.value, Unusable):
-            raise Refusal(f"the result of this condition {chosen.value.reason}")
-        match self.code.block[-2:]:
-            # As one expression, a choice that Triton can make while it compiles stays a constant.
-            case [Statement(body=[first]), Statement("else:", body=[second])]:
-                del self.code.block[-2:]
-                yes, no = (each.text.partition(" = ")[2] for each in (first, second))
-                return Runtime(tidy(f"({yes}) if ({self.text(test)}) else ({no})"))
-        return chosen.value
-
-    def _comprehend(self, element: ast.expr, loops: Sequence[ast.comprehension]) -> list[Any]:
+    def _comprehend(self, element: ast.expr, loops: Sequence[ast.comprehension]) -> Iterator[Any]:
         if not loops:
-            return [self.evaluate(element)]
-        made = []
+            yield self.evaluate(element)
+            return
         names = [node.id for node in ast.walk(loops[0].target) if isinstance(node, ast.Name)]
         for item in self.items(self.evaluate(loops[0].iter)):
             self.frame.slots |= {name: self.new_local(name) for name in names}
@@ -362,14 +315,25 @@ class Expressions(ABC):
             tests = [known(self.evaluate(test)) for test in loops[0].ifs]
             if not is_static(tuple(tests)):
                 raise Refusal("the condition of a comprehension must be known when the kernel is compiled")
-            made += self._comprehend(element, loops[1:]) if all(tests) else []
-        return made
+            if all(tests):
+                yield from self._comprehend(element, loops[1:])
 
     def bind_item(self, target: ast.expr, item: Any) -> None:
         """Binds the variable of an unrolled loop, whose numbers stay constants."""
         self.assign(target, item)
         if isinstance(target, ast.Name) and is_static(item) and isinstance(slot := self.frame.slots[target.id], Local):
             slot.value = item
+
+
+def _is_constant(node: ast.AST, constants: set[str]) -> bool:
+    match node:
+        case ast.Name(name):
+            return name in constants or name in ("tl", "len", "int", "float")
+        case ast.Attribute(attr=name) if name in (*_TYPES, "shape", "numel"):
+            return True
+        case ast.Call(ast.Attribute(ast.Name("tl"))):
+            return False
+    return all(_is_constant(child, constants) for child in ast.iter_child_nodes(node))
 
 
 def _has_text(value: Any) -> bool:
@@ -383,5 +347,6 @@ def _stored_in(text: str, value: Any, element: bool = False) -> Any:
     if isinstance(value, tuple):
         return tuple(_stored_in(f"{text}[{at}]", item, True) for at, item in enumerate(value))
     if isinstance(value, Runtime):
-        return value if element and value.stable else Runtime(text, value.bounds, value.scalar)
+        is_type = value.static and not value.scalar  # Assigned to a variable, a constant number is one no longer.
+        return value if element and value.stable else Runtime(text, value.bounds, value.scalar, static=is_type)
     return Runtime(text, bounds_of(value), scalar=True) if type(value) in (int, float) and not element else value

@@ -12,14 +12,16 @@ from warpyard.core import DTYPES, Expr, Guard, Param, Pointer, Scalar, expr
 from ..dtype import signature_name
 from ..errors import ApplicationError, ArrangementError
 from ..symbolic.algebra import Call, Term
+from . import barriers, carries
 from .addressing import MAX_TILE, Array
-from .code import Code, Names, Origin, walk
+from .code import Code, Names, Origin, walk, words
 from .facts import Facts, expression
+from .loops import Restart
 from .plan import Parameter, Plan
 from .printer import Printer
 from .programs import Programs
 from .scopes import Frame
-from .statements import Restart, Translator
+from .statements import Translator
 from .values import Runtime
 from .views import View
 
@@ -114,6 +116,7 @@ class _Writer:
             leader.check_requirements()
         group = self.config.get(GROUP, 1)
         self.programs = Programs(facts, self.printer, leader.parameter if leader else None, axes, group, self.wide)
+        translator.program = self.programs.place
 
         frame = Frame(plan.application)
         for parameter in plan.parameters:
@@ -130,7 +133,7 @@ class _Writer:
             local = frame.slots[name] = translator.new_local(name)
             translator.set_local(local, translator.lift(value), constant=True)
         try:
-            translator.enter(frame)
+            translator.enter(frame, wanted=False)
         except ArrangementError as error:
             raise ApplicationError(self.code.origin.quote(str(error))) from None
 
@@ -184,8 +187,12 @@ class _Writer:
         lines += [(line, origin) for line in _IMPORTS]
         if any("libdevice" in code.prune() for _, code in functions):
             lines.append(("from triton.language.extra import libdevice", origin))
-        for header, code in functions:
+        for _, code in functions:
             code.prune()
+        barriers.insert(self.code.root)
+        if any([carries.protect(code.root, words(header)) for header, code in functions]):
+            lines += [(line, origin) for line in ("", "", "@triton.jit", *carries.DEFINITION)]
+        for header, code in functions:
             lines += [(line, origin) for line in ("", "", "@triton.jit", header)] + code.lines()
 
         statements = list(walk(self.code.root))
@@ -194,7 +201,7 @@ class _Writer:
         for parameter, array in self.arrays.items():
             reads, writes = array.read or array.exposed, array.written or (array.exposed and has_effects)
             access[parameter.name] = "r" * reads + "w" * writes
-        loops = [each for each in statements if each.text.startswith(("for ", "while "))]
+        loops = [each for each in statements if each.is_loop]
         return Module(
             self.entry,
             "".join(f"{text}\n" for text, _ in lines),

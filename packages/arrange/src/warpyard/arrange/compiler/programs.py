@@ -23,11 +23,18 @@ class Programs:
         self.count = product(self._sizes)
         printer.begin("program")
         self._linear = self._define("program", "tl.program_id(0)" + ".to(tl.int64)" * wide)
-        grouped = group > 1 and len(self._sizes) > 1
+        grouped = self._reordered = group > 1 and len(self._sizes) > 1
         indices = self._grouped(group) if grouped else unravel(self._linear, self._sizes)
         self._indices = [self._name(f"program_{dim}", index) for dim, index in enumerate(indices)]
         if grouped:
             self._linear = sum((i * product(self._sizes[dim + 1 :]) for dim, i in enumerate(self._indices)), ZERO)
+
+    def place(self) -> str:
+        """Where this program stands in the grid, in row-major order."""
+        if not self._reordered:
+            return "tl.program_id(0)"
+        self._printer.begin("program")
+        return f"tl.cast({self._printer.name(self._linear)}, tl.int32)"
 
     def _define(self, hint: str, text: str) -> Term:
         return term(Variable(self._printer.code.temporary(hint, text, hoist=True), "program"))

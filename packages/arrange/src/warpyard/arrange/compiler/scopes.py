@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .functions import MISSING, Function
-from .values import Runtime
+from .values import Runtime, is_numeric, is_scalar
 from .views import View
 
 
@@ -30,26 +30,42 @@ class Local:
     def state(self) -> tuple[Any, bool]:
         return self.value, self.written
 
-    def forget(self) -> None:
-        """Keeps only what stays true if it is assigned somewhere that may or may not have run."""
-        if not self.written:
-            self.value = Unusable("is not a number or a block, so a run-time loop or branch cannot choose it")
-        elif self.value is not MISSING and not isinstance(self.value, Unusable):
-            self.value = Runtime(self.name)
+    @property
+    def numeric(self) -> bool:
+        return self.written and is_numeric(self.value)
 
-    def join(self, other: tuple[Any, bool]) -> None:
+    def forget(self, at_run_time: bool = True) -> None:
+        """Keeps only what stays true if it is assigned somewhere that may or may not have run."""
+        if self.value is MISSING or isinstance(self.value, Unusable):
+            return
+        if self.numeric or (self.written and not at_run_time):
+            self.value = blank(self.name, self.value, at_run_time)
+        else:
+            self.value = Unusable("is not a number or a block, so a run-time loop or branch cannot choose it")
+
+    def join(self, other: tuple[Any, bool], at_run_time: bool) -> None:
         """Merges in its state at the end of another path."""
         if self.value is MISSING:
             self.value, self.written = other
         elif other[0] is not MISSING and not same(self.value, other[0]):
             self.written &= other[1]
-            self.value = other[0] if isinstance(other[0], Unusable) else self.value
-            self.forget()
+            if not isinstance(self.value, Unusable) and (not is_numeric(other[0]) or is_scalar(self.value)):
+                self.value = other[0]
+            self.forget(at_run_time)
+
+
+def blank(text: str, value: Any, at_run_time: bool) -> Any:
+    """What is known of a variable that held `value`. Triton lets no run-time branch or loop change its type."""
+    if at_run_time and isinstance(value, tuple):
+        return tuple(blank(f"{text}[{at}]", item, True) for at, item in enumerate(value))
+    return Runtime(text, scalar=at_run_time and is_scalar(value), static=not is_numeric(value))
 
 
 def same(a: Any, b: Any) -> bool:
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, Runtime) and a.static:  # The name alone does not say which type it holds.
+        return a is b
     return a is b or (type(a) is type(b) and not hasattr(a, "__array__") and a == b)
 
 
@@ -63,8 +79,10 @@ class Frame:
     base_depth: int = 0
     """How many run-time branches and loops enclose the call."""
     result: Any = None
-    results: list[Local] = field(default_factory=list)
-    """Where returns under run-time branches leave their values."""
+    results: dict[Local, list[Any]] = field(default_factory=dict)
+    """Where returns under run-time branches leave their values, and those values."""
+    returns_none: bool = False
+    """Whether one of those paths gives no value."""
 
     def find(self, name: str) -> Local | View | None:
         return self.slots.get(name) or (self.parent.find(name) if self.parent else None)

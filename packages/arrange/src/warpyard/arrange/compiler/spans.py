@@ -17,6 +17,8 @@ class Bounds:
 
     low: Term | None = None
     high: Term | None = None
+    loose: bool = False
+    """Whether they come from clamping a value of unknown type. It may be a fraction or wrap, so they go no further."""
 
     @staticmethod
     def of(value: Term | int) -> Bounds:
@@ -36,15 +38,19 @@ class Bounds:
 
     def combine(self, operation: str, other: Bounds) -> Bounds:
         """For `//`, `%` and `cdiv` only what holds whether division floors or truncates."""
+        loose = self.loose or other.loose
+        if loose and operation not in ("min", "max"):
+            return Bounds()
         if operation == "+":
             return Bounds(_both("+", self.low, other.low), _both("+", self.high, other.high))
         if operation == "-":
             return self.combine("+", other.combine("*", Bounds.of(-1)))
         if operation in ("min", "max"):
             lows, highs = _both(operation, self.low, other.low), _both(operation, self.high, other.high)
+            loose = loose or Bounds() in (self, other)
             if operation == "min":
-                return Bounds(lows, highs if self.exact and other.exact else _either(self.high, other.high))
-            return Bounds(lows if self.exact and other.exact else _either(self.low, other.low), highs)
+                return Bounds(lows, highs if self.exact and other.exact else _either(self.high, other.high), loose)
+            return Bounds(lows if self.exact and other.exact else _either(self.low, other.low), highs, loose)
         by = other.exact
         if operation == "*":
             if by is None:

@@ -43,6 +43,8 @@ class Runtime:
     """Whether it is certainly not a block."""
     stable: bool = False
     """Whether the text means the same for as long as it is in scope."""
+    static: bool = False
+    """Whether it is a type or a constant of Triton's, which no run-time branch or loop can choose."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,18 @@ def known(value: Any) -> Any:
 
 def bounds_of(value: Any) -> Bounds:
     return value.bounds if isinstance(value, Runtime) else Bounds.of(value) if type(value) is int else Bounds()
+
+
+def is_index(value: Any) -> bool:
+    """Whether it is certainly a signed integer."""
+    bounds = bounds_of(value)
+    return bounds != Bounds() and not bounds.loose
+
+
+def is_numeric(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(is_numeric, value))
+    return not value.static if isinstance(value, Runtime) else isinstance(value, int | float)
 
 
 def is_scalar(value: Any) -> bool:

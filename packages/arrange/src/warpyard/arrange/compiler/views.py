@@ -11,10 +11,10 @@ from ..errors import NotSourceError
 from ..symbolic.algebra import ZERO, Term, Variable, term
 from ..symbolic.index_map import Axis, IndexMap
 from .addressing import Array, lane, rounded
-from .code import tidy
+from .code import Touch, tidy
 from .facts import expression
 from .spans import Bounds, Span
-from .values import Language, Refusal, Runtime, bounds_of, is_scalar, known
+from .values import Language, Refusal, Runtime, bounds_of, is_index, is_scalar, known
 
 
 def size_value(array: Array, size: Term) -> int | Runtime:
@@ -46,6 +46,8 @@ class View:
     given: Mapping[Variable, Span]
     role: str = "parameter"
     """`parameter`; `block` once subscripts have reached the tile; `level` if reached through `.dtype`; `source`."""
+    picks: tuple[tuple[Variable, int | str], ...] = ()
+    """The axes that are indexed by a constant, or by a name that keeps its value."""
 
     @staticmethod
     def of(array: Array) -> View:
@@ -60,6 +62,15 @@ class View:
             return not self.levels[0]
         return not any(self.levels[:-1]) and self.role != "level"
 
+    @property
+    def is_scalar(self) -> bool:
+        indices = (variable for span in self.given.values() for variable in span.value.variables)
+        return not self.levels[-1] and all(each.detail != "block" for each in indices if each.kind == "run")
+
+    def touch(self, kind: str) -> Touch:
+        distinct = self.index_map.distinct_axes()
+        return Touch(kind, self.array, tuple(pick for pick in self.picks if pick[0] in distinct))
+
     def _check_loadable(self) -> None:
         if not self.loadable:
             raise Refusal(
@@ -71,9 +82,9 @@ class View:
         self._check_loadable()
         return self.array.load(self.index_map, self.given, self.levels[-1])
 
-    def store(self, text: str) -> str:
+    def store(self, value: str | float) -> str:
         self._check_loadable()
-        return self.array.store(self.index_map, self.given, self.levels[-1], text)
+        return self.array.store(self.index_map, self.given, self.levels[-1], value)
 
     def subscript(self, entries: tuple[Any, ...]) -> tuple[View, tuple[Any, ...]]:
         """The view at the integer `entries`, and the `None`s and `:`s that are left to apply to the loaded block."""
@@ -82,6 +93,7 @@ class View:
         levels, given = [list(level) for level in self.levels[:-1] if level] + [list(self.levels[-1])], dict(self.given)
         kept: list[Axis] = []
         left: list[Any] = []
+        picks = list(self.picks)
         for entry in entries:
             if entry is None or isinstance(entry, slice):
                 if len(levels) > 1 or self.role == "source" or entry not in (None, slice(None)):
@@ -92,12 +104,16 @@ class View:
                 left.append(entry)
                 kept += [] if entry is None else [levels[0].pop(0)]
                 continue
-            given[levels[0].pop(0).variable] = self._index(entry)
+            axis = levels[0].pop(0).variable
+            given[axis] = self._index(entry)
+            if type(pick := known(entry)) is int or pick.stable:
+                picks.append((axis, pick if type(pick) is int else pick.text))
             if len(levels) > 1 and not levels[0]:
                 del levels[0]
         levels[0] = kept + levels[0]
         role = "block" if len(levels) == 1 and self.role != "source" else self.role
-        return View(self.array, self.index_map, tuple(map(tuple, levels)), given, role), tuple(left) * (None in left)
+        view = View(self.array, self.index_map, tuple(map(tuple, levels)), given, role, tuple(picks))
+        return view, tuple(left) * (None in left)
 
     def _index(self, value: Any) -> Span:
         bounds = bounds_of(value)
@@ -107,12 +123,12 @@ class View:
             raise Refusal(f"an index of {self} must be an integer, not {value!r}")
         code = self.array.printer.code
         text = f"tl.cast({value.text}, tl.int64)" if self.array.wide else value.text
-        if not value.scalar and not self.array.wide:
+        if not (is_index(value) or value.stable or self.array.wide):
             text = f"({value.text}) + tl.zeros((), tl.int32)"  # A loaded index may be too narrow to be scaled.
         if not (value.stable and text.isidentifier()):
             text = code.temporary(f"{self.array.parameter.local}_at", text)
         variable = Variable(text, "run", nonnegative=False, detail="scalar" if value.scalar else "block")
-        return Span(term(variable), Bounds() if bounds.exact else bounds)
+        return Span(term(variable), Bounds() if bounds.exact else replace(bounds, loose=False))
 
     def attribute(self, name: str) -> Any:
         """`NotImplemented` if only the loaded block has it."""

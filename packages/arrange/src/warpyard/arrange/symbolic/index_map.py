@@ -40,9 +40,11 @@ class Step:
     index: Term
     checked: bool = True
     """False if the axis is in range whenever the axes that it follows from are."""
+    repeats: bool = False
+    """Whether several values of those axes may give the same index, as with `expand` and overlapping tiles."""
 
     def substitute(self, values: Mapping[Variable, Term]) -> Step:
-        return Step(self.axis.substitute(values), self.index.substitute(values), self.checked)
+        return Step(self.axis.substitute(values), self.index.substitute(values), self.checked, self.repeats)
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,14 @@ class IndexMap:
     def symbols(self) -> list[Variable]:
         found = (v for each in self.terms() for v in sorted(each.variables, key=str) if v.kind != "axis")
         return list(dict.fromkeys(found))
+
+    def distinct_axes(self) -> set[Variable]:
+        """The axes of the levels along which different indices never reach the same element."""
+        repeated: set[Variable] = set()
+        for step in reversed(self.steps):
+            if step.repeats or step.axis.variable in repeated:
+                repeated |= step.index.variables
+        return {axis.variable for level in self.levels for axis in level} - repeated
 
     def source_indices(self, given: Mapping[Variable, Term]) -> list[Term]:
         """The source's indices, unmasked, in terms of what is `given` for the levels' axes."""

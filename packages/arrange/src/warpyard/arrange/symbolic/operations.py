@@ -49,7 +49,8 @@ def tile(axes: Axes, shape: Any, strides: Any, dilation: Any, floor_mode: bool) 
         stride = size if stride == -1 else stride
         inner.append(Axis.new(size))
         outer = change.add(_tile_count(axis.size, gap * (size - 1) + 1, stride, floor_mode))
-        change.steps.append(Step(axis, outer * stride + inner[-1].index * gap))
+        overlaps = not (stride - gap * (size - 1) - 1).nonnegative
+        change.steps.append(Step(axis, outer * stride + inner[-1].index * gap, repeats=overlaps))
     change.inner = inner
     return change
 
@@ -75,7 +76,7 @@ def expand(axes: Axes, shape: Any) -> Change:
             f"expand needs dimension {dim} to have size 1 or its new size already",
             axis.size,
         )
-        change.steps.append(Step(axis, change.add(size) * call("<", 1, axis.size)))
+        change.steps.append(Step(axis, change.add(size) * call("<", 1, axis.size), repeats=True))
     return change
 
 

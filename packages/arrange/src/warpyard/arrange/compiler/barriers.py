@@ -1,0 +1,50 @@
+"""Keeps one program's loads and stores in the order of its source.
+
+A program is many threads, and Triton does not order their accesses. The thread that stores an element need not be the
+one that loads it: after `total = ntl.sum(x)`, one thread has stored what all of them load for `x / total`. So a barrier
+goes between two accesses that may meet, unless both only read. In a loop it also keeps Triton from loading ahead.
+"""
+
+from __future__ import annotations
+
+from .code import Statement, Touch, walk
+
+BARRIER = "tl.debug_barrier()"
+
+Pending = set[tuple[Touch, str | None]]
+"""The accesses since the last barrier, each with the counter of the loop that has gone round since, if one has."""
+
+
+def insert(block: list[Statement], pending: Pending | None = None) -> Pending:
+    pending = set(pending or ())
+    entry = pending
+    for statement in list(block):
+        if statement.is_loop:
+            body, counter = statement.body or [], statement.counter
+            earlier_turns = {(each.touch, counter) for each in walk(body) if each.touch}
+            left = insert(body, pending | earlier_turns)
+            pending = pending | {(touch, None if since == counter else since) for touch, since in left}
+        elif statement.body is not None:
+            entry = entry if statement.text == "else:" else pending
+            pending = pending | insert(statement.body, entry)
+        elif statement.text == BARRIER:
+            pending = set()
+        elif (touch := statement.touch) is not None:
+            if any(_may_meet(touch, *earlier) for earlier in pending):
+                block.insert(block.index(statement), Statement(BARRIER, statement.origin))
+                pending = set()
+            pending = pending | {(touch, None)}
+    return pending
+
+
+def _may_meet(later: Touch, earlier: Touch, counter: str | None) -> bool:
+    if later.kind == earlier.kind != "write":
+        return False
+    if later.array is None or earlier.array is None:
+        return all(each.array is None or each.array.exposed for each in (later, earlier))
+    theirs = dict(earlier.picks)
+    for axis, pick in later.picks:
+        other = theirs.get(axis)
+        if pick == other == counter or (type(pick) is type(other) is int and pick != other):
+            return False
+    return later.array is earlier.array

@@ -1,0 +1,94 @@
+"""Types for values that do not exist yet.
+
+Triton wants a variable to have its type before a loop or a branch assigns it, and only Triton knows types. So the
+statements that compute the value are repeated ahead of time. Only the shape and the type of that sample are used, and
+Triton removes the rest:
+
+    i_sample = 0 + n
+    tile_sample = tl.load(x + i_sample)
+    result = tl.zeros(tile_sample.shape, tile_sample.dtype)
+    for i in range(0, n):
+        tile = tl.load(x + i)
+        if tile > 0:
+            result = tile
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from .code import Code, Origin, Statement, walk, words
+
+
+def declare(code: Code, position: int, name: str, value: Any) -> None:
+    """Gives `name` zeros ahead of the loop or branch, from `position` on, that assigns it something like `value`."""
+    definition = next((each for each in walk(code.block[position:]) if each.defines == name), None)
+    if definition is not None and definition not in code.block:
+        at, sample = _sample(code, position, definition)
+        code.block.insert(at, Statement(f"{name} = {_zeros(sample, value)}", definition.origin, name))
+
+
+def unify(code: Code, position: int, name: str) -> bool:
+    """Gives the plain numbers that are assigned to `name` the type of its other values."""
+    definitions = [each for each in walk(code.block[position:]) if each.defines == name]
+    numbers = [each for each in definitions if set(words(_value(each))) <= {"float", "inf", "nan"}]
+    typed = [each for each in definitions if each not in numbers]
+    zero = _zeros(_sample(code, position, typed[0], definitions[0])[1], None) if numbers and typed else "0.0"
+    for each in numbers:
+        each.text = f"{name} = {zero} + {_value(each)}"
+    return bool(numbers)
+
+
+def _value(statement: Statement) -> str:
+    return statement.text.partition(" = ")[2]
+
+
+def _zeros(sample: str, value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({''.join(_zeros(f'{sample}[{at}]', item) + ', ' for at, item in enumerate(value))})"
+    return f"tl.zeros({sample}.shape, {sample}.dtype)"
+
+
+def _sample(code: Code, position: int, definition: Statement, before: Statement | None = None) -> tuple[int, str]:
+    """Repeats what `definition` needs, ahead of the statement that holds `before`. Gives the end, and the name."""
+    block = code.block
+    at = next(at for at in range(position, len(block)) if (before or definition) in walk([block[at]]))
+    at -= block[at].text == "else:"
+    earlier = list(walk(block[at:]))
+    needed = {definition.defines}
+    taken: list[tuple[ast.stmt, Origin]] = []
+    for statement in reversed(earlier[: earlier.index(definition) + 1]):
+        node = _without_effects(statement)
+        if node is not None and (stored := _names(node, ast.Store)) & needed:
+            needed = (needed - stored) | _names(node, ast.Load)
+            taken.insert(0, (node, statement.origin))
+    renamed: dict[str, str] = {}
+    for node, origin in taken:
+        names = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
+        fresh = {name: code.names.fresh(f"{name}_sample") for name in sorted(_names(node, ast.Store))}
+        for each in names:
+            each.id = (fresh if isinstance(each.ctx, ast.Store) else renamed).get(each.id, each.id)
+        renamed |= fresh
+        plain = isinstance(node, ast.Assign) and len(fresh) == 1
+        block.insert(at, Statement(ast.unparse(node), origin, next(iter(fresh.values())) if plain else None))
+        at += 1
+    return at, renamed[str(definition.defines)]
+
+
+def _names(node: ast.AST, context: type) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)}
+
+
+def _without_effects(statement: Statement) -> ast.stmt | None:
+    """An assignment that gives the same names the same types."""
+    if statement.body is not None and not statement.counter:
+        return None
+    match ast.parse(statement.text + " pass" * (statement.body is not None)).body[0]:
+        case ast.For(ast.Name(counter), ast.Call(args=bounds)):
+            return ast.parse(f"{counter} = {' + '.join(f'({ast.unparse(each)})' for each in bounds)}").body[0]
+        case ast.Assign(value=ast.Call(ast.Attribute(owner, name), args)) if name.startswith("atomic_"):
+            pointer = args[0] if args and ast.unparse(owner) == "tl" else owner
+            return ast.parse(f"{statement.defines} = tl.load({ast.unparse(pointer)})").body[0]
+        case node:
+            return node
