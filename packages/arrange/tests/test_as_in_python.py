@@ -129,6 +129,17 @@ def returns_from_a_while(x):
         count += 1
 
 
+def has_returns_that_are_never_compiled(x, early=False):
+    while True:
+        if early:
+            return None
+        if x > 4:
+            return x
+        if early:
+            return x, x
+        x = x + 4
+
+
 def returns_a_whole_number_or_a_fraction(x):
     if x == 0:
         return 0
@@ -189,6 +200,7 @@ def returns_from_an_unrolled_loop(x):
         returns_a_variable_of_the_loop,
         adds_both,
         returns_from_a_while,
+        has_returns_that_are_never_compiled,
         returns_a_whole_number_or_a_fraction,
         chooses_a_whole_number_or_a_fraction,
         truncates_a_clamped_number,
@@ -201,7 +213,7 @@ def returns_from_an_unrolled_loop(x):
 )
 def test_a_function_of_a_number(function):
     def application(x, out):
-        out = function(x)
+        out = function(x + 0)
 
     assert run(application, np.int32(X), np.zeros(6))[1] == [function(x) for x in X]
 

@@ -25,6 +25,8 @@ from ..errors import ApplicationError
 from .code import MAX_STATEMENTS, Origin
 
 RESULT = "result#"
+COMPILED = "#compiled"
+"""Added to the name of a result, it says whether any path that was compiled assigns it."""
 
 Leave = Callable[[ast.stmt], list[ast.stmt]]
 
@@ -101,16 +103,24 @@ class _Rewriter:
             if statement not in taken:
                 taken.append(statement)
             number = 1 + taken.index(statement)
-            value = statement.value if isinstance(statement, ast.Return) else None
-            if value is None or not any(isinstance(each, ast.Name) for each in ast.walk(value)):
+            if not isinstance(statement, ast.Return):
                 return [store(flag, number, statement)]
             result = results[statement] = f"{RESULT}{flag}#{number}"
+            value = _computed(statement) or ast.Constant(0)
             return [at(ast.Assign([ast.Name(result, ast.Store())], value), statement), store(flag, number, statement)]
 
-        def returned(statement: ast.stmt) -> ast.stmt:
-            if statement not in results:
-                return statement
-            return at(ast.Return(ast.Name(results[statement], ast.Load())), statement)
+        def returning(statement: ast.stmt) -> ast.stmt:
+            """Skipped if the return was never compiled. The last one of an endless loop needs no test."""
+            compiled = [ast.Name(f"{name}{COMPILED}", ast.Load()) for name in results.values()]
+            mine, *later = compiled[list(results).index(statement) :]
+            test = flag_is(1 + taken.index(statement))
+            if _is_endless(original) and len(results) == len(taken):
+                test = ast.BoolOp(
+                    ast.Or(), [ast.UnaryOp(ast.Not(), ast.BoolOp(ast.Or(), [ast.Constant(0), *later])), test]
+                )
+            leaves = at(ast.Return(ast.Name(results[statement], ast.Load())), statement)
+            body = [leaves if _computed(statement) else statement]
+            return at(ast.If(ast.BoolOp(ast.And(), [mine, test]), body, []), statement)
 
         loop = copy.copy(original)
         loop.body, loop.orelse = self.block(original.body, leave), []
@@ -125,18 +135,17 @@ class _Rewriter:
                 leaving.counter = loop.target.id
             bind = at(ast.Assign([loop.target], ast.Name(step, ast.Load())))
             loop.target, loop.body = ast.Name(step, ast.Store()), [at(ast.If(flag_is(0), [bind, *loop.body], []))]
-        after = [
-            at(ast.If(flag_is(number), [returned(statement)], []), statement)
-            for number, statement in enumerate(taken, 1)
-            if isinstance(statement, ast.Return)
-        ]
+        after = list(map(returning, results))
         if original.orelse:
             after.append(at(ast.If(flag_is(0), original.orelse, [])))
-        if isinstance(original, ast.While) and _is_endless(original) and after and not original.orelse:
-            if all(isinstance(statement, ast.Return) for statement in taken):  # Nothing after the loop is reached.
-                after[-1] = returned(taken[-1])
         return [store(flag, 0), at(leaving)], after
 
 
-def _is_endless(loop: ast.While) -> bool:
-    return isinstance(loop.test, ast.Constant) and bool(loop.test.value)
+def _computed(statement: ast.stmt) -> ast.expr | None:
+    """What a return gives, unless that is a constant, which can as well be written after the loop."""
+    value = getattr(statement, "value", None)
+    return value if value and any(isinstance(each, ast.Name) for each in ast.walk(value)) else None
+
+
+def _is_endless(loop: ast.stmt) -> bool:
+    return isinstance(loop, ast.While) and isinstance(loop.test, ast.Constant) and bool(loop.test.value)

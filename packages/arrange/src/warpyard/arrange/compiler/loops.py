@@ -10,7 +10,7 @@ from typing import Any
 from . import samples
 from .calls import Calls, Range
 from .code import Code
-from .exits import RESULT, Leaving
+from .exits import COMPILED, RESULT, Leaving
 from .expressions import is_static
 from .facts import Facts
 from .functions import MISSING
@@ -43,8 +43,9 @@ class Loops(Calls):
         results = {name: self.new_local(f"{self.frame.function.name}_found") for name in node.results}
         slots |= results
         self.run([node.loop])
-        for local in results.values():
+        for name, local in results.items():
             samples.declare(self.code, position, local.name, local.value)
+            slots[name + COMPILED] = Local(name, local.value is not MISSING)
 
     def _changed_by(self, node: ast.For | ast.While) -> set[str]:
         """The names that a turn of the loop may assign."""
