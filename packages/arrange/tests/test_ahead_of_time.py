@@ -131,6 +131,11 @@ def test_what_cannot_be_known_ahead_is_refused(options, words, tmp_path):
         make(*premake(**options), caller="cuda", kernel_name="k", output_dir=tmp_path)
 
 
+def test_configs_that_c_cannot_tell_apart_are_refused(tmp_path):
+    with pytest.raises(WarpyardError, match="None and 0"):
+        arrange.build(premake, [((), {"shift": shift}, {}) for shift in (None, 0)], output_dir=tmp_path)
+
+
 def test_the_users_own_files_are_never_replaced(tmp_path):
     (tmp_path / "one.cpp").write_text("int mine;")
     arrangement, application, tensors = premake()

@@ -220,6 +220,80 @@ class Namespace:
         out = Namespace.scaled(x)
 
 
+def tenfold(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return 10 * function(*args, **kwargs)
+
+    return wrapper
+
+
+def twice(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        function(*args, **kwargs)
+        function(*args, **kwargs)
+
+    return wrapper
+
+
+decorated_affine = tenfold(affine)
+
+
+@twice
+def accumulate(total, value):
+    total += value
+
+
+def decorated_helpers(x, out):
+    local = decorated_affine(x, shift=1)
+    accumulate(value=1, total=local)
+    out = local
+
+
+@twice
+def decorated_application(x, out):
+    out += x
+
+
+def three_times(step, total):
+    for _ in range(3):
+        total += step
+
+
+def substitutes_an_expression(x, out):
+    total = x
+    three_times(total * 1, total)
+    out = total
+
+
+def unrolls_a_static_range(x, out):
+    weights = (0.5, 2.0)
+    for i in ntl.static_range(2):
+        if i == 0:
+            total = x * weights[i]
+        else:
+            total += x * weights[i] + ntl.sum(ntl.arange(0, 2**i))
+    out = total
+
+
+def uses_what_only_triton_knows(x, out):
+    block = x
+    if block.dtype == ntl.float32:
+        count: ntl.constexpr = 4
+        bits = ntl.uint32
+    else:
+        count: ntl.constexpr = 2
+        bits = ntl.uint16
+    sign = block.to(bits, bitcast=True) >> 31
+    out = block * block.shape[0] ** -0.5 + ntl.sum(ntl.arange(0, count)) + sign + x.shape[len(block.shape) - 1]
+
+
+def comprehends_in_order(x, out):
+    local = x
+    out = sum([local + overwrite(local) for _ in range(2)])
+
+
 def per_block(function):
     return np.concatenate([function(block) for block in (X[:4], X[4:8], X[8:])])
 
@@ -246,6 +320,12 @@ def per_block(function):
         (unrolls_over_the_old_values, 21 * X),
         (tritons_own_objects, abs(X) + 4 + np.floor(X) + X.round() + np.maximum(X, 0)),
         (Namespace.application, 4 * X),
+        (decorated_helpers, 20 * X + 12),
+        (decorated_application, 2 * X),
+        (substitutes_an_expression, 8 * X),
+        (unrolls_a_static_range, 2.5 * X + 1),
+        (uses_what_only_triton_knows, X / 2 + 10 + (X < 0)),
+        (comprehends_in_order, X + 102),
         (scan, per_block(np.maximum.accumulate)),
         (type_chosen_by_triton, X + np.arange(10) % 4),
         (application_returns, np.where(np.arange(10) // 4 == 1, 1, X)),
@@ -265,6 +345,19 @@ def test_closures_and_partial_applications_keep_their_own_values():
 
     assert run(scaled_by(2), blocks(2), X, X)[1].tolist() == (X * 2).tolist()
     assert run(functools.partial(scaled_by(5), shift=1), blocks(2), X, X)[1].tolist() == (X * 5 + 1).tolist()
+
+
+def test_constants_keep_the_values_that_they_had_at_make():
+    table, settings, kernels = {"gain": [0]}, types.SimpleNamespace(), []
+
+    def application(x):
+        x = x * table["gain"][0] + settings.shift
+
+    for table["gain"][0], settings.shift in (2, 1), (3, 5):
+        kernels.append(make(lambda x: x, application, blocks(1)))
+    for kernel, expected in zip(kernels, (2 * X + 1, 3 * X + 5), strict=True):
+        kernel(x := launcher.to_device(X))
+        assert x.numpy().tolist() == expected.tolist()
 
 
 def first_chunk_above(x, limit):
@@ -426,6 +519,13 @@ def test_offsets():
     _, *found = run(application, tensors, np.zeros((4, 7), np.float32), *[np.zeros((4, 8), np.int32)] * 3)
     rows, columns = np.indices((4, 8))
     np.testing.assert_array_equal(found, [rows, columns - 1, rows * 7 + columns - 1])
+
+
+def test_a_stride_is_an_int32_whatever_its_value():
+    def application(x, out):
+        out = x * x.source.stride(0) + x
+
+    assert run(application, blocks(2), np.int8([100]), np.zeros(1, np.int32))[1].tolist() == [200]
 
 
 def test_pointers_and_arrays_of_rank_0():

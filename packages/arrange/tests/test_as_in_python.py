@@ -299,3 +299,14 @@ def test_a_constant_reaches_a_float64_array_whole():
         x, padded, stored
     )
     assert (padded.numpy().tolist(), stored.numpy().tolist()) == ([0, 0.3], [0.1, 0.1])
+
+
+def test_negative_zero_keeps_its_sign():
+    def application(x, zero, out):
+        out = x * zero
+
+    tensors = Tensor(1, other=-0.0).tile((2,)), Tensor(0, constexpr=True), Tensor(1).tile((2,))
+    kernel, out = make(lambda *same: same, application, tensors), launcher.empty(2, "float16")
+    for zero in 0.0, -0.0, 0.0:
+        kernel(launcher.to_device(np.float16([2])), zero, out)
+        assert np.signbit(out.numpy()).tolist() == np.signbit(np.float16([2, -0.0]) * zero).tolist()

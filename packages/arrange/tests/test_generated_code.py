@@ -86,12 +86,14 @@ def test_every_order_of_programs_covers_the_grid_once(group):
     def application(a, b, out):
         for k in range(a.shape[0]):
             out += ntl.dot(a[k], b[k])
+        out += ntl.program_id(0)
 
     rng = np.random.default_rng(0)
     a, b = rng.integers(-3, 4, (170, 20)).astype("f2"), rng.integers(-3, 4, (20, 40)).astype("f2")
     kernel, out = make(arrangement, application, [Tensor(2) for _ in range(3)]), launcher.zeros((170, 40))
     kernel.using(config={"program_group": group})(launcher.to_device(a), launcher.to_device(b), out)
-    np.testing.assert_array_equal(out.numpy(), a @ b)
+    rows, columns = np.indices((170, 40)) // 16
+    np.testing.assert_array_equal(out.numpy(), a @ b + 3 * rows + columns)
 
 
 @pytest.mark.parametrize("target, unit", [("sm_80", "mma.sync"), ("sm_90a", "wgmma"), ("sm_120", "mma.sync")])

@@ -59,6 +59,35 @@ def test_each_program_sees_the_length_of_its_own_sequence():
     assert out.numpy().tolist() == [3003, 0, 9063, 4054]
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[:, -1:],
+        lambda x: x[:, :-1],
+        lambda x: x[:, 1:-1:2],
+        lambda x: x[:, ::-1],
+        lambda x: x[:, ::-2][:, :-1],
+        lambda x: x.pad(((0, 0), (2, -1))),
+        lambda x: x.pad(((0, 0), (0, 2)))[:, ::-1],
+    ],
+)
+@pytest.mark.parametrize("tiling", [{}, {"floor_mode": True}, {"strides": (1, 1)}], ids=str)
+def test_the_end_of_a_sequence_is_its_own(view, tiling):
+    def application(x, seen, places):
+        seen, places = x, x.offsets(1)[None, :]
+
+    values, starts = np.arange(16, dtype=np.int32), np.cumsum([0, *LENGTHS])
+    alone = [view(Tensor(shape=(1, length))).tile((1, 2), **tiling).eval().reshape(-1) for length in LENGTHS]
+    expected = np.full((4, max(map(len, alone))), -1)
+    for row, positions in zip(expected, alone, strict=True):
+        row[: len(positions)] = positions
+    tensors = view(Tensor(2, jagged_dim=1, other=-1)).tile((1, 2), **tiling), *(Tensor(2).tile((1, 2)) for _ in "sp")
+    seen, places = (launcher.zeros(expected.shape, "int32") for _ in "sp")
+    make(lambda *same: same, application, tensors)(nested(values, starts), seen, places)
+    np.testing.assert_array_equal(seen.numpy(), np.where(expected < 0, -1, expected + starts[:-1, None]))
+    np.testing.assert_array_equal(places.numpy()[expected >= 0], expected[expected >= 0])
+
+
 @pytest.mark.parametrize("offsets, words", [(None, "nested tensor"), ([0, 5, 3], "fall"), ([0, 17], "outside")])
 def test_refusals(offsets, words):
     kernel, values = make(in_tiles, copy, (Tensor(3, jagged_dim=1), Tensor(3))), np.zeros((16, 2), np.float32)

@@ -76,14 +76,26 @@ def test_outermost_levels_may_differ_in_rank():
     assert out.numpy().tolist() == list(range(24))
 
 
-def test_one_declared_element_is_read_by_all_programs_and_written_by_only_one():
-    x, one, out = zeros(4)[0], launcher.to_device(np.float32([3])), zeros(4)[0]
-    make(lambda x, y, out: (x.tile((2,)), y, out.tile((2,))), add, (Tensor(1), Tensor(shape=(1,)), Tensor(1)))(
+@pytest.mark.parametrize("shape", [(1,), (None,)])
+def test_one_element_is_read_by_all_programs_and_written_by_only_one(shape):
+    (x, out), one = zeros(4, 4), launcher.to_device(np.float32([3]))
+    make(lambda x, y, out: (x.tile((2,)), y, out.tile((2,))), add, (Tensor(1), Tensor(shape=shape), Tensor(1)))(
         x, one, out
     )
     assert out.numpy().tolist() == [3] * 4
     with pytest.raises(ArgumentError, match="outermost levels"):
-        make(lambda *same: same, copy, (Tensor(1), Tensor(shape=(1,))))(x, one)
+        make(lambda *same: same, copy, (Tensor(1), Tensor(shape=shape)))(x, one)
+
+
+def test_an_unarranged_vector_has_one_element_or_one_for_each_program():
+    kernel = make(lambda x, y, out: (x.tile((2,)), y, out.tile((2,))), add, vectors(3))
+    x, out = zeros(6, 6)
+    for candidate in kernel, launcher.load(kernel.build(x, launcher.zeros(3), out)):
+        for y, expected in ([1, 2, 3], [1, 1, 2, 2, 3, 3]), ([7], [7] * 6):
+            candidate(x, launcher.to_device(np.float32(y)), out)
+            assert out.numpy().tolist() == expected
+        with pytest.raises(ArgumentError, match="outermost levels"):
+            candidate(x, launcher.zeros(2), out)
 
 
 def test_levels_squeezed_to_no_dimensions():
@@ -150,6 +162,7 @@ def test_wrong_calls(args, kwargs, words):
         (lambda: make(in_blocks(2), increment, vectors(1), num_warps=3), "power of two"),
         (lambda: make(in_blocks(2), increment, vectors(1), caller="rocm"), "caller must be"),
         (lambda: make(in_blocks(2), increment, vectors(1), kernel_name="a()"), "identifier"),
+        (lambda: make(in_blocks(block_size(33, 63)), increment, vectors(1)), "leave it no value"),
         (lambda: make(in_blocks(block_size() * Symbol("K", constexpr=True)), increment, vectors(1)), "upper_bound"),
     ],
 )
@@ -203,6 +216,40 @@ def test_scalars_take_their_type_from_their_value():
     for value in (7, -(2**40), True, np.int16(5), 3.0):
         application(out, value)
         assert out.numpy().tolist() == [value] * 2
+
+
+def test_a_scalar_beyond_float32_is_a_float64():
+    @arrange.jit
+    def clamp(x: Tensor(1).tile((2,)), high: Tensor(0)):
+        x = ntl.minimum(x, high)
+
+    x = launcher.to_device(np.array([1e300, 2]))
+    clamp(x, 1e200)
+    assert x.numpy().tolist() == [1e200, 2]
+
+
+@pytest.mark.parametrize("element", [ntl.int32, arrange.int32, ntl.float32], ids=repr)
+def test_a_type_may_be_a_constexpr_scalar(element):
+    @arrange.jit
+    def convert(x: Tensor(1).tile((2,)), element: Tensor(0, constexpr=True)):
+        x = ntl.cast(x, element) + (10 if element == x.dtype else 0)
+
+    x = launcher.to_device(np.float32([1.5, -2.5]))
+    convert(x, element)
+    assert x.numpy().tolist() == ([11.5, 7.5] if element is ntl.float32 else [1, -2])
+
+
+def test_annotations_kept_as_strings_see_the_enclosing_function():
+    def made(configs):  # Also the name of a global.
+        @arrange.jit
+        def fill(y: "Tensor(1).tile((configs,))"):
+            y = y.shape[0]
+
+        return fill
+
+    (y,) = zeros(4)
+    made(2)(y)
+    assert y.numpy().tolist() == [2] * 4
 
 
 def test_empty_arrays():

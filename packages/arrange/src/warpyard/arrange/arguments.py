@@ -13,6 +13,15 @@ from warpyard.launcher.arrays.views import instance_of
 from .compiler.plan import Parameter, Plan
 
 
+def with_named_types(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A type of Triton's, given for a constexpr scalar, travels as its name, which is what `arrange.float16` is."""
+    return tuple(value.name if instance_of(value, "triton.language", "dtype") else value for value in args)
+
+
+def is_nested(value: Any) -> bool:
+    return all(callable(getattr(value, method, None)) for method in ("values", "offsets"))
+
+
 def expand_jagged(plan: Plan, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """Puts the values, the offsets and the greatest length of each jagged tensor in its place."""
     expanded: list[Any] = []
@@ -23,7 +32,7 @@ def expand_jagged(plan: Plan, args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _parts(plan: Plan, parameter: Parameter, nested: Any) -> list[Any]:
     label = f"{plan.name}: {parameter.name}"
-    if not all(callable(getattr(nested, method, None)) for method in ("values", "offsets")):
+    if not is_nested(nested):
         raise ArgumentError(f"{label} is jagged, so it must be a nested tensor with layout=torch.jagged")
     if getattr(nested, "lengths", lambda: None)() is not None:
         raise ArgumentError(f"{label} has gaps between its sequences; call contiguous() on it")

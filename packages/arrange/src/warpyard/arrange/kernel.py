@@ -28,9 +28,9 @@ class ArrangedKernel(Kernel):
     application: Callable[..., Any]
 
     def _launch(self, args: tuple[Any, ...]) -> None:
-        backed = self.source.unbacked.replace(args)
-        if backed is None or not self._warm.attempt(backed):
-            super()._launch(backed or args)
+        args = self.source.unbacked.replace(args) or args
+        if not self._warm.attempt(args):  # Stand-ins and the names of types may make it a call like an earlier one.
+            super()._launch(args)
 
     def triton_source(self, /, *args: Any, **kwargs: Any) -> str:
         """The Triton module for these arguments, which may be `ArraySpec`s. Nothing is compiled or launched."""
@@ -99,7 +99,7 @@ def annotations_of(application: Callable[..., Any]) -> list[Any]:
     if not callable(application):
         raise ArrangementTypeError(f"the application must be a Python function, not {application!r}")
     try:
-        parameters = inspect.signature(application, eval_str=True).parameters.values()
+        parameters = inspect.signature(application, locals=_enclosing(application), eval_str=True).parameters.values()
     except NameError as error:
         raise ArrangementError(
             f"an annotation of {application.__name__} is a string, and cannot be evaluated here ({error}); "
@@ -110,6 +110,14 @@ def annotations_of(application: Callable[..., Any]) -> list[Any]:
         for each in parameters
         if isinstance(each.annotation, Tensor) or each.default is each.empty
     ]
+
+
+def _enclosing(application: Any) -> dict[str, Any]:
+    """The variables of the function that is defining `application`, which annotations kept as strings may name."""
+    frame, code = inspect.currentframe(), getattr(application, "__code__", None)
+    while frame is not None and not any(code is each for each in frame.f_code.co_consts):
+        frame = frame.f_back
+    return {} if frame is None or code is None else dict(frame.f_locals)
 
 
 def from_arranged(

@@ -17,7 +17,7 @@ from warpyard.launcher import Job, Source, Specialisation, binding
 from warpyard.launcher.source import bind_by_name
 
 from . import triton_job
-from .arguments import Unbacked, check_values, expand_jagged
+from .arguments import Unbacked, check_values, expand_jagged, is_nested, with_named_types
 from .compiler.addressing import rounded
 from .compiler.generate import Module, generate
 from .compiler.plan import Plan
@@ -53,9 +53,9 @@ class ArrangedSource(Source):
         plan = self.plan
         if plan.named_sizes:
             args, kwargs = self._without_named_sizes(args, dict(kwargs))
-        if self.always_binds and len(args) == len(plan.argument_names):
+        if self.always_binds and len(args) == len(plan.argument_names) and not any(map(is_nested, args)):
             return args
-        args = bind_by_name(self.name, self._callers_names, {}, args, kwargs)
+        args = with_named_types(bind_by_name(self.name, self._callers_names, {}, args, kwargs))
         return expand_jagged(plan, args) if self.always_binds else args
 
     def _without_named_sizes(

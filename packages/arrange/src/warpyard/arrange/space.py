@@ -64,6 +64,8 @@ class Choices:
         others = {v for size in self._tiles for v in size.variables if v.kind != "meta"}
         self._at_most = {symbol: symbol.detail.upper or 1 for symbol in others}
         candidates = {name: symbol.detail.candidates() for name, symbol in plan.tunables.items()}
+        if empty := [name for name, values in candidates.items() if not values]:
+            raise ArrangementError(f"the bounds of {empty[0]} leave it no value; by default it is a power of two")
         if math.prod(map(len, candidates.values())) > MAX_COMBINATIONS:
             raise ArrangementError(f"the meta symbols may have {MAX_COMBINATIONS} combinations; narrow their bounds")
         rows = [dict(zip(candidates, values, strict=True)) for values in itertools.product(*candidates.values())]

@@ -187,11 +187,14 @@ def build(
     def kernel_for(bound: inspect.BoundArguments, compilation: dict[str, Any]) -> ArrangedKernel:
         return make(*premake(*bound.args, **bound.kwargs), kernel_name=name, **compilation)
 
-    candidates = []
+    candidates, absent = [], dict[Key, list[bool]]()
     for bound, compilation in given:
         bound.apply_defaults()
         values = {**bound.arguments, **compilation}
         key = tuple(as_integer(values.get(each)) for each in keys)
+        nones = [values.get(each) is None for each in keys]
+        if absent.setdefault(key, nones) != nones:
+            raise ArrangementError(f"two configs of {name} differ only as None and 0 do, which a C caller cannot tell")
         candidates.append(
             Candidate(key, {each: values.get(each) for each in hidden}, partial(kernel_for, bound, compilation))
         )

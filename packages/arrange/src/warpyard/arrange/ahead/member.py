@@ -78,7 +78,7 @@ class Member:
     def fingerprint(self) -> str:
         """Everything that the artifact depends on."""
         jobs = (self.source.build(case, case.space.default_config(), self.target) for case in self._cases())
-        return "\n".join(job.key for job in jobs)
+        return "\n".join([repr(self.types), *(job.key for job in jobs)])
 
     def artifact(self, examples: int | None = None) -> Artifact:
         """With a variant for each example, or for only so many."""

@@ -52,6 +52,17 @@ class Access:
         return not self.shape or (bool(lanes) and all(at in lanes or n == 1 for at, n in enumerate(self.shape)))
 
 
+@dataclass(frozen=True)
+class Ragged:
+    """One sequence of a jagged argument."""
+
+    dim: int
+    start: Term
+    length: Term
+    shorter: list[Axis]
+    """The axes that end earlier in it than in the longest."""
+
+
 class Array:
     """One array argument within one variant."""
 
@@ -76,15 +87,13 @@ class Array:
     def outer(self) -> dict[Variable, Span]:
         """Only a parameter that the application uses has to fit the grid."""
         self.check_requirements()
-        if not self.parameter.rank or self._is_one_element:
+        if not self.parameter.rank:
             return {axis.variable: Span.of(0) for axis in self.map.levels[0]}
-        return self.programs.indices(self.parameter, self.map.levels[0])
+        return self.programs.indices(self.parameter, self.map.levels[0], may_be_one=self._is_unarranged)
 
     @property
-    def _is_one_element(self) -> bool:
-        """Whether it is unarranged and declared to have one element, which every program may then read."""
-        declared = self.parameter.index_map
-        return declared.levels == (declared.source,) and all(axis.size == 1 for axis in declared.source)
+    def _is_unarranged(self) -> bool:
+        return self.map.levels == (self.map.source,)
 
     def load(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]) -> str:
         self.read = True
@@ -102,8 +111,8 @@ class Array:
     ) -> str:
         self.written = True
         value = value if isinstance(value, str) else self._fraction(value)
-        if self.parameter.rank and self._is_one_element and index_map is self.map:
-            self.programs.indices(self.parameter, self.map.levels[0])  # Only one program may write it.
+        if self.parameter.rank and self._is_unarranged and index_map is self.map:
+            self.programs.require_count(self.parameter, self.map.levels[0])  # Only one program may write an element.
         access, pointer, lanes = self._address(index_map, given, free)
         if not access.covered_by(lanes):
             pointer = f"tl.broadcast_to({pointer}, {access.shape})"
@@ -117,7 +126,7 @@ class Array:
         return f"tl.full((), {value!r}, tl.float64)" if wide else literal(value)
 
     def _other(self) -> str:
-        other = self.parameter.source.other or 0
+        other = 0 if self.parameter.source.other is None else self.parameter.source.other
         if self.dtype.kind == "float":
             return self._fraction(float(other))
         if self.dtype.kind == "bool":
@@ -143,14 +152,15 @@ class Array:
         self.reaches += [axis.size for axis in index_map.levels[0]]
         for axis in (axis for level in index_map.levels[1:] for axis in level):
             spans[axis.variable] = self._check(access, spans[axis.variable], axis.size)
+        index_map, sequence = self.for_sequence(index_map, spans)
         for step in index_map.steps:
             spans[step.axis.variable] = self._follow(access, step, spans)
 
         indices = [spans[axis.variable].value for axis in index_map.source]
-        if (jagged := self.parameter.jagged_dim) is not None:
-            start, length = self.sequence(indices[0])
-            access.conditions.append((indices[jagged], length))
-            indices[jagged] += start
+        if sequence is not None:
+            access.conditions += [(spans[axis.variable].value, axis.size) for axis in sequence.shorter]
+            access.conditions.append((indices[sequence.dim], sequence.length))
+            indices[sequence.dim] += sequence.start
         parts = self._strided(access, indices)
         # An index that is a block shapes the result, even where the address does not depend on it.
         used = frozenset().union(*(index.variables for index, _ in parts))
@@ -174,7 +184,7 @@ class Array:
                     index = ZERO
                 elif self.facts.promise(keeps, f"{name} is not broadcast"):
                     index = index // atom
-        span = index.fold(lambda v: spans[v] if v.kind == "axis" else Span.of(term(v)), Span.combine, Span.of)
+        span = index.fold(lambda v: spans[v] if v in spans else Span.of(term(v)), Span.combine, Span.of)
         if step.checked:
             return self._check(access, span, step.axis.size)
         self.reaches.append(step.axis.size)
@@ -195,6 +205,18 @@ class Array:
             return span
         tight = high is not None and (size - 1 - high).nonnegative
         return Span(span.value, Bounds(low if span.bounds.nonnegative else ZERO, high if tight else size - 1))
+
+    def for_sequence(self, index_map: IndexMap, spans: dict[Variable, Span]) -> tuple[IndexMap, Ragged | None]:
+        """The map for the sequence that `spans` lie in, if the argument is jagged. Its length is added to them."""
+        dim, declared = self.parameter.jagged_dim, self.parameter.index_map
+        if dim is None:
+            return index_map, None
+        start, length = self.sequence(index_map.source_indices({v: span.value for v, span in spans.items()})[0])
+        symbol, shorter = declared.source[dim].size.atom, list[Axis]()
+        if index_map is self.map and isinstance(symbol, Variable):
+            spans[length.atom] = Span(length, Bounds(ZERO, self.map.source[dim].size))  # type: ignore[index]
+            index_map, shorter = self.map.with_own_length(declared.substitute(self.facts.symbols | {symbol: length}))
+        return index_map, Ragged(dim, start, length, shorter)
 
     def sequence(self, batch: Term) -> tuple[Term, Term]:
         """Where sequence `batch` of a jagged tensor starts, and how long it is."""

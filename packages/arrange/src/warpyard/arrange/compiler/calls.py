@@ -1,12 +1,10 @@
-"""Calls: of Triton's functions, of Python's own, and of helpers, which are inlined."""
+"""Calls: of Triton's functions, of Python's own, and of helpers."""
 
 from __future__ import annotations
 
 import ast
 import functools
-import inspect
 import re
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import MethodType
@@ -14,18 +12,15 @@ from typing import Any
 
 from ..symbolic.algebra import ZERO
 from .addressing import rounded
-from .code import Code, Origin, Touch, tidy
-from .conditions import Conditions
+from .code import Code, Touch, tidy
 from .expressions import attempt, is_static
 from .facts import Facts
-from .functions import MISSING, Function
+from .functions import Function
+from .helpers import Helpers
 from .printer import Printer
-from .scopes import Frame, Local
 from .spans import Bounds
 from .values import Language, Refusal, Runtime, as_dtype, bounds_of, is_index, is_scalar, known
 from .views import Method, View
-
-MAX_CALL_DEPTH = 32
 
 # An integer variable of known value is written as that constant, since shapes and axes must be constants. The
 # exceptions are operands, which keep their type: the first argument of most functions, and every argument of some.
@@ -52,30 +47,28 @@ class Range:
     arguments: tuple[Any, ...]
     keywords: str = ""
 
+    @property
+    def is_unrolled_here(self) -> bool:
+        """Then its counter is a constant to helpers and tuples as well."""
+        return self.function == "tl.static_range" and is_static(known(self.arguments))
+
     def __iter__(self) -> Any:
         if not is_static(known(self.arguments)):
             raise Refusal("this range is not known when the kernel is compiled, so only `for` can iterate over it")
         return iter(range(*known(self.arguments)))
 
 
-class Calls(Conditions):
+class Calls(Helpers):
     program: Callable[[], str]
     """The program's place in the grid, which is not the order in which programs start."""
 
     def __init__(self, code: Code, facts: Facts, printer: Printer) -> None:
         super().__init__(code, facts, printer)
-        self.outlined: dict[Function, tuple[str, Code]] = {}
-        """Functions that Triton itself calls, such as the operator of a scan, with their headers."""
-        self._outlined_names: dict[Function, str] = {}
-        self._call_depth = 0
         self.writes_through_pointers = False
         self.discarded: ast.expr | None = None
         """The expression that the current statement evaluates for its effects alone."""
         sizes = (size for parameter in facts.plan.parameters for size in parameter.tile)
         self._tile_sizes = {size.substitute(facts.symbols).constant for size in sizes}
-
-    @abstractmethod
-    def run(self, statements: list[ast.stmt]) -> None: ...
 
     def call(self, node: ast.Call) -> Any:
         receiver: list[Any] = []
@@ -97,21 +90,15 @@ class Calls(Conditions):
                 receiver = [*self.lift(function.args), *receiver]
                 keywords = {name: self.lift(value) for name, value in function.keywords.items()} | keywords
                 function = self.lift(function.func)
-        if any(keyword.arg is None for keyword in node.keywords):
-            raise Refusal("an application cannot pass **keywords; name each")
+        if isinstance(function, Function):
+            args, named = self.arguments_for(function, node)
+            return self.inline(function, [*receiver, *args], keywords | named, wanted)
 
         nodes = [*node.args, *(keyword.value for keyword in node.keywords)]
-        if isinstance(function, Function) and not function.by_value:
-            values = self._by_name(nodes)
-        else:
-            name = function.name if isinstance(function, Language) else ""
-            values = self._for_pointer(nodes) if name in ("load", "store") or "atomic" in name else self.in_order(nodes)
-        split = len(values) - len(node.keywords)
-        args = [*receiver, *values[:split]]
-        keywords |= {str(keyword.arg): value for keyword, value in zip(node.keywords, values[split:], strict=True)}
-
-        if isinstance(function, Function):
-            return self._inline(function, args, keywords, wanted)
+        name = function.name if isinstance(function, Language) else ""
+        values = self._for_pointer(nodes) if name in ("load", "store") or "atomic" in name else self.in_order(nodes)
+        args, named = self.split_arguments(node, values)
+        args, keywords = [*receiver, *args], keywords | named
         if isinstance(function, Method):
             return attempt(function.call, *args, **keywords)
         if isinstance(function, Language):
@@ -222,96 +209,3 @@ class Calls(Conditions):
 
     def _settled(self, result: Any) -> Any:
         return tuple(self.items(result)) if isinstance(result, zip | enumerate | reversed) else self.lift(result)
-
-    def _by_name(self, nodes: list[ast.expr]) -> list[Any]:
-        """A variable is shared with the helper, a parameter keeps its levels, and anything else is a value."""
-        values: list[Any] = []
-        for node in nodes:
-            slot = self.frame.find(node.id) if isinstance(node, ast.Name) else None
-            if isinstance(node, ast.Name) and slot is None and self.frame.function.lookup(node.id) is MISSING:
-                slot = self.frame.slots[node.id] = self.new_local(node.id)  # The helper may assign it.
-            if slot is not None:
-                values.append(slot)
-                continue
-            for value in self.in_order([node], load=False):
-                if isinstance(value, Runtime):  # Computed once, and before the arguments that follow.
-                    value, argument = self.new_local("argument"), value
-                    self.set_local(value, argument)
-                values.append(value)
-        return values
-
-    def _inline(self, function: Function, args: list[Any], keywords: dict[str, Any], wanted: bool) -> Any:
-        if self._call_depth >= MAX_CALL_DEPTH:
-            raise Refusal(f"helpers are inlined, so calls may nest only {MAX_CALL_DEPTH} deep")
-        try:
-            given = function.signature.bind(*args, **keywords).arguments
-        except TypeError as error:
-            raise Refusal(f"{function.name}(): {error}") from None
-        frame = Frame(function, function.parent, base_depth=self.depth)
-        for name, parameter in function.signature.parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                raise Refusal(f"{function.name} takes **{name}, which a helper cannot")
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                value = tuple(each.value if isinstance(each, Local) else each for each in given.get(name, ()))
-            else:
-                value = given[name] if name in given else self.lift(parameter.default)
-            if isinstance(value, Local | View):
-                frame.slots[name] = value
-            else:
-                frame.slots[name] = local = self.new_local(name)
-                self.set_local(local, value, constant=True)
-        self._call_depth += 1
-        result = self.enter(frame, wanted)
-        self._call_depth -= 1
-        return result
-
-    def enter(self, frame: Frame, wanted: bool = True) -> Any:
-        """Compiles the body of the frame's function here, and gives its result if that is `wanted`."""
-        outer = getattr(self, "frame", frame), self.code.origin
-        self.frame = frame
-        with self.agreeing(frame.results if wanted else {}):
-            self.run(frame.function.body)
-        self.frame, self.code.origin = outer
-        if not frame.results:
-            return frame.result
-        if not wanted:
-            return None
-        if frame.returns_none:
-            raise Refusal(f"{frame.function.name} returns a value on some paths and none on others")
-        values = tuple(self.usable(local, f"the result of {frame.function.name}") for local in frame.results)
-        return values if isinstance(frame.result, tuple) else values[0]
-
-    def define(self, node: ast.FunctionDef | ast.Lambda) -> Function:
-        listed, kind = node.args, inspect.Parameter
-        positional = [*listed.posonlyargs, *listed.args]
-        defaults = [None] * (len(positional) - len(listed.defaults)) + listed.defaults
-        rows: list[tuple[ast.arg | None, Any, ast.expr | None]] = [
-            *((arg, kind.POSITIONAL_OR_KEYWORD, default) for arg, default in zip(positional, defaults, strict=True)),
-            (listed.vararg, kind.VAR_POSITIONAL, None),
-            *((arg, kind.KEYWORD_ONLY, d) for arg, d in zip(listed.kwonlyargs, listed.kw_defaults, strict=True)),
-        ]
-        parameters = [
-            kind(arg.arg, how, default=kind.empty if default is None else self._frozen(default))
-            for arg, how, default in rows
-            if arg is not None
-        ]
-        outer = self.frame.function
-        return Function(node, outer.file, inspect.Signature(parameters), outer.captured, outer.module, self.frame)
-
-    def _frozen(self, node: ast.expr) -> Any:
-        local = self.new_local("default")
-        self.set_local(local, self.evaluate(node), constant=True)
-        return local.value
-
-    def outline(self, function: Function) -> str:
-        if function not in self._outlined_names:
-            name = self._outlined_names[function] = self.code.names.fresh(function.name)
-            outer, self.code = self.code, Code(self.code.names, Origin(function.file, function.node.lineno))
-            locals_ = {each: self.new_local(each) for each in function.signature.parameters}
-            for local in locals_.values():
-                local.value = Runtime(local.name)
-            result = self.enter(Frame(function, None, dict(locals_), base_depth=self.depth))
-            self.code.emit(f"return {self.text(result)}")
-            self.outlined[function] = f"def {name}({', '.join(each.name for each in locals_.values())}):", self.code
-            self.code = outer
-        return self._outlined_names[function]

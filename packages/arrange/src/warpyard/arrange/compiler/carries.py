@@ -27,7 +27,7 @@ def protect(root: list[Statement], parameters: Iterable[str]) -> bool:
             inside = [each for each in walk(statement.body or []) if each.defines]
             new, old = {statement.counter or ""}, set(defined)
             for each in inside:
-                name, _, value = each.text.partition(" = ")
+                name, value = str(each.defines), each.text.partition(" = ")[2]
                 if _is_new(ast.parse(value, mode="eval").body, new - old):
                     new.add(name)
                 elif name in defined:

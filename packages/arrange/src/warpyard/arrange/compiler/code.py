@@ -125,8 +125,8 @@ class Code:
     def emit(self, text: str, body: list[Statement] | None = None, touch: Touch | None = None) -> None:
         self._add(self.block, Statement(text, self.origin, body=body, touch=touch))
 
-    def assign(self, name: str, text: str) -> None:
-        self._add(self.block, Statement(f"{name} = {text}", self.origin, name))
+    def assign(self, name: str, text: str, annotation: str = "") -> None:
+        self._add(self.block, Statement(f"{name}{annotation and ': '}{annotation} = {text}", self.origin, name))
 
     def temporary(self, hint: str, text: str, hoist: bool = False, touch: Touch | None = None) -> str:
         """Names a value. A hoisted one is computed once, ahead of the loop or branch that is being written."""

@@ -13,7 +13,7 @@ from .code import Statement, tidy, walk
 from .expressions import OPERATORS, Expressions, attempt, is_static
 from .functions import MISSING
 from .scopes import Local, Unusable
-from .values import Refusal, Runtime, bounds_of, is_index, is_scalar, known
+from .values import Language, Refusal, Runtime, as_dtype, bounds_of, is_index, is_scalar, known
 
 MAX_NESTING = 48
 
@@ -21,6 +21,8 @@ MAX_NESTING = 48
 class Conditions(Expressions):
     _tritons_choices = 0
     """How many branches so far are ones that Triton takes while it compiles."""
+    in_tritons_choice = False
+    """Whether the innermost branch is one of them."""
 
     @contextmanager
     def suite(self) -> Iterator[list[Statement]]:
@@ -37,6 +39,7 @@ class Conditions(Expressions):
         header, at_run_time = f"if {self.text(test)}:", not self.triton_knows(test)
         self._tritons_choices += not at_run_time
         before = {local: local.state for local in self.locals}
+        outer, self.in_tritons_choice = self.in_tritons_choice, not at_run_time
         with self.suite() as body:
             when_true()
         after = {local: local.state for local in self.locals}
@@ -44,6 +47,7 @@ class Conditions(Expressions):
             local.value, local.written = before.get(local, (MISSING, True))
         with self.suite() as orelse:
             when_false()
+        self.in_tritons_choice = outer
         for local in self.locals:
             local.join(after.get(local, (MISSING, True)), at_run_time)
         # Written only now, so that whatever either branch hoists comes before both.
@@ -109,6 +113,8 @@ class Conditions(Expressions):
                 symbol = "==" if kind is ast.Is else "!="
             elif not any(isinstance(side, Runtime) and side.static for side in (left, right)):
                 return (left is right) == (kind is ast.Is)
+        if any(isinstance(side, Language) or getattr(side, "static", False) is True for side in (left, right)):
+            left, right = (tuple(map(as_dtype, v)) if isinstance(v, tuple) else as_dtype(v) for v in (left, right))
         if is_static(known(left)) and is_static(known(right)):
             return attempt(function, known(left), known(right))
         if kind in (ast.In, ast.NotIn):

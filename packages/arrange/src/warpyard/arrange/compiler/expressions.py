@@ -17,7 +17,7 @@ from .facts import Facts, on_host
 from .functions import MISSING, Function, is_jit, is_users
 from .plan import Parameter
 from .printer import Printer
-from .scopes import Frame, Local, Unusable
+from .scopes import Frame, Local, Substituted, Unusable
 from .spans import Bounds
 from .values import Language, Refusal, Runtime, bounds_of, foreign, is_scalar, known, literal
 from .views import View
@@ -201,7 +201,7 @@ class Expressions(ABC):
 
     def items(self, value: Any) -> list[Any]:
         if isinstance(value, Runtime | View):
-            raise Refusal("only a tuple or a range can be iterated here; for a level, loop over range(p.shape[0])")
+            raise Refusal("only a tuple or a range can be iterated here; for the rest, loop over a range and index")
         found = attempt(lambda: [item for item, _ in zip(value, range(MAX_UNROLLED + 1), strict=False)])
         if len(found) > MAX_UNROLLED:
             raise Refusal(f"at most {MAX_UNROLLED} items can be unrolled")
@@ -247,6 +247,10 @@ class Expressions(ABC):
         slot = self.frame.find(name)
         if isinstance(slot, View):
             return slot
+        if slot is not None and isinstance(slot.value, Substituted):
+            outer, self.frame = self.frame, slot.value.frame
+            value, self.frame = self.evaluate(slot.value.node), outer
+            return value
         value = self.frame.function.lookup(name) if slot is None else slot.value
         if value is MISSING:
             raise UndefinedNameError(self.code.origin.quote(f"name {name!r} is not defined"))
@@ -261,7 +265,7 @@ class Expressions(ABC):
             return owner.member(name)
         if isinstance(owner, Runtime | View):
             return Runtime(tidy(f"({self.text(owner)}).{name}"), static=name in _TYPES)
-        return self.lift(attempt(getattr, owner, name))
+        return self.lift(attempt(self.facts.plan.library.attribute, owner, name))
 
     def _subscript(self, owner: Any, key: Any) -> Any:
         entries = key if isinstance(key, tuple) else (key,)
@@ -270,6 +274,8 @@ class Expressions(ABC):
             if not entries:
                 return owner
         elif not isinstance(owner, Runtime):
+            if isinstance(owner, tuple) and isinstance(known(key), Runtime) and self.triton_knows(key):
+                return Runtime(tidy(f"{self.text(owner)}[{key.text}]"))
             if not is_static(known(key)):
                 raise Refusal("the index of a tuple must be known when the kernel is compiled")
             return self.lift(attempt(operator.getitem, owner, known(key)))
@@ -287,7 +293,9 @@ class Expressions(ABC):
             if kind in (ast.Pow, ast.LShift) and isinstance(right, int) and right > MAX_UNROLLED:
                 raise Refusal(f"{left} {symbol} {right} is too large")
             return attempt(function, left, right)
-        if kind is ast.Pow:
+        if left is None or right is None:
+            raise Refusal(f"an operand of {symbol} is None")
+        if kind is ast.Pow and not (self.triton_knows(left) and self.triton_knows(right)):
             if type(right) is not int or not 1 <= right <= 8:
                 raise Refusal("** takes a constant exponent from 1 to 8; for others use libdevice.pow")
             text = " * ".join([self.code.temporary("base", self.text(left))] * right)

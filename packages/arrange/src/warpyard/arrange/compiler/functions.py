@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from ..errors import ApplicationError
 from ..symbolic.algebra import Variable
 from ..symbolic.symbol import Symbol
@@ -37,10 +39,12 @@ class Function:
     parent: Any = None
     by_value: bool = False
     """Whether assigning to a parameter leaves the caller's variable alone, as in a `triton.jit` function."""
+    given_name: str = ""
+    """That of the function that it wraps."""
 
     @property
     def name(self) -> str:
-        return getattr(self.node, "name", "function")
+        return self.given_name or getattr(self.node, "name", "function")
 
     @property
     def origin(self) -> Origin:
@@ -52,6 +56,13 @@ class Function:
             return [ast.copy_location(ast.Return(self.node.body), self.node)]
         return structure(self.node.body, self.origin)
 
+    def may_substitute(self, name: str) -> bool:
+        """Whether the parameter `name` is only read, while something may be assigned through another."""
+        nodes = list(_body_nodes(self.node))
+        stored = [each for each in nodes if isinstance(getattr(each, "ctx", None), ast.Store)]
+        assigned = {getattr(each, "id", None) for each in stored}
+        return name not in assigned and (None in assigned or not assigned.isdisjoint(self.signature.parameters))
+
     def lookup(self, name: str) -> Any:
         for scope in (self.captured, self.module, vars(builtins)):
             if name in scope:
@@ -62,6 +73,12 @@ class Function:
 def is_users(value: Any) -> bool:
     """Whether `value` is a Python function to inline, not one of a library to call."""
     return isinstance(value, FunctionType) and (value.__module__ or "").partition(".")[0] not in _LIBRARIES
+
+
+def _is_users_wrapper(function: Any) -> bool:
+    """A decorator of the user's own is part of the program. A library's, such as `torch.no_grad`, cannot be."""
+    home = getattr(function, "__globals__", {}).get("__name__", "torch")
+    return home.partition(".")[0] not in _LIBRARIES
 
 
 def is_jit(value: Any) -> bool:
@@ -77,9 +94,14 @@ class Library:
         """The symbols that the functions mention, with the names that they go by there."""
         self.mentions: set[str] = set()
         """Every name and attribute in the functions."""
+        self._attributes: dict[tuple[int, str], tuple[Any, Any]] = {}
+        """Attributes as they were when read, each with its owner, whose `id` must stay its own."""
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        return self._attributes[id(owner), name][1] if (id(owner), name) in self._attributes else getattr(owner, name)
 
     def read(self, function: FunctionType, by_value: bool = False) -> Function:
-        function = inspect.unwrap(function)
+        function = inspect.unwrap(function, stop=_is_users_wrapper)
         if function not in self._functions:
             found = self._functions[function] = _read(function, by_value)
             for value, name in self._references(found):
@@ -106,8 +128,11 @@ class Library:
             owner = resolve(node.value) if isinstance(node, ast.Attribute) else None
             if owner is None or (isinstance(owner, ModuleType) and owner.__name__.startswith(_LANGUAGE)):
                 return None
-            found = inspect.getattr_static(owner, node.attr, None)  # type: ignore[attr-defined]
-            return found.__func__ if isinstance(found, staticmethod) else found
+            name = node.attr  # type: ignore[attr-defined]
+            found = inspect.getattr_static(owner, name, MISSING)
+            if found is not MISSING and (isinstance(owner, ModuleType) or not hasattr(found, "__get__")):
+                found = self._attributes.setdefault((id(owner), name), (owner, _snapshot(found)))[1]
+            return found.__func__ if isinstance(found, staticmethod) else None if found is MISSING else found
 
         for name, parameter in function.signature.parameters.items():
             yield parameter.default, name
@@ -151,5 +176,16 @@ def _read(function: FunctionType, by_value: bool) -> Function:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # The cell is still empty.
             captured[name] = cell.cell_contents
-    signature = inspect.signature(function)
-    return Function(matches[0], code.co_filename, signature, captured, function.__globals__, by_value=by_value)
+    captured = {name: _snapshot(value) for name, value in captured.items()}
+    signature = inspect.signature(function, follow_wrapped=False)
+    wrapped = function.__name__ if hasattr(function, "__wrapped__") else ""
+    return Function(matches[0], code.co_filename, signature, captured, function.__globals__, None, by_value, wrapped)
+
+
+def _snapshot(value: Any, depth: int = 8) -> Any:
+    """A copy of plain containers, which later changes to them do not reach."""
+    if depth and type(value) in (list, tuple):
+        return type(value)(_snapshot(item, depth - 1) for item in value)
+    if depth and type(value) is dict:
+        return {key: _snapshot(item, depth - 1) for key, item in value.items()}
+    return value.copy() if type(value) in (set, np.ndarray) else value

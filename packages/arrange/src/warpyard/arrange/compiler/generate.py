@@ -20,9 +20,9 @@ from .loops import Restart
 from .plan import Parameter, Plan
 from .printer import Printer
 from .programs import Programs
-from .scopes import Frame
+from .scopes import Local
 from .statements import Translator
-from .values import Runtime
+from .values import Refusal, Runtime
 from .views import View
 
 GROUP = "program_group"
@@ -118,23 +118,24 @@ class _Writer:
         self.programs = Programs(facts, self.printer, leader.parameter if leader else None, axes, group, self.wide)
         translator.program = self.programs.place
 
-        frame = Frame(plan.application)
+        slots: dict[str, Local | View] = {}
         for parameter in plan.parameters:
             if parameter in self.arrays:
                 self.arrays[parameter].programs = self.programs
-                frame.slots[parameter.local] = View.of(self.arrays[parameter])
+                slots[parameter.local] = View.of(self.arrays[parameter])
                 continue
-            local = frame.slots[parameter.local] = translator.new_local(parameter.local)
+            local = slots[parameter.local] = translator.new_local(parameter.local)
             if parameter.source.constexpr or facts.values[parameter.name] is None:
                 translator.set_local(local, facts.pin(expr.argument(parameter.name)), constant=True)
             else:
                 local.value, self.scalars[parameter] = Runtime(local.name, scalar=True), local.name
         for name, value in plan.preset.items():
-            local = frame.slots[name] = translator.new_local(name)
+            local = slots[name] = translator.new_local(name)
             translator.set_local(local, translator.lift(value), constant=True)
+        args = [slots.pop(parameter.local) for parameter in plan.parameters if parameter.local in plan.by_position]
         try:
-            translator.enter(frame, wanted=False)
-        except ArrangementError as error:
+            translator.inline(plan.application, args, slots, wanted=False)
+        except (ArrangementError, Refusal) as error:
             raise ApplicationError(self.code.origin.quote(str(error))) from None
 
     def _addressed(self) -> list[Array]:
@@ -197,9 +198,10 @@ class _Writer:
 
         statements = list(walk(self.code.root))
         has_effects = translator.writes_through_pointers
+        read = {each.touch.array for each in statements if each.touch and each.touch.kind == "read"}
         access = {}
         for parameter, array in self.arrays.items():
-            reads, writes = array.read or array.exposed, array.written or (array.exposed and has_effects)
+            reads, writes = array in read or array.exposed, array.written or (array.exposed and has_effects)
             access[parameter.name] = "r" * reads + "w" * writes
         loops = [each for each in statements if each.is_loop]
         return Module(

@@ -92,7 +92,9 @@ class Loops(Calls):
 
     def for_loop(self, node: ast.For) -> None:
         iterable = self.evaluate(node.iter)
-        if not isinstance(iterable, Range):
+        if isinstance(node.target, ast.Name) and isinstance(self.frame.slots.get(node.target.id), View):
+            raise Refusal(f"{node.target.id} is a parameter, and cannot be the variable of a loop")
+        if not isinstance(iterable, Range) or iterable.is_unrolled_here:
             items = self.items(iterable)
             for item in [each if isinstance(each, View) else self.set_aside(each, "item") for each in items]:
                 self.bind_item(node.target, item)
@@ -101,8 +103,6 @@ class Loops(Calls):
         if not isinstance(node.target, ast.Name) or not 1 <= len(iterable.arguments) <= 3:
             raise Refusal("a loop over a range has one variable, and one to three bounds")
         name, unrolled = node.target.id, iterable.function == "tl.static_range"
-        if isinstance(self.frame.slots.get(name), View):
-            raise Refusal(f"{name} is a parameter, and cannot be the variable of a loop")
         arguments = list(known(iterable.arguments) if unrolled else iterable.arguments)
         arguments[2:] = known(tuple(arguments[2:]))
         start, stop, step = (*((0, *arguments) if len(arguments) == 1 else arguments), 1)[:3]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,8 @@ from ..symbolic.algebra import Term, Variable, product
 from ..symbolic.index_map import IndexMap
 from ..symbolic.tensor import Tensor
 from .functions import Library, is_users
+
+FLOAT32_MAX = 3.4028235e38
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +72,12 @@ class Plan:
             raise ArrangementTypeError(f"the application must be a Python function, not {application!r}")
         self.library = Library()
         self.application = self.library.read(application)
+        self._signature = inspect.signature(application)  # A decorator's wrapper has that of what it wraps.
         self.name = name or self.application.name
         self.parameters = self._pair(arranged)
+        positional = (each for each in self._signature.parameters.values() if each.kind is not each.KEYWORD_ONLY)
+        self.by_position = list(itertools.takewhile(lambda n: n not in self.preset, (each.name for each in positional)))
+        """The parameters that a call of the application can give by position."""
 
         self.scalar_types: Mapping[str, str] = {}
         """The types of scalars that are declared, rather than taken from their values."""
@@ -99,7 +107,7 @@ class Plan:
 
     def _pair(self, arranged: Sequence[Any]) -> list[Parameter]:
         quote = self.application.origin.quote
-        declared = self.application.signature.parameters.values()
+        declared = self._signature.parameters.values()
         if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in declared):
             raise ArrangementError(quote("an application names each of its parameters; it cannot take * or **"))
         free = [each for each in declared if each.name not in self.preset]
@@ -136,8 +144,10 @@ class Plan:
 
     def scalar_type(self, name: str, value: Any) -> str:
         """As declared, or else Triton's choice for a Python number."""
-        if name in self.scalar_types or isinstance(value, bool | float):
-            return self.scalar_types.get(name, "bool" if isinstance(value, bool) else "float32")
+        if name in self.scalar_types or isinstance(value, bool):
+            return self.scalar_types.get(name, "bool")
+        if isinstance(value, float):
+            return "float64" if FLOAT32_MAX < abs(value) < math.inf else "float32"
         return "int32" if -(2**31) <= value < 2**31 else "int64" if value < 2**63 else "uint64"
 
     def tile_elements(self) -> list[Term]:

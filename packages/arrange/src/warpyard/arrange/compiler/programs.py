@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..symbolic.algebra import ZERO, Term, Variable, product, term, unravel
+from ..symbolic.algebra import ONE, ZERO, Term, Variable, call, product, term, unravel
 from ..symbolic.index_map import Axis
 from .facts import Facts, expression
 from .plan import Parameter
@@ -53,30 +53,51 @@ class Programs:
         within = self._name("within", place % (columns * group))
         return [*batch, first_row + within % height, within // height]
 
-    def indices(self, parameter: Parameter, axes: Sequence[Axis]) -> dict[Variable, Span]:
-        """This program's index along each of `axes`, the outermost level of `parameter`."""
+    def require_count(self, parameter: Parameter, axes: Sequence[Axis], may_be_one: bool = False) -> None:
+        assert self._leader is not None
+        count = product(axis.size for axis in axes)
+        if count != self.count and not (may_be_one and count == 1):
+            equal = expression(self.count) == expression(count)
+            self._facts.require(
+                equal | (expression(count) == 1) if may_be_one else equal,
+                f"the outermost levels of {self._leader.name} and {parameter.name} must have the same number of "
+                f"elements, but are {_shape(self._sizes)} and {_shape([axis.size for axis in axes if axis.size != 1])}",
+                counts=True,
+            )
+
+    def indices(self, parameter: Parameter, axes: Sequence[Axis], may_be_one: bool) -> dict[Variable, Span]:
+        """This program's index along each of `axes`, the outermost level of `parameter`.
+
+        With `may_be_one`, a level of one element is shared by all programs.
+        """
         spread = [axis for axis in axes if axis.size != 1]
         sizes = [axis.size for axis in spread]
-        indices = self._indices
+        found = {axis.variable: Span.of(0) for axis in axes}
+        indices, linear, facts = self._indices, self._linear, self._facts
         if parameter is not self._leader:
-            assert self._leader is not None
-            names = f"{self._leader.name} and {parameter.name}"
-            shapes = " and ".join(f"({', '.join(map(str, shape)) or 1})" for shape in (self._sizes, sizes))
-            if product(sizes) != self.count:
-                self._facts.require(
-                    expression(self.count) == expression(product(sizes)),
-                    f"the outermost levels of {names}, {shapes}, must have the same number of elements",
-                    counts=True,
-                )
+            self.require_count(parameter, axes, may_be_one)
+            count, matches = product(sizes), True
+            if may_be_one and count != self.count:
+                matches = facts.equal(count, self.count, f"{parameter.name} has an element for each program")
+                if not matches and facts.equal(count, ONE, f"{parameter.name} has one element"):
+                    return found
+                linear = linear if matches else linear * call("<", 1, count)
             # Once the counts agree, the last size follows from the others, unless there is no program to run.
-            if len(sizes) != len(self._sizes) or not all(
-                self._facts.equal(ours, theirs, f"the outermost levels of {names} have the same shape")
-                for ours, theirs in zip(self._sizes[:-1], sizes, strict=False)
+            if not (
+                matches
+                and len(sizes) == len(self._sizes)
+                and all(
+                    facts.equal(ours, theirs, f"the outermost level of {parameter.name} has the shape of the grid")
+                    for ours, theirs in zip(self._sizes[:-1], sizes, strict=False)
+                )
             ):
                 self._printer.begin(parameter.local)
-                indices = unravel(self._linear, sizes)
+                indices = unravel(linear, sizes)
                 indices = [self._name(f"{parameter.local}_program_{dim}", index) for dim, index in enumerate(indices)]
-        found = {axis.variable: Span.of(0) for axis in axes}
-        for axis, index in zip(spread, indices, strict=True):
-            found[axis.variable] = Span(index, Bounds.below(axis.size))
-        return found
+        return found | {
+            axis.variable: Span(index, Bounds.below(axis.size)) for axis, index in zip(spread, indices, strict=True)
+        }
+
+
+def _shape(sizes: Sequence[Term]) -> str:
+    return f"({', '.join(map(str, sizes)) or 1})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,14 @@ class Unusable:
     """The value of a variable that cannot be read here."""
 
     reason: str
+
+
+@dataclass(frozen=True)
+class Substituted:
+    """The value of a parameter whose argument is evaluated, in the caller's frame, wherever it is mentioned."""
+
+    node: ast.expr
+    frame: Frame
 
 
 @dataclass(eq=False)
@@ -83,6 +92,8 @@ class Frame:
     """Where returns under run-time branches leave their values, and those values."""
     returns_none: bool = False
     """Whether one of those paths gives no value."""
+    forwarded: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    """The value of each `*` and `**` parameter, and the same arguments by name, for a wrapper to hand on."""
 
     def find(self, name: str) -> Local | View | None:
         return self.slots.get(name) or (self.parent.find(name) if self.parent else None)

@@ -126,10 +126,11 @@ class Translator(Loops):
             self._store(place, value)
         elif not ast.unparse(annotation).strip("'").endswith("constexpr"):
             self.set_local(place, value)
-        elif isinstance(known(value), Runtime):  # Such as a block's shape, which Triton knows.
+        elif isinstance(known(value), Runtime) or (self.in_tritons_choice and place.value is MISSING):
+            # Such as a block's shape, or what depends on its type: only Triton knows them.
             place.name = self.code.names.fresh(place.name) if place.value is not MISSING else place.name
-            self.code.emit(f"{place.name}: tl.constexpr = {value.text}")
-            place.value = Runtime(place.name, scalar=True, static=True)
+            self.code.assign(place.name, self.text(known(value)), "tl.constexpr")
+            place.value = Runtime(place.name, scalar=True, static=True) if not is_static(known(value)) else known(value)
         else:
             self.set_local(place, known(value), constant=True)
 

@@ -95,12 +95,15 @@ def is_scalar(value: Any) -> bool:
 
 
 def literal(value: int | float | str | None) -> str:
+    if isinstance(value, float) and repr(value) == "-0.0":  # Triton makes every constant zero positive.
+        return "tl.cast(0x80000000, tl.float32, bitcast=True)"
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)
 
 
 def as_dtype(value: Any) -> Any:
     """Lets `arrange.float16` stand where Triton wants a type."""
-    return Language(f"tl.{LANGUAGE_NAMES[value]}") if isinstance(value, str) and value in LANGUAGE_NAMES else value
+    name = LANGUAGE_NAMES.get(value, value) if isinstance(value, str) else None
+    return Language(f"tl.{name}") if name in LANGUAGE_NAMES.values() else value
 
 
 def foreign(value: Any) -> Any:

@@ -182,14 +182,14 @@ class View:
     def _size(self, dim: Any = None) -> Any:
         return self._shape() if dim is None else self._shape()[self._dimension(dim, len(self.levels[0]))]
 
-    def _stride(self, dim: Any) -> int | Runtime:
+    def _stride(self, dim: Any) -> Runtime:
         array = self.array
         stride = array.facts.stride(array.parameter, self._dimension(dim, array.parameter.rank))
-        if stride.constant is not None:
-            return stride.constant
+        array.measured = True
+        if stride.constant is not None:  # Typed like any other, so that arithmetic does not depend on the layout.
+            return Runtime(f"tl.cast({stride}, tl.int{64 if array.wide else 32})", Bounds.of(stride), scalar=True)
         measure = array.printer.measure(stride)
         measure.useful_multiple = max(16 // array.dtype.itemsize, 1)
-        array.measured = True
         return Runtime(measure.name, scalar=True, stable=True)
 
     def pointer(self) -> Runtime:
@@ -204,7 +204,9 @@ class View:
         spans = {**(array.outer if self.index_map is array.map else {}), **self.given}
         array.printer.begin(array.parameter.local)
         spans |= {axis.variable: Span.of(0) for level in self.levels[:-1] for axis in level if axis.size == 1}
-        indices = self.index_map.source_indices({axis: span.value for axis, span in spans.items()})
+        # A program sees one sequence of a jagged tensor, as its batch is tiled by 1.
+        index_map, sequence = array.for_sequence(self.index_map, {a.variable: Span.of(0) for a in tile} | spans)
+        indices = index_map.source_indices({axis: span.value for axis, span in spans.items()})
         array.reaches += [step.axis.size for step in self.index_map.steps]
         if dim is not None:
             dim = self._dimension(dim, len(indices))
@@ -214,8 +216,8 @@ class View:
             raise Refusal(f"these offsets differ from one tile of {self} to the next; write {self}[i].offsets(...)")
         lanes = {axis.variable: lane(axis, at, len(tile)) for at, axis in enumerate(tile)}
         if dim is None:
-            if (jagged := array.parameter.jagged_dim) is not None:
-                indices[jagged] += array.sequence(indices[0].substitute(lanes))[0]
+            if sequence is not None:
+                indices[sequence.dim] += array.sequence(indices[0].substitute(lanes))[0]
             parts = [(i.substitute(lanes), array.facts.stride(array.parameter, d)) for d, i in enumerate(indices)]
             array.measured = True
             shape = tuple(rounded(axis.size.constant or 0) for axis in tile)
@@ -229,7 +231,7 @@ class View:
         ranges = {
             axis.variable: Span(axis.index, Bounds.below(term(rounded(axis.size.constant or 0)))) for axis in tile
         }
-        bounds = self._unmasked_bounds({**ranges, **spans}, array.map.source[dim])
+        bounds = Bounds() if sequence else self._unmasked_bounds({**ranges, **spans}, array.map.source[dim])
         text = f"tl.full((), {index}, tl.int32)" if index.constant is not None else array.printer.write(index)
         scalar = not along and all(variable.detail != "block" for variable in index.variables if variable.kind == "run")
         return Runtime(_narrowed(array, text, array.map.source[dim].size), Bounds() if bounds.exact else bounds, scalar)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .algebra import Term, Variable, term
 
@@ -94,6 +94,26 @@ class IndexMap:
             if step.repeats or step.axis.variable in repeated:
                 repeated |= step.index.variables
         return {axis.variable for level in self.levels for axis in level} - repeated
+
+    def with_own_length(self, own: IndexMap) -> tuple[IndexMap, list[Axis]]:
+        """This map, laid out for the longest sequence, as one sequence sees it, and the axes that end earlier there.
+
+        `own` is the same map for that sequence. What `flatten` has merged keeps the layout of the longest.
+        """
+        merged: set[Variable] = set()
+        steps = []
+        for step, theirs in zip(reversed(self.steps), reversed(own.steps), strict=True):
+            if not step.checked or step.axis.variable in merged:
+                merged |= step.index.variables
+            fixed = step.repeats or not step.checked or step.axis.variable in merged
+            steps.append(step if fixed else replace(step, index=theirs.index))
+        axes = zip(self._axes(), own._axes(), strict=True)
+        shorter = [theirs for axis, theirs in axes if axis.size != theirs.size and axis.variable not in merged]
+        return replace(self, steps=tuple(reversed(steps))), shorter
+
+    def _axes(self) -> list[Axis]:
+        """Those of the levels and those that steps retired, which include the source's."""
+        return [*itertools.chain(*self.levels), *(step.axis for step in self.steps)]
 
     def source_indices(self, given: Mapping[Variable, Term]) -> list[Term]:
         """The source's indices, unmasked, in terms of what is `given` for the levels' axes."""
