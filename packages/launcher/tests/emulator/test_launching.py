@@ -30,6 +30,13 @@ def test_aliased_arguments_are_one_memory():
     assert data.tolist() == [0, 1, 7, 6, 5, 4, 3, 2, 1, 0, 10, 11]
 
 
+def test_the_address_of_a_parameter_fits_in_32_bits():
+    body = """ld.param.u64 %rd1, [out]; mov.b32 %r1, value; ld.param.u32 %r2, [%r1+4]; st.global.u32 [%rd1], %r2;
+        cvt.u64.u32 %rd2, %r1; cvta.param.u64 %rd2, %rd2; ld.u32 %r2, [%rd2]; st.global.u32 [%rd1+4], %r2;"""
+    program = Program(entry(body, ".param .u64 out, .param .u64 value"), [np.zeros(2, "u4"), np.uint64(5 << 32 | 7)])
+    assert emulate(program)[0].tolist() == [5, 7]
+
+
 def test_a_read_only_region_is_not_written():
     data = np.arange(8, dtype=np.int32)
     with pytest.raises(KernelError, match="offset 0 of data, which is read-only"):

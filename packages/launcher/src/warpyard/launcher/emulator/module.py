@@ -110,6 +110,7 @@ class Module:
             dynamic_shared=shared,
             shared_size=shared_size,
             addresses=addresses | self.statics.addresses,
+            parameters=parameters.ctypes.data,
             memory=GlobalSpace(HostMemory(regions)),
             check=check,
             step_limit=step_limit or _step_limit(),

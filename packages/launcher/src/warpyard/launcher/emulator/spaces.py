@@ -36,6 +36,12 @@ def check_alignment(lanes: Lanes, address: Array, alignment: int, space: str) ->
         raise lanes.fault("alignment", message, position)
 
 
+def parameter_address(lanes: Lanes, address: Array) -> Array:
+    """The host address of a kernel parameter, of which a program may have kept only the low 32 bits."""
+    start = lanes.wave.launch.parameters
+    return start + (address - start & 0xFFFFFFFF)
+
+
 class Space:
     views: dict[int, Array]
 

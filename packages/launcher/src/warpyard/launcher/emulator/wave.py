@@ -36,6 +36,8 @@ class Launch:
     dynamic_shared: int
     shared_size: int
     addresses: dict[Variable, int]
+    parameters: int
+    """Where the kernel's parameters start."""
     memory: GlobalSpace
     check: bool
     step_limit: float

@@ -9,7 +9,7 @@ from ..decode import Instruction, instruction
 from ..errors import Malformed, NotEmulated
 from ..lanes import Lanes
 from ..signals import Op
-from ..spaces import MAX_LOCAL, SHIFTS, Space, check_alignment, named, resolve
+from ..spaces import MAX_LOCAL, SHIFTS, Space, check_alignment, named, parameter_address, resolve
 from ..types import TYPES, U8, UNSIGNED, Array, columns, spread
 
 HINTS = re.compile(r"c[agsv]|lu|w[bt]|nc|weak|L[12]::\w+|cta|cluster|gpu|sys|mmio")
@@ -32,13 +32,16 @@ def drop_hints(ins: Instruction) -> None:
 def locator(ins: Instruction, operand: int) -> Locator:
     """For an address operand: the spaces that it names, each with its lanes and their addresses."""
     space, address = _SPACES.get(ins.choice(*_SPACES), ""), ins.address(operand)
+    variable = ins.variable(re.split(r"[-+\]]", ins.text(operand)[1:])[0].strip())
     if not space:
-        if variable := ins.variable(re.split(r"[-+\]]", ins.text(operand)[1:])[0].strip()):
+        if variable:
             space = _SPACES[variable.space]
         else:
             return lambda lanes: resolve(lanes, address(lanes))
     if space != "param":
         return lambda lanes: ((named(lanes.wave, space), lanes, address(lanes)),)
+    if not variable and ins.code.function.is_entry:
+        return lambda lanes: ((named(lanes.wave, "global"), lanes, parameter_address(lanes, address(lanes))),)
 
     def parameter(lanes: Lanes) -> Iterable[tuple[Space, Lanes, Array]]:
         at = address(lanes)  # a kernel's parameters are in host memory, and a call's are on the stack

@@ -6,7 +6,7 @@ from ..decode import Instruction, instruction
 from ..errors import Malformed, NotEmulated
 from ..lanes import Lanes
 from ..signals import Op
-from ..spaces import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, WINDOW_SHIFT
+from ..spaces import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, WINDOW_SHIFT, parameter_address
 from ..types import TYPES, U32, U64, Array, columns, split_bits
 
 _WINDOWS = {
@@ -50,9 +50,14 @@ def _move(ins: Instruction) -> Op:
 
 @instruction("cvta")
 def _convert_address(ins: Instruction) -> Op:
-    inwards, window = ins.flag("to"), _WINDOWS[ins.one_of(*_WINDOWS)]
+    inwards, space = ins.flag("to"), ins.one_of(*_WINDOWS)
+    window = _WINDOWS[space]
     if ins.type != "u64":
         raise NotEmulated
+    if space.startswith("param") and not inwards and ins.code.function.is_entry:
+        ins.expect(2)
+        read, write = ins.source(1, "u64"), ins.target(0, "u64")
+        return lambda lanes: write(lanes, parameter_address(lanes, read(lanes)))
     if not window:
         return ins.map(lambda a: a, "u64", "u64")
     return ins.map((lambda a: a - window) if inwards else (lambda a: a + window), "u64", "u64")
