@@ -48,7 +48,7 @@ def kernel_of(name, modules):
     """The matrix products search fewer block sizes than their examples do, since compiling takes most of the run."""
     module = modules[name]
     if name == "attention":  # NineToothed's default of 7 stages fits no configuration in shared memory.
-        return module.make(module.arrangement, module.attention, module.tensors(), num_stages=3)
+        return module.make(module.arrangement, module.attention, module.tensors(), num_stages=(2, 3))
     if name not in ("matmul", "conv2d"):
         return module.kernel(2) if name == "add" else module.kernel
     matmul = modules["matmul"]

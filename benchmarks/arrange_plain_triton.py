@@ -2,16 +2,31 @@
 
 import itertools
 
+import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 
-def tuned(warps, stages=(3,), **meta):
+def tuned(warps, stages=(3,), boxes=None, **meta):
+    """`boxes` names, for each tensor descriptor, the constants that are its block's sizes."""
+
+    def set_boxes(arguments):
+        for name, sizes in (boxes or {}).items():
+            arguments[name].block_shape = [arguments[size] for size in sizes]
+
     rows = itertools.product(*meta.values(), warps, stages)
-    configs = [triton.Config(dict(zip(meta, row, strict=True)), warps, stages) for *row, warps, stages in rows]
+    configs = [
+        triton.Config(dict(zip(meta, row, strict=True)), warps, stages, pre_hook=set_boxes)
+        for *row, warps, stages in rows
+    ]
     return triton.autotune(
         configs, key=[], do_bench=lambda fn, quantiles: triton.testing.do_bench(fn, 2, 10, None, quantiles)
     )
+
+
+def described(tensor):
+    return TensorDescriptor.from_tensor(tensor.view(-1, tensor.shape[-1]), [16, 16])
 
 
 @tuned((4, 8), BLOCK=(1024, 2048, 4096))
@@ -60,25 +75,22 @@ def _tile_of(rows, columns, BM: tl.constexpr, BN: tl.constexpr):
     return i * BM + tl.arange(0, BM), j * BN + tl.arange(0, BN)
 
 
-@tuned((4, 8), (3, 4), BM=(128,), BN=(128, 256), BK=(64,))
+@tuned((8,), (3, 4), {"a": ("BM", "BK"), "b": ("BK", "BN"), "out": ("BM", "BN")}, BM=(128,), BN=(128, 256), BK=(64,))
 @triton.jit
 def _matmul(a, b, out, m, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
-    """The sizes must be multiples of the blocks."""
-    i, j = _tile_of(m, n, BM, BN)
-    depth = tl.arange(0, BK)
-    a += i[:, None] * k + depth[None, :]
-    b += depth[:, None] * n + j[None, :]
-    total = tl.zeros((BM, BN), tl.float32)
-    for _ in range(k // BK):
-        total = tl.dot(tl.load(a), tl.load(b), total)
-        a += BK
-        b += BK * n
-    tl.store(out + i[:, None] * n + j[None, :], total)
+    """Persistent, with every access through the copy engine."""
+    down, across = tl.cdiv(m, BM), tl.cdiv(n, BN)
+    for tile in tl.range(tl.program_id(0), down * across, tl.num_programs(0), flatten=True):
+        i, j = tl.swizzle2d(tile // across, tile % across, down, across, 8)
+        total = tl.zeros((BM, BN), tl.float32)
+        for step in range(tl.cdiv(k, BK)):
+            total = tl.dot(a.load([i * BM, step * BK]), b.load([step * BK, j * BN]), total)
+        out.store([i * BM, j * BN], total.to(tl.float16))
 
 
 def matmul(a, b, out):
-    (m, k), n = a.shape, b.shape[1]
-    _matmul[lambda meta: (m // meta["BM"] * (n // meta["BN"]),)](a, b, out, m, n, k)
+    programs = torch.cuda.get_device_properties(a.device).multi_processor_count
+    _matmul[(programs,)](*map(described, (a, b, out)), *out.shape, a.shape[1])
 
 
 @tuned((4, 8), (3,), BM=(128,), BN=(128, 256), BK=(32, 64))
@@ -110,23 +122,22 @@ def conv2d(images, filters, out):
     _conv2d[grid](images, filters, out, (*images.shape, len(filters)))
 
 
-@tuned((4, 8), (3,), BQ=(64, 128), BK=(64, 128))
+@tuned((4, 8), (2, 3), {"k": ("BK", "DIM"), "v": ("BK", "DIM")}, BQ=(64, 128), BK=(64, 128))
 @triton.jit
 def _attention(q, k, v, scale, out, length, DIM: tl.constexpr, BQ: tl.constexpr, BK: tl.constexpr):
     """Not causal. The length must be a multiple of the blocks."""
-    head = tl.program_id(1) * length * DIM + tl.arange(0, DIM)[None, :]
-    mine = head + (tl.program_id(0) * BQ + tl.arange(0, BQ))[:, None] * DIM
-    theirs = head + tl.arange(0, BK)[:, None] * DIM
+    head = tl.program_id(1) * length
+    mine = (head + tl.program_id(0) * BQ + tl.arange(0, BQ))[:, None] * DIM + tl.arange(0, DIM)[None, :]
     queries = tl.load(q + mine)
     top = tl.full((BQ,), float("-inf"), tl.float32)
     total = tl.zeros((BQ,), tl.float32)
     mixed = tl.zeros((BQ, DIM), tl.float32)
     for start in range(0, length, BK):
-        scores = tl.dot(queries, tl.load(k + theirs + start * DIM).T) * (scale * 1.4426950408889634)
+        scores = tl.dot(queries, k.load([head + start, 0]).T) * (scale * 1.4426950408889634)
         new_top = tl.maximum(top, tl.max(scores, 1))
         powers = tl.exp2(scores - new_top[:, None])
         fade = tl.exp2(top - new_top)
-        mixed = tl.dot(powers.to(tl.float16), tl.load(v + theirs + start * DIM), mixed * fade[:, None])
+        mixed = tl.dot(powers.to(tl.float16), v.load([head + start, 0]), mixed * fade[:, None])
         total = total * fade + tl.sum(powers, 1)
         top = new_top
     tl.store(out + mine, mixed / total[:, None])
@@ -134,4 +145,6 @@ def _attention(q, k, v, scale, out, length, DIM: tl.constexpr, BQ: tl.constexpr,
 
 def attention(q, k, v, scale, causal, out):
     batch, heads, length, dim = q.shape
-    _attention[lambda meta: (length // meta["BQ"], batch * heads)](q, k, v, scale, out, length, dim)
+    _attention[lambda meta: (length // meta["BQ"], batch * heads)](
+        q, described(k), described(v), scale, out, length, dim
+    )

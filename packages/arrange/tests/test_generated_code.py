@@ -101,6 +101,7 @@ def test_targets(target, unit):
     spec = ArraySpec((256, 256), "float16")
     call = matrices.make_matmul().using(target=target).offline_call(spec, spec, spec)
     variant = call.variant(call.space.default_config())
+    assert ("cp.async.bulk.tensor" in variant.ptx) == (target == "sm_90a")
     assert unit in variant.ptx and "cp.async" in variant.ptx and variant.cubin and variant.resources.registers
 
 

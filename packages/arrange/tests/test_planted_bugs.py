@@ -64,20 +64,25 @@ def test_the_mended_kernel_passes():
     assert launch(masks_its_pointers) == 2
 
 
+def matmul(**config):
+    return lambda: matrices.make_matmul().using(config=config)
+
+
 @pytest.mark.parametrize(
     "make_kernel, shapes, instruction, kind, file",
     [
         (rows.make_row_sum, [(2, 4096), (2,)], r"bar\.sync", ("race", "uninitialised"), "rows.py"),
         (rows.make_row_sum, [(2, 4096), (2,)], r"st\.shared", ("uninitialised",), "rows.py"),
-        (matrices.make_matmul, [(128, 128)] * 3, r"cp\.async\.wait_group", ("async",), "matrices.py"),
+        (matmul(tensor_maps=0), [(128, 128)] * 3, r"cp\.async\.wait_group", ("async",), "matrices.py"),
+        (matmul(tensor_maps=1), [(128, 128)] * 3, r"mbarrier\.try_wait", ("async",), "matrices.py"),
     ],
 )
 def test_an_instruction_taken_out_of_a_right_kernel_is_missed(make_kernel, shapes, instruction, kind, file):
     """An application cannot reach shared memory, so these bugs are planted in its PTX."""
     call = make_kernel().call(*(np.ones(shape, np.float16) for shape in shapes))
-    variant = call.variant(call.space.default_config())
+    variant = call.variant(call.space.complete(call.options.config or {}, call.device.attributes))
     call.launch(variant)
-    broken, removed = re.subn(rf"^.*\b{instruction}.*$", "", variant.ptx, flags=re.MULTILINE)
+    broken, removed = re.subn(rf"^.*\b{instruction}.*(\n.*bra.*waitLoop.*)?$", "", variant.ptx, flags=re.MULTILINE)
     with pytest.raises(KernelError, match=rf"{file}:\d+") as caught:
         call.launch(dataclasses.replace(variant, ptx=broken, cubin=None))
     assert removed and caught.value.kind in kind

@@ -12,14 +12,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from warpyard.core import Argument, ArgumentError, ArraySpec, Config, Expr, Scope, Target, WarpyardError, expr
+from warpyard.core import (
+    Argument,
+    ArgumentError,
+    ArraySpec,
+    Config,
+    Expr,
+    Scope,
+    Target,
+    TensorMap,
+    WarpyardError,
+    expr,
+)
 from warpyard.launcher import Job, Source, Specialisation, binding
 from warpyard.launcher.source import bind_by_name
 
 from . import triton_job
 from .arguments import Unbacked, check_values, expand_jagged, is_nested, with_named_types
 from .compiler.addressing import rounded
-from .compiler.generate import Module, generate
+from .compiler.generate import MAPS, Module, generate
 from .compiler.plan import Plan
 from .errors import ApplicationError
 from .space import STAGES, WARPS, Choices
@@ -122,7 +133,7 @@ class ArrangedSource(Source):
             )
             return max(target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"] // max(stage, 1), 1)
 
-        space = choices.space(usual.multiplies, stages_that_fit)
+        space = choices.space(usual.multiplies, stages_that_fit, triton_job.is_hopper(target))
         signature, untouched = [], set()
         for name, value in named.items():
             if isinstance(value, ArraySpec):
@@ -171,7 +182,9 @@ class ArrangedSource(Source):
                 message = f"whether {argument.name} is read or written must not depend on one value of a meta symbol"
                 raise ApplicationError(self.plan.application.origin.quote(message))
         fit = self.choices.stages is None
-        return triton_job.job(triton_job.Request(module, target, config, config[WARPS], config[STAGES], fit))
+        mapped = any(isinstance(slot.param, TensorMap) for slot in module.slots)
+        plain = self.module(specialisation, {**config, MAPS: 0}) if mapped and not fit else None
+        return triton_job.job(triton_job.Request(module, target, config, config[WARPS], config[STAGES], fit, plain))
 
 
 def _size(named: Mapping[str, Any], parameter: Any, dim: int) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 from warpyard.core import Space
 
-from .compiler.generate import GROUP
+from .compiler.generate import GROUP, MAPS
 from .compiler.plan import Plan
 from .errors import ArrangementError, ArrangementTypeError
 from .symbolic.algebra import Variable
@@ -45,7 +45,7 @@ class Choices:
     def __init__(self, plan: Plan, num_warps: Any, num_stages: Any, max_num_configs: int | None) -> None:
         if max_num_configs is not None and not (isinstance(max_num_configs, numbers.Integral) and max_num_configs > 0):
             raise ArrangementError(f"max_num_configs must be a positive integer, not {max_num_configs!r}")
-        if taken := {WARPS, STAGES, GROUP} & set(plan.tunables):
+        if taken := {WARPS, STAGES, GROUP, MAPS} & set(plan.tunables):
             raise ArrangementError(f"{min(taken)} is a setting of every kernel, and cannot name a meta symbol")
         self.plan, self.limit = plan, max_num_configs
         self.warps, self.stages = _candidates(num_warps, WARPS), _candidates(num_stages, STAGES)
@@ -84,23 +84,23 @@ class Choices:
         distance = sum(abs(math.log2(max(n, 1) / target)) for n in self._elements(row, self._at_most))
         return distance, max((row[name] for name in self.plan.tunables), default=0)
 
-    def space(self, multiplies: bool, stages_that_fit: Callable[[Row], int]) -> Space:
+    def space(self, multiplies: bool, stages_that_fit: Callable[[Row], int], has_maps: bool) -> Space:
         """`multiplies` says that a loop holds a matrix product, which Triton pipelines through shared memory."""
-        ordered = multiplies and self._reuses_tiles()
+        usual = {MAPS: int(has_maps)} if multiplies else {}
+        others = [{MAPS: 0}] if usual.get(MAPS) else []
+        if multiplies and self._reuses_tiles():
+            usual, others = {GROUP: 8} | usual, [{GROUP: 1}, *others]
         rows = self.rows
         if multiplies and self.limit is None and self.stages is None:
             rows = [row for row in rows if stages_that_fit(row) >= 2] or rows
         table: list[Row] = []
         for row in rows:
             settings = self._settings(row, multiplies, stages_that_fit(row))
-            candidates = [
-                row | {WARPS: warps, STAGES: stages} | ({GROUP: 8} if ordered else {}) for warps, stages in settings
-            ]
-            if ordered and self.limit is None and len(rows) <= FEW:
-                candidates += [each | {GROUP: 1} for each in candidates]
-            elif ordered and self.limit is None and stages_that_fit(row) >= 4:
-                candidates.append(candidates[0] | {GROUP: 1})
-            table += candidates
+            candidates = [row | {WARPS: warps, STAGES: stages} | usual for warps, stages in settings]
+            # The other order and the other way to load are tried with the likeliest stages alone.
+            likeliest = [each for each in candidates if each[STAGES] == candidates[0][STAGES]]
+            likeliest = likeliest if len(rows) <= FEW else likeliest[:1] if stages_that_fit(row) >= 4 else []
+            table += candidates + [each | other for other in others for each in likeliest if self.limit is None]
         if self.limit is not None and self.limit < len(table):
             table = [table[at * len(table) // self.limit] for at in range(self.limit)]
         table.insert(0, min(table, key=self._unusualness))
@@ -119,7 +119,11 @@ class Choices:
         if self.stages or not multiplies:
             stages = self.stages or [3]
         else:
-            stages = [min(3, fitting)] + [min(fitting, 5) if fitting > 3 else 2] * (explores and fitting > 2)
+            # Two stages leave room for more programs at once, and more stages hide a longer wait.
+            further = [min(fitting, 5)] * (fitting > 3) + [2] * (
+                fitting == 3 or (fitting > 3 and len(self.rows) <= FEW)
+            )
+            stages = [min(3, fitting)] + further * explores
         return list(itertools.product(warps, stages))
 
     def _reuses_tiles(self) -> bool:

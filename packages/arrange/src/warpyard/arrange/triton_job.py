@@ -8,11 +8,12 @@ import linecache
 import re
 import threading
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from importlib import metadata
-from typing import Any
+from typing import Any, Final
 
-from warpyard.core import Config, Launch, Scalar, Target, Variant, Workspace, __version__
+from warpyard.core import Config, Launch, Param, Scalar, Target, TensorMap, Variant, Workspace, __version__, expr
 from warpyard.launcher import Job, toolchain
 
 from .compiler.code import Origin
@@ -22,6 +23,7 @@ from .errors import ApplicationError, ResourceError
 PTX_VERSION = 87
 """The lowest that serves every instruction that Triton emits for these targets."""
 
+_SWIZZLES: Final = (0, 32, 64, 128)
 _LOC = r"(?m)^[ \t]*\.loc\s.*"
 
 _compiling = threading.Lock()
@@ -36,11 +38,18 @@ class Request:
     stages: int
     fit_stages: bool
     """Whether to use fewer stages if these do not fit in shared memory."""
+    without_maps: Module | None = None
+    """What to compile instead if the module's tensor maps need too much shared memory."""
 
 
 @functools.cache
 def triton_version() -> str:
     return metadata.version("triton")
+
+
+def is_hopper(target: Target) -> bool:
+    """Triton makes Hopper-only code of capability 90 and up, so every other later target gets Ada's."""
+    return target.name == "sm_90a"
 
 
 def job(request: Request) -> Job:
@@ -56,6 +65,9 @@ def compile_variant(request: Request) -> Variant:
         while request.fit_stages and facts["shared"] > limit and stages > 1 and module.multiplies:
             stages -= 1
             ptx, facts = _to_ptx(request, stages)
+    if facts["shared"] > limit and request.without_maps:
+        variant = compile_variant(replace(request, module=request.without_maps, without_maps=None))
+        return replace(variant, notes=(*variant.notes, "tensor maps would not fit in shared memory"))
     if facts["shared"] > limit:
         raise ResourceError(
             f"{module.entry} needs {facts['shared']} bytes of shared memory, and {request.target} has {limit}; "
@@ -65,7 +77,7 @@ def compile_variant(request: Request) -> Variant:
     # Triton adds two parameters: scratch memory for the kernel, and for its profiler.
     scratch = facts["global_scratch_size"]
     hidden = (Workspace(module.grid * scratch) if scratch else Scalar("uint64", 0), Scalar("uint64", 0))  # type: ignore[arg-type]
-    params = (*(slot.param for slot in module.slots), *hidden)
+    params = (*_params(module, facts), *hidden)
     launch = Launch(module.grid, 32 * facts["num_warps"], shared=facts["shared"], params=params)  # type: ignore[arg-type]
     notes = [f"{stages} pipeline stages are as many as fit in shared memory"] * (stages != request.stages)
     return Variant(
@@ -82,6 +94,20 @@ def compile_variant(request: Request) -> Variant:
     )
 
 
+def _params(module: Module, facts: dict[str, Any]) -> Iterator[Param]:
+    """A tensor map takes Triton's box and swizzle, and is followed by its sizes and strides."""
+    layouts = iter(facts.get("tensordesc_meta") or ())
+    for param in (slot.param for slot in module.slots):
+        if not isinstance(param, TensorMap):
+            yield param
+            continue
+        layout = next(layouts)
+        yield replace(param, box=tuple(layout["block_size"][::-1]), swizzle=_SWIZZLES[layout["swizzle"]])
+        yield from (Scalar("int32", size) for size in param.sizes[::-1])
+        yield from (Scalar("int64", stride // layout["elem_size"]) for stride in param.strides[::-1])
+        yield Scalar("int64", expr.wrap(1))
+
+
 def _file_name(module: Module) -> str:
     return f"arrange-{hashlib.sha256(module.text.encode()).hexdigest()[:16]}.py"
 
@@ -94,8 +120,7 @@ def _to_ptx(request: Request, stages: int) -> tuple[str, dict[str, Any]]:
     from triton.compiler import ASTSource, make_backend
 
     module, target = request.module, request.target
-    # Triton makes Hopper-only code of capability 90 and up, so every other later target gets Ada's.
-    gpu = GPUTarget("cuda", 90 if target.suffix else min(target.number, 89), 32)
+    gpu = GPUTarget("cuda", 90 if is_hopper(target) else min(target.number, 89), 32)
     file, namespace = _file_name(module), {"__name__": "warpyard_arrange_kernel"}
     linecache.cache[file] = (len(module.text), None, module.text.splitlines(keepends=True), file)
     settings = {"num_warps": request.warps, "num_stages": stages, "ptx_version": PTX_VERSION, "enable_fp_fusion": True}

@@ -12,12 +12,14 @@ from warpyard.core import DType
 from ..errors import ArrangementError
 from ..symbolic.algebra import ZERO, Call, Term, Variable, divisions, rejoin, term
 from ..symbolic.index_map import Axis, IndexMap, Step
+from . import tensor_maps
 from .code import tidy
 from .facts import Facts, expression, on_host
 from .plan import Parameter
 from .printer import Printer, invariant
 from .programs import Programs
 from .spans import Bounds, Span
+from .tensor_maps import Box, Dimension
 from .values import literal
 
 MAX_TILE = 2**20
@@ -38,6 +40,10 @@ def _lanes_in(values: Sequence[Term]) -> set[int]:
     return {variable.detail for value in values for variable in value.variables if variable.kind == "lane"}
 
 
+def _is_block(variable: Variable) -> bool:
+    return variable.kind == "run" and variable.detail == "block"
+
+
 @dataclass
 class Access:
     """One load or store in the making."""
@@ -47,6 +53,9 @@ class Access:
     """`(index, limit)` for `index < limit`, and `(index, None)` for `index >= 0`."""
     dense: set[Variable] = field(default_factory=set)
     """The sizes of the dimensions along which elements are neighbours in memory."""
+    dimensions: list[Dimension] = field(default_factory=list)
+    blocks: list[str] = field(default_factory=list)
+    """Indices that are blocks. They shape the result, even where the address does not depend on them."""
 
     def covered_by(self, lanes: set[int]) -> bool:
         return not self.shape or (bool(lanes) and all(at in lanes or n == 1 for at, n in enumerate(self.shape)))
@@ -76,6 +85,8 @@ class Array:
         self.source_map = IndexMap(((), self.map.source), (), self.map.source, ())
         self.programs: Programs
         self.wide = wide
+        self.boxes: dict[Box, str] | None = None
+        """The tensor maps that its loads go through, by name, if they may."""
         self.read = self.written = self.exposed = self.measured = False
         """`exposed` says that the application holds the bare pointer, and `measured` that it holds strides."""
 
@@ -97,7 +108,10 @@ class Array:
 
     def load(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]) -> str:
         self.read = True
-        access, pointer, lanes = self._address(index_map, given, free)
+        access = self._locate(index_map, given, free)
+        if boxed := self._load_box(access):
+            return boxed
+        pointer, lanes = self._address(access)
         # Lanes that share an address are read once, unless their masks differ.
         repeat = not access.covered_by(lanes)
         if repeat and not _lanes_in([index for index, _ in access.conditions]) <= lanes:
@@ -113,7 +127,8 @@ class Array:
         value = value if isinstance(value, str) else self._fraction(value)
         if self.parameter.rank and self._is_unarranged and index_map is self.map:
             self.programs.require_count(self.parameter, self.map.levels[0])  # Only one program may write an element.
-        access, pointer, lanes = self._address(index_map, given, free)
+        access = self._locate(index_map, given, free)
+        pointer, lanes = self._address(access)
         if not access.covered_by(lanes):
             pointer = f"tl.broadcast_to({pointer}, {access.shape})"
         if self.dtype.kind == "bool":
@@ -136,9 +151,28 @@ class Array:
             return literal(high if other > 0 else low if other < 0 else 0)
         return literal((int(other) - low) % (high - low + 1) + low)
 
-    def _address(
-        self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]
-    ) -> tuple[Access, str, set[int]]:
+    def _load_box(self, access: Access) -> str | None:
+        """Only what a loop streams is worth it."""
+        if self.boxes is None or access.blocks or all(invariant(each.index) for each in access.dimensions):
+            return None
+        name, itemsize = self.parameter.name, self.dtype.itemsize
+        if access.conditions and self._other() not in ("0", "0.0"):
+            return None
+        found = tensor_maps.match(access.dimensions, access.conditions, access.shape, itemsize)
+        if not found or not self.facts.promise(found.box.needs(name, itemsize), f"{name} suits a tensor map"):
+            return None
+        box, printer = found.box, self.printer
+        if box not in self.boxes:
+            self.boxes[box] = printer.code.names.fresh(f"{self.parameter.local}_map")
+        # Coordinates have 32 bits, and an application's own index may have more.
+        corner = [
+            printer.write(at) if invariant(at) else f"tl.cast({printer.write(at)}, tl.int32)" for at in found.corner
+        ]
+        text = f"{self.boxes[box]}.load([{', '.join(corner)}])"
+        text += f".reshape{box.extents[-2:]}" * (len(box.extents) > 2) + ".trans()" * found.transposed
+        return text + f".reshape{access.shape}" * (len(access.shape) > 2)
+
+    def _locate(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]) -> Access:
         spans = {**(self.outer if index_map is self.map else {}), **given}
         self.printer.begin(self.parameter.local)
         access = Access(tuple(rounded(axis.size.constant or 0) for axis in free))
@@ -161,10 +195,14 @@ class Array:
             access.conditions += [(spans[axis.variable].value, axis.size) for axis in sequence.shorter]
             access.conditions.append((indices[sequence.dim], sequence.length))
             indices[sequence.dim] += sequence.start
-        parts = self._strided(access, indices)
-        # An index that is a block shapes the result, even where the address does not depend on it.
-        used = frozenset().union(*(index.variables for index, _ in parts))
-        unused = [v.name for span in given.values() for v in span.value.variables - used if v.detail == "block"]
+        self._merge(access, indices)
+        access.blocks = [v.name for span in given.values() for v in span.value.variables if _is_block(v)]
+        return access
+
+    def _address(self, access: Access) -> tuple[str, set[int]]:
+        """The pointers, and the axes of the tile along which they vary."""
+        parts = [(each.index, each.stride) for each in access.dimensions]
+        unused = set(access.blocks) - {variable.name for index, _ in parts for variable in index.variables}
         pointer = " + ".join([self._pointer(parts), *(f"0 * {name}" for name in sorted(unused))])
         vector = max(16 // self.dtype.itemsize, 1)
         for _, limit in access.conditions:
@@ -173,7 +211,7 @@ class Array:
         for value, measure in self.printer.measures.items():
             if value.variables & access.dense or any(value == stride for _, stride in parts):
                 measure.useful_multiple = max(measure.useful_multiple, vector)
-        return access, pointer, _lanes_in([index for index, _ in parts])
+        return pointer, _lanes_in([index for index, _ in parts])
 
     def _follow(self, access: Access, step: Step, spans: Mapping[Variable, Span]) -> Span:
         index = step.index
@@ -233,12 +271,11 @@ class Array:
         first = define(start, "start")
         return first, define(f"{end} - {first}", "length")
 
-    def _strided(self, access: Access, indices: list[Term]) -> list[tuple[Term, Term]]:
-        """`(index, stride)` pairs. Dimensions that `flatten` merged and that are contiguous need no division."""
+    def _merge(self, access: Access, indices: list[Term]) -> None:
+        """Finds the access's dimensions. Those that `flatten` merged and that are contiguous need no division."""
         facts, name = self.facts, self.parameter.name
-        groups: list[tuple[Term, int, frozenset[Variable]]] = []
+        groups: list[tuple[Term, int, Term]] = []
         for dim, (index, axis) in enumerate(zip(indices, self.map.source, strict=True)):
-            sizes = axis.size.variables
             if index == 0 or (self.parameter.jagged_dim and dim == 0):
                 continue
             if groups and divisions(index):
@@ -252,15 +289,13 @@ class Array:
                     if facts.equal(
                         outer, inner * axis.size, f"dimensions {stride_dim} and {dim} of {name} are adjacent"
                     ):
-                        groups[-1] = joined, dim, earlier | sizes
+                        groups[-1] = joined, dim, earlier * axis.size
                         continue
-            groups.append((index, dim, sizes))
-        parts = []
-        for index, dim, sizes in groups:
+            groups.append((index, dim, axis.size))
+        for index, dim, size in groups:
             stride = facts.stride(self.parameter, dim)
-            access.dense |= sizes if stride == 1 else set()
-            parts += [(index, stride)] if stride != 0 else []
-        return parts
+            access.dense |= size.variables if stride == 1 else set()
+            access.dimensions += [Dimension(index, stride, size)] if stride != 0 else []
 
     def _pointer(self, parts: list[tuple[Term, Term]]) -> str:
         """What does not change within a loop is added to the base once, outside it."""

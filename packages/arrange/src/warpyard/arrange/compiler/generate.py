@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from warpyard.core import DTYPES, Expr, Guard, Param, Pointer, Scalar, expr
+from warpyard.core import DTYPES, Expr, Guard, Param, Pointer, Scalar, TensorMap, expr
 
 from ..dtype import signature_name
 from ..errors import ApplicationError, ArrangementError
@@ -22,11 +22,14 @@ from .printer import Printer
 from .programs import Programs
 from .scopes import Local
 from .statements import Translator
+from .tensor_maps import Box
 from .values import Refusal, Runtime
 from .views import View
 
 GROUP = "program_group"
 """The tunable that says how many rows of the grid are walked together."""
+MAPS = "tensor_maps"
+"""The tunable that says whether loops may load through Hopper's copy engine."""
 
 _IMPORTS = ["import triton", "import triton.language as tl"]
 
@@ -38,6 +41,7 @@ class Slot:
     name: str
     type: str
     param: Param
+    """Of a tensor map, the box and the swizzle are still Triton's to choose."""
     multiple: int = 1
 
 
@@ -66,19 +70,22 @@ def generate(
     plan: Plan, values: Mapping[str, Any], config: Mapping[str, Any], general: bool, asked: dict[Expr, None]
 ) -> Module:
     """`asked` collects every condition on `values` that the result depends on."""
-    wide = general
+    wide, maps = general, bool(config.get(MAPS))
     marked_loops: set[ast.stmt] = set()
     while True:
-        writer = _Writer(Facts(plan, values, config, general, asked), config, wide)
+        writer = _Writer(Facts(plan, values, config, general, asked), config, wide, maps and not wide)
         try:
             writer.translate(marked_loops)
         except Restart:
             continue
         except RecursionError:
             raise ApplicationError(plan.application.origin.quote("the application is nested too deeply")) from None
-        if wide or writer.fits_32_bits():
+        if any(each.boxes and (each.written or each.exposed) for each in writer.arrays.values()):
+            maps = False  # The copy engine would not see the program's own stores.
+        elif wide or writer.fits_32_bits():
             return writer.finish()
-        wide = True
+        else:
+            wide = True
 
 
 def _follows(reach: Term, others: list[Term]) -> bool:
@@ -92,8 +99,15 @@ def _follows(reach: Term, others: list[Term]) -> bool:
     return False
 
 
+def _map_slot(array: Array, box: Box, name: str) -> Slot:
+    strides = [expression(stride * array.dtype.itemsize) for stride in box.strides[:-1]]
+    sizes = [expression(size) for size in box.sizes]
+    param = TensorMap(array.parameter.name, array.dtype.name, (*sizes[::-1],), (*strides[::-1],), box.extents[::-1])
+    return Slot(name, f"tensordesc<{signature_name(array.dtype)}{list(box.extents)}>", param)
+
+
 class _Writer:
-    def __init__(self, facts: Facts, config: Mapping[str, Any], wide: bool) -> None:
+    def __init__(self, facts: Facts, config: Mapping[str, Any], wide: bool, maps: bool) -> None:
         self.facts, self.config, self.wide, self.plan = facts, config, wide, facts.plan
         names = Names()
         self.entry = names.fresh(self.plan.name)
@@ -105,6 +119,9 @@ class _Writer:
             for parameter in self.plan.parameters
             if facts.is_array(parameter)
         }
+        for array in self.arrays.values():
+            if maps and array.dtype.kind != "bool" and not array.parameter.jagged_dim:
+                array.boxes = {}
         self.scalars: dict[Parameter, str] = {}
 
     def translate(self, marked_loops: set[ast.stmt]) -> None:
@@ -160,6 +177,7 @@ class _Writer:
                         aligned = facts.promise(expr.alignment(argument) >= 16, f"{argument} is aligned to 16 bytes")
                         element = signature_name(facts.values[argument].dtype)
                         slots.append(Slot(local, f"*{element}", Pointer(argument), 16 if aligned else 1))
+                slots += [_map_slot(array, box, local) for box, local in (array.boxes or {}).items() if local in used]
             elif self.scalars.get(parameter) in used:
                 kind = self.plan.scalar_type(name, facts.values[name])
                 slots.append(
