@@ -61,10 +61,10 @@ def test_make_writes_the_files_and_returns_a_callable(tmp_path):
 def test_keys_choose_the_kernel(library):
     x, out = launcher.to_device(X), launcher.zeros(300)
     for shift in (1, 5):
-        library[0](x, 2.0, shift, out, arrange.float32, shift, 2)
+        library[0](x, 2.0, shift, out, arrange.float32, shift, 128, 2)
         np.testing.assert_array_equal(out.numpy(), 2 * X + shift)
-    with pytest.raises(RuntimeError, match="not built for dtype='fp16', shift=1, num_warps=2"):
-        library[0](x, 2.0, 1, out, arrange.float16, 1, 2)
+    with pytest.raises(RuntimeError, match="not built for dtype='fp16', shift=1, block=128, num_warps=2"):
+        library[0](x, 2.0, 1, out, arrange.float16, 1, 128, 2)
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
@@ -82,8 +82,8 @@ def test_the_c_entry_point_hands_the_driver_the_right_launch(library, tmp_path):
 
     ctypes.c_void_p.in_dll(loaded, "on_launch").value = ctypes.cast(on_launch, ctypes.c_void_p).value
     ctypes.c_int.in_dll(loaded, "capability").value = 90
-    assert call_c(loaded.launch_scale, 4096, 8192, 0.125, 300, 10, 5, 2) == 0
-    assert call_c(loaded.launch_scale, 4096, 8192, 0.125, 300, 10, 4, 2) == 1
+    assert call_c(loaded.launch_scale, 4096, 8192, 0.125, 300, 10, 5, 128, 2) == 0
+    assert call_c(loaded.launch_scale, 4096, 8192, 0.125, 300, 10, 4, 128, 2) == 1
     assert seen == [(3, 64, 4096, 0.125, 8192)]
 
 
@@ -91,7 +91,7 @@ def test_the_c_entry_point_hands_the_driver_the_right_launch(library, tmp_path):
 def test_the_shared_library_runs_on_a_gpu(library):
     x, out = launcher.to_device(X), launcher.zeros(300)
     function = ctypes.CDLL(str(library[1] / "scale.so")).launch_scale
-    assert call_c(function, x.address + 4, out.address, 0.125, 299, 10, 5, 2) == 0
+    assert call_c(function, x.address + 4, out.address, 0.125, 299, 10, 5, 128, 2) == 0
     np.testing.assert_array_equal(out.numpy(), [*(X[1:] / 8 + 5), 0])
 
 
@@ -129,6 +129,14 @@ def test_meta_parameters_leave_the_call_and_a_build_is_reused_until_it_changes(t
 def test_what_cannot_be_known_ahead_is_refused(options, words, tmp_path):
     with pytest.raises(WarpyardError, match=words):
         make(*premake(**options), caller="cuda", kernel_name="k", output_dir=tmp_path)
+
+
+def test_keys_are_what_premake_takes_in_its_order(tmp_path):
+    def flexible(dtype, gain=0.5, flag=None, **options):
+        return premake(dtype, **options)
+
+    library = arrange.build(flexible, [((arrange.float32,), {"block": 64}, {})], output_dir=tmp_path, lazy=True)
+    assert library.keys == ["dtype", "flag", "block"]
 
 
 def test_configs_that_c_cannot_tell_apart_are_refused(tmp_path):

@@ -154,11 +154,11 @@ def test_maps_give_way_where_only_they_would_not_fit():
     def application(a, b, out):
         total = ntl.zeros(out.shape, ntl.float32)
         for k in range(a.shape[0]):
-            ones = ntl.full((128, 16), 1, ntl.float16)
+            ones = ntl.full((256, 16), 1, ntl.float16)
             total += ntl.dot(ones, ntl.full((16, 16), 1, ntl.float16)) + ntl.sum(a[k]) + ntl.sum(b[k])
         out = total
 
-    kernel = kernel_for(Tensor(2), Tensor(2), (128, 16, 256), application, num_stages=8).using(target="sm_90a")
+    kernel = kernel_for(Tensor(2), Tensor(2), (256, 16, 256), application, num_stages=2).using(target="sm_90a")
     square = ArraySpec((512, 512), "float32")
     call = kernel.offline_call(square, square, square)
     variant = call.variant(call.space.default_config())

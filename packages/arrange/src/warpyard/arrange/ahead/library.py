@@ -51,6 +51,27 @@ def as_integer(value: Any) -> int:
         ) from None
 
 
+def _is_key(value: Any) -> bool:
+    try:
+        as_integer(value)
+    except ArrangementTypeError:
+        return False
+    return True
+
+
+def _values(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """By name, in the order of the signature, with the defaults and with what `**` took."""
+    values: dict[str, Any] = {}
+    for name, parameter in bound.signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            values |= bound.arguments.get(name, {})
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            values |= {f"{name}_{at}": value for at, value in enumerate(bound.arguments.get(name, ()))}
+        else:
+            values[name] = bound.arguments.get(name, parameter.default)
+    return values
+
+
 class Library:
     """Called with the kernel's arguments and then the keys, all by position."""
 
@@ -172,25 +193,31 @@ def build(
     for config in configs:
         try:
             args, kwargs, compilation = config
-            given.append((signature.bind(*args, **kwargs), dict(compilation)))
+            bound = signature.bind(*args, **kwargs)
+            given.append((bound, dict(compilation), _values(bound)))
         except (TypeError, ValueError) as error:
             raise ArrangementError(f"{config!r} is not (args, kwargs, compilation) for {name}: {error}") from None
-    named = [each for each in signature.parameters if any(each in bound.arguments for bound, _ in given)]
-    options = list(dict.fromkeys(option for _, compilation in given for option in compilation))
+    named = list(dict.fromkeys(each for _, _, values in given for each in values))
+    options = list(dict.fromkeys(option for _, compilation, _ in given for option in compilation))
     hidden = [] if meta_parameters is None else [*meta_parameters, *options]
     if not given:
         raise ArrangementError(f"{name} needs at least one config")
-    if stray := [*(set(options) - {"num_warps", "num_stages"}), *(set(hidden) - {*signature.parameters, *options})]:
+    if stray := [*(set(options) - {"num_warps", "num_stages"}), *(set(hidden) - {*named, *options})]:
         raise ArrangementError(f"{min(stray)} is neither a parameter of premake, nor num_warps or num_stages")
-    keys = [each for each in (*named, *options) if each not in hidden]
+    # A default that no config changes is a key like any other, unless C has no integer for it.
+    hidden_defaults = {
+        each
+        for each, parameter in signature.parameters.items()
+        if not any(each in bound.arguments for bound, _, _ in given) and not _is_key(parameter.default)
+    }
+    keys = [each for each in (*named, *options) if each not in (*hidden, *hidden_defaults)]
 
     def kernel_for(bound: inspect.BoundArguments, compilation: dict[str, Any]) -> ArrangedKernel:
         return make(*premake(*bound.args, **bound.kwargs), kernel_name=name, **compilation)
 
     candidates, absent = [], dict[Key, list[bool]]()
-    for bound, compilation in given:
-        bound.apply_defaults()
-        values = {**bound.arguments, **compilation}
+    for bound, compilation, arguments in given:
+        values = arguments | compilation
         key = tuple(as_integer(values.get(each)) for each in keys)
         nones = [values.get(each) is None for each in keys]
         if absent.setdefault(key, nones) != nones:
