@@ -189,6 +189,15 @@ def test_the_tuning_space():
     assert len(configs(make(in_blocks(odd), increment, vectors(1), num_warps=(1, 2), num_stages=[2, 3]), 1)) == 12
 
 
+@pytest.mark.parametrize("size, warps", [(100, 1), (1000, 2), (4096, 4), (4097, 8), (32768, 16)])
+def test_warps_follow_the_tile_unless_the_application_makes_larger_blocks(size, warps):
+    def pairwise(y):
+        y = ntl.sum(y[:, None] < y[None, :], 0)
+
+    for application, expected in (increment, warps), (pairwise, 8):
+        assert [each["num_warps"] for each in configs(make(in_blocks(size), application, vectors(1)), 1)] == [expected]
+
+
 @pytest.mark.parametrize("size, limit", [(block_size(), 1), (block_size(64, 64), None)])
 def test_a_single_configuration_runs(size, limit):
     kernel, (y,) = make(in_blocks(size), increment, vectors(1), max_num_configs=limit), zeros(70)

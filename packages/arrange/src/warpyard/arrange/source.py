@@ -31,9 +31,9 @@ from . import triton_job
 from .arguments import Unbacked, check_values, expand_jagged, is_nested, with_named_types
 from .compiler.addressing import rounded
 from .compiler.generate import MAPS, Module, generate
-from .compiler.plan import Plan
+from .compiler.plan import Parameter, Plan
 from .errors import ApplicationError
-from .space import STAGES, WARPS, Choices
+from .space import STAGES, WARPS, Choices, Work
 
 
 @dataclass
@@ -125,15 +125,19 @@ class ArrangedSource(Source):
         sizes |= {symbol: named[name] for name, symbol in plan.constants.items()}
         streamed = [each for name in usual.streamed for each in plan.parameters if each.name == name]
 
-        def stages_that_fit(row: Mapping[str, int]) -> int:
+        def lanes(row: Mapping[str, int], parameter: Parameter) -> int:
             values = sizes | {symbol: row[name] for name, symbol in plan.tunables.items()}
-            stage = sum(
-                math.prod(rounded(size.evaluate(values)) for size in each.tile) * named[each.name].dtype.itemsize
-                for each in streamed
-            )
+            return math.prod(rounded(size.evaluate(values)) for size in parameter.tile)
+
+        def largest(row: Mapping[str, int]) -> int:
+            return max((lanes(row, each) for each in plan.parameters), default=1)
+
+        def stages_that_fit(row: Mapping[str, int]) -> int:
+            stage = sum(lanes(row, each) * named[each.name].dtype.itemsize for each in streamed)
             return max(target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"] // max(stage, 1), 1)
 
-        space = choices.space(usual.multiplies, stages_that_fit, triton_job.is_hopper(target))
+        work = Work(usual.multiplies, usual.is_one_pass, triton_job.is_hopper(target), largest, stages_that_fit)
+        space = choices.space(work)
         signature, untouched = [], set()
         for name, value in named.items():
             if isinstance(value, ArraySpec):
@@ -187,7 +191,7 @@ class ArrangedSource(Source):
         return triton_job.job(triton_job.Request(module, target, config, config[WARPS], config[STAGES], fit, plain))
 
 
-def _size(named: Mapping[str, Any], parameter: Any, dim: int) -> int:
+def _size(named: Mapping[str, Any], parameter: Parameter, dim: int) -> int:
     value = named[parameter.name]
     if value is None or parameter.jagged_dim is None:
         return 0 if value is None else value.shape[dim]

@@ -6,6 +6,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from warpyard.core import Space
@@ -23,7 +24,23 @@ MAX_COMBINATIONS = 100_000
 FEW = 4
 """With no more rows of meta values than this, each is tried with every setting."""
 
+# One pass over a row is fastest with 16 to 64 lanes for each thread.
+_WARPS_BY_LANES = ((512, 1), (1024, 2), (4096, 4), (16384, 8))
+
 Row = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a kernel does with the arguments of one family of calls, on one target."""
+
+    multiplies: bool
+    """Whether a loop holds a matrix product, which Triton pipelines through shared memory."""
+    is_one_pass: bool
+    has_maps: bool
+    lanes: Callable[[Row], int]
+    """Of the largest tile."""
+    stages_that_fit: Callable[[Row], int]
 
 
 def _candidates(value: Any, name: str) -> list[int] | None:
@@ -84,22 +101,22 @@ class Choices:
         distance = sum(abs(math.log2(max(n, 1) / target)) for n in self._elements(row, self._at_most))
         return distance, max((row[name] for name in self.plan.tunables), default=0)
 
-    def space(self, multiplies: bool, stages_that_fit: Callable[[Row], int], has_maps: bool) -> Space:
-        """`multiplies` says that a loop holds a matrix product, which Triton pipelines through shared memory."""
-        usual = {MAPS: int(has_maps)} if multiplies else {}
+    def space(self, work: Work) -> Space:
+        usual = {MAPS: int(work.has_maps)} if work.multiplies else {}
         others = [{MAPS: 0}] if usual.get(MAPS) else []
-        if multiplies and self._reuses_tiles():
+        if work.multiplies and self._reuses_tiles():
             usual, others = {GROUP: 8} | usual, [{GROUP: 1}, *others]
         rows = self.rows
-        if multiplies and self.limit is None and self.stages is None:
-            rows = [row for row in rows if stages_that_fit(row) >= 2] or rows
+        if work.multiplies and self.limit is None and self.stages is None:
+            rows = [row for row in rows if work.stages_that_fit(row) >= 2] or rows
         table: list[Row] = []
         for row in rows:
-            settings = self._settings(row, multiplies, stages_that_fit(row))
+            fitting = work.stages_that_fit(row)
+            settings = itertools.product(self._warps(row, work), self._stages(work, fitting))
             candidates = [row | {WARPS: warps, STAGES: stages} | usual for warps, stages in settings]
             # The other order and the other way to load are tried with the likeliest stages alone.
             likeliest = [each for each in candidates if each[STAGES] == candidates[0][STAGES]]
-            likeliest = likeliest if len(rows) <= FEW else likeliest[:1] if stages_that_fit(row) >= 4 else []
+            likeliest = likeliest if len(rows) <= FEW else likeliest[:1] if fitting >= 4 else []
             table += candidates + [each | other for other in others for each in likeliest if self.limit is None]
         if self.limit is not None and self.limit < len(table):
             table = [table[at * len(table) // self.limit] for at in range(self.limit)]
@@ -108,23 +125,25 @@ class Choices:
         space.tune_together(list(table[0]), [list(entry.values()) for entry in table])
         return space
 
-    def _settings(self, row: Row, multiplies: bool, fitting: int) -> list[tuple[int, int]]:
-        """Warps and stages for one row, the likeliest first."""
-        explores = self.limit is None and (multiplies or len(self.rows) > 1)
-        largest = max(self._elements(row, self._at_most), default=1)
-        if self.warps or not explores or (multiplies and largest >= MAX_TILE_ELEMENTS):
-            warps = self.warps or [DEFAULT_WARPS]
-        else:
-            warps = [4] if multiplies and largest <= 4096 and len(self.rows) > FEW else [DEFAULT_WARPS, 4]
-        if self.stages or not multiplies:
-            stages = self.stages or [3]
-        else:
-            # Two stages leave room for more programs at once, and more stages hide a longer wait.
-            further = [min(fitting, 5)] * (fitting > 3) + [2] * (
-                fitting == 3 or (fitting > 3 and len(self.rows) <= FEW)
-            )
-            stages = [min(3, fitting)] + further * explores
-        return list(itertools.product(warps, stages))
+    def _warps(self, row: Row, work: Work) -> list[int]:
+        """The likeliest first."""
+        if self.warps:
+            return self.warps
+        lanes = work.lanes(row)
+        if work.multiplies:
+            if self.limit is not None or lanes >= MAX_TILE_ELEMENTS:
+                return [DEFAULT_WARPS]
+            return [4] if lanes <= 4096 and len(self.rows) > FEW else [DEFAULT_WARPS, 4]
+        by_size = next((warps for most, warps in _WARPS_BY_LANES if lanes <= most), 16)
+        warps = [by_size, DEFAULT_WARPS, 4] if work.is_one_pass else [DEFAULT_WARPS, 4, by_size]
+        return list(dict.fromkeys(warps)) if self.limit is None and len(self.rows) > 1 else warps[:1]
+
+    def _stages(self, work: Work, fitting: int) -> list[int]:
+        """The likeliest first. Two leave room for more programs at once, and more of them hide a longer wait."""
+        if self.stages or not work.multiplies:
+            return self.stages or [3]
+        further = [min(fitting, 5)] * (fitting > 3) + [2] * (fitting == 3 or (fitting > 3 and len(self.rows) <= FEW))
+        return [min(3, fitting)] + (further if self.limit is None else [])
 
     def _reuses_tiles(self) -> bool:
         """Whether programs in one column of the grid share a parameter's tiles, and those in one row another's."""

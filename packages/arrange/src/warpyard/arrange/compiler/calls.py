@@ -35,6 +35,7 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "constexpr": lambda value: value,
 }
 _WRITES = re.compile("store|atomic|scatter|inline_asm")
+_WIDENING = {"dot", "dot_scaled", "expand_dims", "broadcast", "broadcast_to", "reshape", "arange", "histogram"}
 _ON_TUPLES = (len, tuple, list, zip, enumerate, reversed)
 _ON_BLOCKS = {abs: "tl.abs({})", bool: "({}) != 0", len: "len({})"}
 
@@ -154,6 +155,7 @@ class Calls(Helpers):
 
     def _in_place(self, name: str, text: str) -> Runtime:
         """A call that touches memory is made where it stands, and once, however its value is used."""
+        self.widens |= name in _WIDENING
         if name != "load" and not _WRITES.search(name):
             return Runtime(text)
         self.writes_through_pointers |= name != "load"

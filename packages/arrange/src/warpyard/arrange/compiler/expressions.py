@@ -78,6 +78,8 @@ class Expressions(ABC):
         """How many run-time branches and loops, and how many of the loops alone, enclose this point."""
         self.streamed: list[Parameter] = []
         """One entry for each load in a loop: what a stage of Triton's pipeline may hold."""
+        self.widens = False
+        """Whether the application gives a block more dimensions, or multiplies matrices."""
         self.decided = False
         """Whether any code was skipped because of what is known."""
 
@@ -281,6 +283,7 @@ class Expressions(ABC):
             return self.lift(attempt(operator.getitem, owner, known(key)))
         elif owner.scalar and slice(None) in entries:
             return owner  # Offsets that turn out to be the same in all lanes.
+        self.widens |= None in entries
         text = tidy(f"({self.text(owner)})[{', '.join(map(self.text, known(entries)))}]")
         return Runtime(text, bounds_of(owner) if None in entries and not is_scalar(owner) else Bounds())
 

@@ -64,6 +64,8 @@ class Module:
     """Whether code was skipped that another configuration might keep."""
     multiplies: bool = False
     """Whether a loop holds a matrix product."""
+    is_one_pass: bool = False
+    """Whether it has no loop, and makes no block that may be larger than its tiles."""
 
 
 def generate(
@@ -235,4 +237,5 @@ class _Writer:
             tuple(parameter.name for parameter in translator.streamed),
             translator.decided,
             any("tl.dot(" in each.text for loop in loops for each in walk(loop.body or [])),
+            not loops and not translator.widens,
         )
