@@ -3,8 +3,15 @@
 The emulator runs a program's warps in step, so only a GPU can show a race. The barriers are checked anywhere.
 """
 
+import itertools
+import re
+import runpy
+import types
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import warpyard.arrange.language as ntl
 from warpyard import launcher
@@ -102,6 +109,72 @@ def test_a_product_is_not_loaded_ahead_of_its_store(programs):
     step = np.tile(np.roll(np.eye(64, dtype=np.float16), 1, 1), (programs, 1, 1))
     found, _ = run(application, (in_a_row(Tensor(3), 64), whole(Tensor(3))), states, step, warps=4)
     np.testing.assert_array_equal(found[:, -64:], np.roll(states[:, :64], 4, 2))
+
+
+indices = st.sampled_from(["0", "1", "2", "i", "i", "i + 1", "i - 1", "s[0] & 3"])
+tiles = st.builds("{}[{}]".format, st.sampled_from("ab"), indices)
+numbers = st.sampled_from(["s[0]", "s[1]", "3"]) | st.builds("{}[{}]".format, tiles, st.sampled_from([0, 5, 31]))
+blocks = tiles | st.just("v") | st.builds("ntl.{}({}, 0)".format, st.sampled_from(["flip", "cumsum"]), tiles)
+values = st.builds("({} {} {}) & 63".format, blocks, st.sampled_from("+^"), blocks | numbers)
+simple = st.one_of(
+    st.builds("{} {} {}".format, tiles, st.sampled_from(["=", "+="]), values | numbers),
+    st.builds("s[{}] = ntl.sum({}) & 63".format, st.integers(0, 1), blocks),
+    st.builds("{}[7] = {}".format, tiles, numbers),
+    st.builds("v = {}".format, values),
+)
+suites = st.lists(simple, min_size=1, max_size=3).map("; ".join)
+lines = suites | st.builds("if {} & 1: {}".format, numbers, suites)
+bodies = st.tuples(*[st.lists(lines, max_size=size, min_size=size - 2) for size in (2, 3, 2)])
+
+PROGRAM = """
+import warpyard.arrange.language as ntl
+def application(a, b, s):
+    i, v = 1, a[0]
+    {}
+    for step in range(3):
+        {}
+    {}
+    b[0] += v
+"""
+
+
+class Tiles:
+    """What an application sees of `in_a_row`, for Python to run it. Tiles that are not there are masked."""
+
+    def __init__(self, row, size, stride):
+        self.tiles = [row[at : at + size] for at in range(0, len(row) - size + 1, stride)]
+
+    def __getitem__(self, key):
+        tile, *lane = key if isinstance(key, tuple) else (key,)
+        return (self.tiles[tile] if 0 <= tile < len(self.tiles) else 0 * self.tiles[0]).copy()[tuple(lane)]
+
+    def __setitem__(self, key, value):
+        tile, *lane = key if isinstance(key, tuple) else (key,)
+        if 0 <= tile < len(self.tiles):
+            self.tiles[tile][tuple(lane)] = value
+
+
+@pytest.mark.parametrize("programs", PROGRAMS)
+@pytest.mark.parametrize("examples", [10, pytest.param(150, marks=[pytest.mark.full, pytest.mark.timeout(1800)])])
+def test_random_loads_and_stores_agree_with_python(programs, examples, tmp_path):
+    paths = (tmp_path / f"program_{number}.py" for number in itertools.count())
+
+    @settings(max_examples=examples)
+    @given(bodies, st.sampled_from([32, 128, 512]), st.sampled_from([1, 2]), st.sampled_from([2, 8]))
+    def agrees(program, size, overlap, warps):
+        before, within, after = (part or ["pass"] for part in program)
+        within = [re.sub(r"\bi\b", "step", line) for line in within]
+        text = PROGRAM.format("\n    ".join(before), "\n        ".join(within), "\n    ".join(after))
+        (path := next(paths)).write_text(re.sub(r"\]\[(\d+)\]", r", \1]", text))
+        application = runpy.run_path(str(path))["application"]
+        rows = [np.random.default_rng(n).integers(0, 64, n, np.int32) for n in (4 * size, 3 * size, 2)]
+        tensors = in_a_row(Tensor(2), size), in_a_row(Tensor(2), size, size // overlap), whole(Tensor(2))
+        found = run(application, tensors, *(np.tile(row, (programs, 1)) for row in rows), warps=warps)
+        in_numpy = types.FunctionType(application.__code__, {"ntl": np})
+        in_numpy(Tiles(rows[0], size, size), Tiles(rows[1], size, size // overlap), rows[2])
+        assert all((array == row).all() for array, row in zip(found, rows, strict=True))
+
+    agrees()
 
 
 def copies(x, out):
