@@ -106,6 +106,20 @@ def reads_an_earlier_turn(x, out):
         SEEN = ntl.sum(x[c])
 
 
+def grows_a_tuple(x, out):
+    sums = (0.0,)
+    for c in range(x.shape[0]):
+        sums = (*sums, ntl.sum(x[c]))  # here
+
+
+def reads_an_inner_counter(x, out):
+    k = 7
+    for _ in range(2):
+        out += k  # here
+        for k in range(3):
+            out += k
+
+
 def stands_still(x, out):
     for _ in range(0, 2, 0):  # here
         out += 1
@@ -129,6 +143,8 @@ def stands_still(x, out):
         (starts_a_loop_with_none, None, RuntimeError, "a run-time loop or branch cannot choose it"),
         (falls_off_a_helper, None, RuntimeError, "a value on some paths and none on others"),
         (reads_an_earlier_turn, None, RuntimeError, "give it a value before the loop"),
+        (grows_a_tuple, None, RuntimeError, "whose length would depend"),
+        (reads_an_inner_counter, None, RuntimeError, "a loop that has ended"),
         (stands_still, None, RuntimeError, "cannot be zero"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),

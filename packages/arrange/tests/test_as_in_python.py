@@ -183,6 +183,43 @@ def returns_from_an_unrolled_loop(x):
     return -1
 
 
+def keeps_the_range_that_it_made(x):
+    turns, total = range(x), 0
+    x += 3
+    for _ in turns:
+        total += 1
+    return total
+
+
+def reuses_a_name_in_one_branch(x):
+    k, total = 7, 0
+    if x > 1:
+        for k in range(x):
+            total += k
+    else:
+        total = k
+    return total
+
+
+def trailing_zeros(value):
+    count, rest = 0, value
+    while rest % 2 == 0:
+        rest, count = rest // 2, count + 1
+    return count
+
+
+def guards_a_loop(x):
+    return 5 if x != 0 and trailing_zeros(x) > 0 else 6
+
+
+def returns_infinity_or_a_number(x):
+    for i in reversed(range(3)):
+        for j in range(i):
+            if x == j + 1:
+                return float("inf")
+    return x * 0.5
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -207,6 +244,10 @@ def returns_from_an_unrolled_loop(x):
         truncates_a_wide_number,
         keeps_a_counter_that_never_ran,
         slides_a_window,
+        keeps_the_range_that_it_made,
+        reuses_a_name_in_one_branch,
+        guards_a_loop,
+        returns_infinity_or_a_number,
         returns_from_an_unrolled_loop,
     ],
     ids=lambda function: function.__name__,
@@ -216,6 +257,85 @@ def test_a_function_of_a_number(function):
         out = function(x + 0)
 
     assert run(application, np.int32(X), np.zeros(6))[1] == [function(x) for x in X]
+
+
+@pytest.mark.parametrize("element", ["uint8", "int16", "uint32", "int64"])
+def test_a_range_over_loaded_bounds_of_any_type(element):
+    def application(start, stop, step, out):
+        last = 1000
+        for last in range(start, stop, step):
+            if last > 100:
+                break
+            out += 1
+        out += 10 * last
+
+    bounds = np.array([[9, 1, 90], [4, 8, 127], [2, 3, 7]], element)
+    assert run(application, *bounds, np.zeros(3))[-1] == [10000, 73, 1042]
+
+
+def test_a_step_may_be_a_keyword():
+    def application(x, out):
+        for i in ntl.static_range(8, step=2):
+            out += i
+        for i in ntl.range(x, -1, step=-3, num_stages=1):
+            out += 100 * i
+
+    assert run(application, np.int32(X), np.zeros(6))[1] == [12 + 100 * sum(range(x, -1, -3)) for x in X]
+
+
+def test_types_and_constants_inside_loops_are_left_alone():
+    def bump(value):
+        value += 1
+
+    def application(x, out):
+        block, axis, count = x, 0, 0
+        for _ in range(2):
+            element = block.dtype
+            bump(count)
+            out += ntl.sum(block.to(element), axis)
+        for _ in range(count):
+            element = block.dtype
+            size: ntl.constexpr = block.shape[0]
+            out += ntl.arange(0, size).to(element)
+
+    assert run(application, np.int32([1, 2]), np.zeros(2), tile=2)[1] == [6, 8]
+
+
+def test_a_loop_may_return_a_pointer_or_nothing():
+    def first_positive(x):
+        for i in range(x.source.shape[0]):
+            address = x.source.data_ptr() + i
+            if ntl.load(address, volatile=True) > 0:
+                return address
+        return x.source.data_ptr()
+
+    def mark_once(x, out):
+        for i in range(3):
+            if i == 1:
+                return copy_into(out, out + ntl.load(first_positive(x)))
+
+    def application(x, out):
+        mark_once(x, out)
+
+    assert run(application, np.int32([0, 0, 4, 5]), np.ones(4), tile=4)[1] == [5] * 4
+
+
+def test_and_takes_every_lane_of_a_block_and_only_the_types_that_reach_it():
+    def doubled_above(value, limit):
+        value *= 2
+        return value > limit
+
+    def positive_logarithm(value):
+        logarithm = ntl.log(value)
+        return ntl.sum(logarithm) > 0
+
+    def application(x, out):
+        block = x
+        out = block < 5 and doubled_above(block, 2)
+        if block.dtype.is_floating() and positive_logarithm(block):
+            out = 9
+
+    assert run(application, np.int32([1, 2, 4, 5]), np.zeros(4), tile=4)[1] == [0, 1, 1, 0]
 
 
 def test_a_helper_may_carry_a_value_between_aliases():

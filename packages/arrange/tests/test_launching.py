@@ -68,6 +68,20 @@ def test_an_artifact_keeps_the_checks():
             candidate(*zeros(8, 8, 7))
 
 
+def test_an_artifact_that_walks_by_strides_runs_other_strides():
+    def walk(x, out):
+        at = 0
+        for _ in range(x.source.shape[0]):
+            out += ntl.load(x.source.data_ptr() + at)
+            at += x.source.stride(0)
+
+    kernel = make(lambda x, out: (x.tile((8,)), out), walk, vectors(2))
+    loaded = launcher.load(kernel.using(device="emulator").build(ArraySpec(8, "float32"), ArraySpec(1, "float32")))
+    out = np.zeros(1, np.float32)
+    loaded.using(device="emulator")(np.arange(15, dtype=np.float32)[::3], out)
+    assert out.tolist() == [30]
+
+
 def test_outermost_levels_may_differ_in_rank():
     out = launcher.zeros(24)
     tensors = Tensor(3).tile((1, 1, 4)), Tensor(1).tile((4,))

@@ -225,6 +225,16 @@ def clears_then_counts(x, out):
     ntl.atomic_add(out.source.data_ptr(), ntl.sum(x[0]))
 
 
+def exchanges_then_counts(x, out):
+    ntl.atomic_xchg(out.source.data_ptr(), 0.0)
+    ntl.atomic_add(out.source.data_ptr(), 1.0)
+
+
+def counts_then_takes_a_ticket(x, out):
+    ntl.atomic_add(out.source.data_ptr(), 1.0)
+    x[0] = ntl.atomic_add(out.source.data_ptr(), 1.0)
+
+
 @pytest.mark.parametrize(
     "application, stride, before",
     [
@@ -240,6 +250,8 @@ def clears_then_counts(x, out):
         (stores_twice_over, -1, ["store"]),
         (loads_after_a_branch, -1, ["load"]),
         (clears_then_counts, -1, ["atomic_add"]),
+        (exchanges_then_counts, -1, ["atomic_add"]),
+        (counts_then_takes_a_ticket, -1, ["atomic_add"]),
     ],
     ids=lambda value: getattr(value, "__name__", None),
 )

@@ -7,6 +7,8 @@ goes between two accesses that may meet, unless both only read. In a loop it als
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from .code import Statement, Touch, walk
 
 BARRIER = "tl.debug_barrier()"
@@ -21,7 +23,7 @@ def insert(block: list[Statement], pending: Pending | None = None) -> Pending:
     for statement in list(block):
         if statement.is_loop:
             body, counter = statement.body or [], statement.counter
-            earlier_turns = {(each.touch, counter) for each in walk(body) if each.touch}
+            earlier_turns = {(touch, counter) for touch in map(_touch, walk(body)) if touch}
             left = insert(body, pending | earlier_turns)
             pending = pending | {(touch, None if since == counter else since) for touch, since in left}
         elif statement.body is not None:
@@ -29,12 +31,18 @@ def insert(block: list[Statement], pending: Pending | None = None) -> Pending:
             pending = pending | insert(statement.body, entry)
         elif statement.text == BARRIER:
             pending = set()
-        elif (touch := statement.touch) is not None:
+        elif (touch := _touch(statement)) is not None:
             if any(_may_meet(touch, *earlier) for earlier in pending):
                 block.insert(block.index(statement), Statement(BARRIER, statement.origin))
                 pending = set()
             pending = pending | {(touch, None)}
     return pending
+
+
+def _touch(statement: Statement) -> Touch | None:
+    """An atomic whose result is used sees the order, as a write would."""
+    touch = statement.touch
+    return replace(touch, kind="write") if touch and touch.kind != "read" and statement.defines else touch
 
 
 def _may_meet(later: Touch, earlier: Touch, counter: str | None) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any
 from ..symbolic.algebra import ZERO
 from .addressing import rounded
 from .code import Code, Touch, tidy
-from .expressions import attempt, is_static
+from .expressions import MAX_UNROLLED, attempt, is_static
 from .facts import Facts
 from .functions import Function
 from .helpers import Helpers
@@ -36,6 +37,8 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
 }
 _WRITES = re.compile("store|atomic|scatter|inline_asm")
 _WIDENING = {"dot", "dot_scaled", "expand_dims", "broadcast", "broadcast_to", "reshape", "arange", "histogram"}
+_RANGE_BOUNDS = ("arg1", "arg2", "step")
+_COMMUTING = re.compile("atomic_(add|max|min|and|or|xor)")
 _ON_TUPLES = (len, tuple, list, zip, enumerate, reversed)
 _ON_BLOCKS = {abs: "tl.abs({})", bool: "({}) != 0", len: "len({})"}
 
@@ -57,6 +60,9 @@ class Range:
         if not is_static(known(self.arguments)):
             raise Refusal("this range is not known when the kernel is compiled, so only `for` can iterate over it")
         return iter(range(*known(self.arguments)))
+
+    def __reversed__(self) -> Any:
+        return reversed(list(itertools.islice(self, MAX_UNROLLED + 1)))
 
 
 class Calls(Helpers):
@@ -133,7 +139,10 @@ class Calls(Helpers):
             first = int(name not in _NO_OPERAND)
             args[first:] = known(tuple(args[first:]))
         if name in ("range", "static_range"):
-            return Range(function.path, tuple(args), self._arguments([], keywords))
+            given = dict(zip(_RANGE_BOUNDS, args, strict=False)) | keywords
+            one, two, step = (given.pop(each, None) for each in _RANGE_BOUNDS)
+            ends = [one] if two is step is None else [0, one] if two is None else [one, two]
+            return Range(function.path, (*ends, *[step] * (step is not None), *args[3:]), self._arguments([], given))
         if name in _SHAPE_AT:
             at, whole = _SHAPE_AT[name], name != "reshape"
             args[at : at + 1] = [self._rounded(shape, whole) for shape in args[at : at + 1]]
@@ -156,12 +165,12 @@ class Calls(Helpers):
     def _in_place(self, name: str, text: str) -> Runtime:
         """A call that touches memory is made where it stands, and once, however its value is used."""
         self.widens |= name in _WIDENING
-        if name != "load" and not _WRITES.search(name):
+        reads = name.startswith("load")
+        if not reads and not _WRITES.search(name):
             return Runtime(text)
-        self.writes_through_pointers |= name != "load"
-        kind = "read" if name == "load" else "atomic" if "atomic" in name else "write"
-        touch = None if "asm" in name else Touch(kind)
-        return Runtime(self.code.temporary("loaded" if name == "load" else "previous", text, touch=touch))
+        self.writes_through_pointers |= not reads
+        touch = None if "asm" in name else Touch("read" if reads else name if _COMMUTING.match(name) else "write")
+        return Runtime(self.code.temporary("loaded" if reads else "previous", text, touch=touch))
 
     def _method(self, method: Runtime, position: int, args: list[Any], keywords: dict[str, Any]) -> Runtime:
         owner, _, name = method.text.rpartition(".")

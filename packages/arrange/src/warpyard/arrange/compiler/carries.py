@@ -8,7 +8,6 @@ assignment that may hand over an existing value goes through a function, whose r
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
 
 from .code import Statement, walk
 
@@ -19,23 +18,34 @@ DEFINITION = (f"def {COPY}(value):", "    return value")
 _COMPUTES = {"load", "dot", "where", "maximum", "minimum", "sum", "max", "min", "zeros", "full", "exp", "exp2", COPY}
 
 
-def protect(root: list[Statement], parameters: Iterable[str]) -> bool:
-    """Whether any assignment needed it."""
-    defined, changed = set(parameters), False
-    for statement in walk(root):
+def protect(block: list[Statement], defined: set[str]) -> set[str]:
+    """`defined` has the names that are in scope before the block. Gives those that may be after it."""
+    before_branch = defined
+    for statement in block:
         if statement.is_loop:
-            inside = [each for each in walk(statement.body or []) if each.defines]
-            new, old = {statement.counter or ""}, set(defined)
-            for each in inside:
-                name, value = str(each.defines), each.text.partition(" = ")[2]
-                if _is_new(ast.parse(value, mode="eval").body, new - old):
-                    new.add(name)
-                elif name in defined:
-                    each.text, changed = f"{name} = {COPY}({value})", True
-                else:
-                    old.add(name)
-        defined |= {statement.defines} if statement.defines else set()
-    return changed
+            _protect_loop(statement, defined)
+            inside = protect(statement.body or [], defined)
+            defined = inside if "static_range" in statement.text else defined
+        elif statement.body is not None:
+            before_branch = before_branch if statement.text == "else:" else defined
+            defined = defined | protect(statement.body, before_branch)
+        elif statement.defines:
+            defined = defined | {statement.defines}
+    return defined
+
+
+def _protect_loop(loop: Statement, defined: set[str]) -> None:
+    new, old = {loop.counter or ""}, set(defined)
+    for each in walk(loop.body or []):
+        name, _, value = each.text.partition(" = ")
+        if name != each.defines:  # Not an assignment, or that of a constant.
+            continue
+        if _is_new(ast.parse(value, mode="eval").body, new - old):
+            new.add(name)
+        elif name in defined:
+            each.text = f"{name} = {COPY}({value})"
+        else:
+            old.add(name)
 
 
 def _is_new(node: ast.expr, new: set[str]) -> bool:
@@ -46,4 +56,4 @@ def _is_new(node: ast.expr, new: set[str]) -> bool:
             return name in _COMPUTES
         case ast.Tuple(elements):  # A tuple is carried whole.
             return any(_is_new(element, new) for element in elements)
-    return isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Constant)
+    return isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Constant | ast.Attribute)

@@ -21,21 +21,8 @@ if TYPE_CHECKING:
 
 MAX_STATEMENTS = 20_000
 
-_RESERVED = {
-    "tl",
-    "triton",
-    "libdevice",
-    "range",
-    "float",
-    "int",
-    "carried",
-    "min",
-    "max",
-    "len",
-    "print",
-    "isinstance",
-}
-_EFFECT = re.compile(r"\.(store|scatter|atomic_\w+|inline_asm_elementwise|device_\w+)\(|^(print\(|assert )")
+_RESERVED = set("tl triton libdevice range float int min max len print isinstance carried zeros_as".split())
+_EFFECT = re.compile(r"\.(store\w*|scatter|atomic_\w+|inline_asm_elementwise|device_\w+)\(|^(print\(|assert )")
 
 
 @dataclass(frozen=True)
@@ -53,7 +40,7 @@ class Touch:
     """What a statement does to memory."""
 
     kind: str
-    """`read`, `write` or `atomic`."""
+    """`read`, `write`, or the name of an atomic whose order among its like does not matter."""
     array: Array | None = None
     """`None` if it goes through a pointer of the application's own."""
     picks: tuple[tuple[Variable, int | str], ...] = ()

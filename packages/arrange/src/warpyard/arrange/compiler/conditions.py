@@ -77,7 +77,8 @@ class Conditions(Expressions):
     def truth(self, value: Any) -> Any:
         if is_static(value):
             return attempt(bool, value)
-        return value if _is_boolean(value) else Runtime(tidy(f"({self.text(value)}) != 0"), scalar=is_scalar(value))
+        plain = _is_boolean(value) or self.triton_knows(value)
+        return value if plain else Runtime(tidy(f"({self.text(value)}) != 0"), scalar=is_scalar(value))
 
     def condition(self, node: ast.expr) -> Any:
         match node:
@@ -94,7 +95,7 @@ class Conditions(Expressions):
     def _negated(self, value: Any) -> Any:
         if is_static(value):
             return not attempt(bool, value)
-        form = "not ({})" if _is_boolean(value) else "({}) == 0"
+        form = "not ({})" if _is_boolean(value) or self.triton_knows(value) else "({}) == 0"
         return Runtime(tidy(form.format(self.text(value))), scalar=is_scalar(value))
 
     def _chain(self, left: Any, kinds: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> Any:
@@ -147,19 +148,23 @@ class Conditions(Expressions):
         variables = {local.name for local in self.locals}
         outcome, found = self.new_local("outcome"), []
         self.set_local(outcome, first)
-        stored, saved = self.code.block[-1], outcome.value
+        stored, saved, decided = self.code.block[-1], outcome.value, self.triton_knows(first)
+        test = first if decided else saved
+        test = test if word == "and" else self._negated(test)
+        by_lane = not (decided or is_scalar(first))  # The lanes of a block all take both sides.
+        test = Runtime(tidy(f"len({outcome.name}.shape) > 0 or ({test.text})")) if by_lane else test
 
         def second() -> None:
-            found.append(evaluate())
-            self.set_local(outcome, found[0])
+            found.extend([evaluate(), len(self.code.block)])
+            self.set_local(outcome, self._joined(word, saved, found[0]) if by_lane else found[0])
 
-        self.choose(saved if word == "and" else self._negated(saved), second, lambda: None)
-        body = self.code.block[-1].body or []
+        self.choose(test, second, lambda: None)
+        body = (self.code.block[-1].body or [])[: found[1]]
         for each in walk(body):
-            unguarded = each.touch is not None and each.touch.array is None and is_scalar(first)
-            if each.has_effect or each.defines in variables or unguarded:
+            unguarded = each.touch is not None and each.touch.array is None
+            if decided or unguarded or each.is_loop or each.has_effect or each.defines in variables:
                 return self.usable(outcome, f"the result of this `{word}`")
-        self.code.block[-1:] = [each for each in body if each.defines != outcome.name]
+        self.code.block[-1:] = body
         self.code.block.remove(stored)
         return self._joined(word, first, found[0])
 

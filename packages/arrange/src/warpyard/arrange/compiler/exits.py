@@ -35,7 +35,7 @@ class Leaving(ast.stmt):
     """A loop that had exits, with its `counter` if it is over a range, and the variables that it returns through."""
 
     _fields = ("loop", "counter", "results")
-    loop: ast.stmt
+    loop: ast.For | ast.While
     counter: str
     results: list[str]
 

@@ -265,6 +265,8 @@ class Expressions(ABC):
             return found
         if isinstance(owner, Language):
             return owner.member(name)
+        if name == "value" and isinstance(owner, int | float):  # To Triton it would be a constexpr.
+            return owner
         if isinstance(owner, Runtime | View):
             return Runtime(tidy(f"({self.text(owner)}).{name}"), static=name in _TYPES)
         return self.lift(attempt(self.facts.plan.library.attribute, owner, name))

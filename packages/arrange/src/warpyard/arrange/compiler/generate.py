@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +11,11 @@ from warpyard.core import DTYPES, Expr, Guard, Param, Pointer, Scalar, TensorMap
 from ..dtype import signature_name
 from ..errors import ApplicationError, ArrangementError
 from ..symbolic.algebra import Call, Term
-from . import barriers, carries
+from . import barriers, carries, samples
 from .addressing import MAX_TILE, Array
 from .code import Code, Names, Origin, walk, words
 from .facts import Facts, expression
-from .loops import Restart
+from .loops import Marks, Restart
 from .plan import Parameter, Plan
 from .printer import Printer
 from .programs import Programs
@@ -73,11 +72,11 @@ def generate(
 ) -> Module:
     """`asked` collects every condition on `values` that the result depends on."""
     wide, maps = general, bool(config.get(MAPS))
-    marked_loops: set[ast.stmt] = set()
+    marks: Marks = {}
     while True:
         writer = _Writer(Facts(plan, values, config, general, asked), config, wide, maps and not wide)
         try:
-            writer.translate(marked_loops)
+            writer.translate(marks)
         except Restart:
             continue
         except RecursionError:
@@ -126,9 +125,9 @@ class _Writer:
                 array.boxes = {}
         self.scalars: dict[Parameter, str] = {}
 
-    def translate(self, marked_loops: set[ast.stmt]) -> None:
+    def translate(self, marks: Marks) -> None:
         facts, plan = self.facts, self.plan
-        translator = self.translator = Translator(self.code, facts, self.printer, marked_loops)
+        translator = self.translator = Translator(self.code, facts, self.printer, marks)
         leader = next((array for array in self.arrays.values() if array.parameter.rank), None)
         axes = leader.map.levels[0] if leader else ()
         if leader:
@@ -206,13 +205,15 @@ class _Writer:
         chosen |= {name: self.facts.values[name] for name in self.plan.constants}
         lines = [(f"# {name} = {value}", origin) for name, value in chosen.items()]
         lines += [(line, origin) for line in _IMPORTS]
-        if any("libdevice" in code.prune() for _, code in functions):
-            lines.append(("from triton.language.extra import libdevice", origin))
-        for _, code in functions:
+        for header, code in functions:
             code.prune()
+            carries.protect(code.root, set(words(header)))
         barriers.insert(self.code.root)
-        if any([carries.protect(code.root, words(header)) for header, code in functions]):
-            lines += [(line, origin) for line in ("", "", "@triton.jit", *carries.DEFINITION)]
+        mentioned = {word for _, code in functions for each in walk(code.root) for word in words(each.text)}
+        if "libdevice" in mentioned:
+            lines.append(("from triton.language.extra import libdevice", origin))
+        for name, definition in (carries.COPY, carries.DEFINITION), (samples.ZEROS, samples.DEFINITION):
+            lines += [(line, origin) for line in ("", "", "@triton.jit", *definition) if name in mentioned]
         for header, code in functions:
             lines += [(line, origin) for line in ("", "", "@triton.jit", header)] + code.lines()
 

@@ -17,51 +17,51 @@ from .functions import MISSING
 from .printer import Printer
 from .scopes import Local, Unusable, blank, same
 from .spans import Bounds
-from .values import Language, Refusal, Runtime, bounds_of, is_scalar, known
+from .values import Language, Refusal, Runtime, bounds_of, is_index, is_scalar, known
 from .views import View
 
 _ONLY_INSIDE = Unusable("is assigned only inside a loop; give it a value before the loop as well")
 
+Marks = dict[ast.stmt, dict[str, Unusable | None]]
+"""For each loop, the variables that turned out to change in it, and why they cannot be read if they cannot."""
+
 
 class Restart(Exception):
-    """A helper has assigned to a variable that a loop took for unchanged. The loop is now marked."""
+    """A loop has changed a variable in a way that its text did not show. The variable is now marked."""
 
 
 class Loops(Calls):
-    def __init__(self, code: Code, facts: Facts, printer: Printer, marked_loops: set[ast.stmt]) -> None:
+    def __init__(self, code: Code, facts: Facts, printer: Printer, marks: Marks) -> None:
         super().__init__(code, facts, printer)
-        self._marked_loops = marked_loops
+        self._marks = marks
 
     def leaving(self, node: Leaving) -> None:
         """A loop with exits. Its counter and what it returns are read after it, so they need a value before it."""
         slots, position = self.frame.slots, len(self.code.block)
-        if node.counter and not is_scalar(getattr(slots.get(node.counter), "value", None)):
-            slots[node.counter] = slots.get(node.counter) or self.new_local(node.counter)
-            if isinstance(counter := slots[node.counter], View):
-                raise Refusal(f"{node.counter} is a parameter, and cannot be the variable of a loop")
-            self.set_local(counter, 0)
         results = {name: self.new_local(f"{self.frame.function.name}_found") for name in node.results}
         slots |= results
-        self.run([node.loop])
+        if isinstance(node.loop, ast.For):
+            self.for_loop(node.loop, node.counter)
+        else:
+            self.while_loop(node.loop)
         for name, local in results.items():
-            samples.declare(self.code, position, local.name, local.value)
+            if local.numeric and not is_static(local.value):
+                samples.declare(self.code, position, local.name, local.value)
             slots[name + COMPILED] = Local(name, local.value is not MISSING)
 
     def _changed_by(self, node: ast.For | ast.While) -> set[str]:
         """The names that a turn of the loop may assign."""
         parts = [*node.body, *([node.test] if isinstance(node, ast.While) else [])]
-        inside = [each for part in parts for each in ast.walk(part)]
+        inside = (each for part in parts for each in ast.walk(part))
         names = {each.id for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
-        for call in (each for each in inside if isinstance(each, ast.Call) and node in self._marked_loops):
-            for argument in [*call.args, *(keyword.value for keyword in call.keywords)]:
-                if isinstance(argument, ast.Name) and getattr(self.frame.find(argument.id), "numeric", False):
-                    names.add(argument.id)
-        return names
+        return names | set(self._marks.get(node, ()))
 
-    def _mark(self, node: ast.stmt, local: Local) -> None:
-        if node in self._marked_loops:
+    def _mark(self, node: ast.stmt, local: Local, reason: Unusable | None = None) -> None:
+        marks = self._marks.setdefault(node, {})
+        found = dict.fromkeys(self.frame.names_of(local), reason)
+        if found.items() <= marks.items():
             raise Refusal(f"this loop changes {local.name} out of sight; assign it in the loop's own body")
-        self._marked_loops.add(node)
+        marks |= found
         raise Restart
 
     @contextmanager
@@ -70,6 +70,7 @@ class Loops(Calls):
         for name in sorted(self._changed_by(node)):
             if isinstance(slot := self.frame.find(name), Local):
                 slot.forget(at_run_time)
+                slot.value = self._marks.get(node, {}).get(name) or slot.value
             elif slot is None and name in self.frame.function.module:  # An earlier turn's value hides the global.
                 self.frame.slots[name] = hidden = self.new_local(name)
                 hidden.value = _ONLY_INSIDE
@@ -80,26 +81,48 @@ class Loops(Calls):
         self.loop_depth -= 1
         for local in self.locals:
             value, written = before.get(local, (MISSING, True))
-            if value is MISSING or isinstance(value, Unusable):
-                if local in results or not at_run_time:
+            if local in results and value is MISSING:
+                if local.numeric and not is_static(local.value):
+                    local.forget(at_run_time)
+            elif value is MISSING or isinstance(value, Unusable):
+                if not at_run_time:
                     local.forget(at_run_time)
                 elif local.value is not MISSING:
                     local.value = _ONLY_INSIDE if value is MISSING else value
             elif written and value == blank(local.name, value, at_run_time):
                 local.join((value, written), at_run_time)
+                if isinstance(local.value, Unusable):  # So it is at the start of the next turn.
+                    self._mark(node, local, local.value)
             elif not same(value, local.value):
                 self._mark(node, local)
 
-    def for_loop(self, node: ast.For) -> None:
+    def for_loop(self, node: ast.For, kept: str = "") -> None:
+        """`kept` is a variable that the body copies the counter to."""
         iterable = self.evaluate(node.iter)
-        if isinstance(node.target, ast.Name) and isinstance(self.frame.slots.get(node.target.id), View):
-            raise Refusal(f"{node.target.id} is a parameter, and cannot be the variable of a loop")
-        if not isinstance(iterable, Range) or iterable.is_unrolled_here:
-            items = self.items(iterable)
-            for item in [each if isinstance(each, View) else self.set_aside(each, "item") for each in items]:
-                self.bind_item(node.target, item)
-                self.run(node.body)
-            return
+        for name in (getattr(node.target, "id", ""), kept):
+            if isinstance(self.frame.slots.get(name), View):
+                raise Refusal(f"{name} is a parameter, and cannot be the variable of a loop")
+        if isinstance(iterable, Range) and kept:
+            self._prepare_to_keep(kept, iterable)
+        if isinstance(iterable, Range) and not iterable.is_unrolled_here:
+            return self._count(node, iterable)
+        items = self.items(iterable)
+        for item in [each if isinstance(each, View) else self.set_aside(each, "item") for each in items]:
+            self.bind_item(node.target, item)
+            self.run(node.body)
+
+    def _prepare_to_keep(self, name: str, iterable: Range) -> None:
+        """Gives the variable the counter's type. It keeps its value if the loop has no turn."""
+        local = self.frame.slots[name] = self.frame.slots.get(name) or self.new_local(name)
+        assert isinstance(local, Local)
+        value = local.value if is_scalar(local.value) else 0
+        if not all(map(is_index, (value, *iterable.arguments))):
+            like = samples.counter_like(map(self.text, iterable.arguments))
+            value = Runtime(f"tl.cast({self.text(value)}, ({like}).dtype)", scalar=True)
+        if value is not local.value:
+            self.set_local(local, value)
+
+    def _count(self, node: ast.For, iterable: Range) -> None:
         if not isinstance(node.target, ast.Name) or not 1 <= len(iterable.arguments) <= 3:
             raise Refusal("a loop over a range has one variable, and one to three bounds")
         name, unrolled = node.target.id, iterable.function == "tl.static_range"
@@ -108,28 +131,33 @@ class Loops(Calls):
         start, stop, step = (*((0, *arguments) if len(arguments) == 1 else arguments), 1)[:3]
         if step == 0:
             raise Refusal("the step of a range cannot be zero")
+        shadowed = self.frame.slots.get(name)
+        counter = self.frame.slots[name] = self.new_local(name)
+        turn, position = counter.name, ""
         # Triton counts down only by a constant, so a step of unknown sign goes by the number of turns.
-        counted = isinstance(step, Runtime) and not (step.bounds.nonnegative or self.triton_knows(step))
-        if counted:
-            first, by = (self.code.temporary(hint, self.text(v)) for hint, v in (("start", start), ("step", step)))
-            last = f"({self.text(stop)})"
+        if isinstance(step, Runtime) and not (step.bounds.nonnegative or self.triton_knows(step)):
+            like = self.code.temporary("counter_like", samples.counter_like(map(self.text, arguments)))
+            first, last, by = (
+                self.code.temporary(hint, f"tl.cast({self.text(value)}, tl.int64)")
+                for hint, value in (("start", start), ("stop", stop), ("step", step))
+            )
             arguments = [Runtime(f"tl.cdiv(tl.where({by} > 0, {last} - {first}, {first} - {last}), tl.abs({by}))")]
+            turn = self.code.names.fresh("turn")
+            position = f"tl.cast({first} + {turn} * {by}, {like}.dtype)"
         header = f"{iterable.function}({', '.join(filter(None, [*map(self.text, arguments), iterable.keywords]))})"
         bounds = _loop_bounds(bounds_of(start), bounds_of(stop), step)
-        counter = self.frame.slots[name] = self.new_local(name)
-        turn = self.code.names.fresh("turn") if counted else counter.name
         with self._looping(node, not unrolled):
-            counter.value = Runtime(counter.name)
             stable = name not in self._changed_by(node)
             counter.value = value = Runtime(counter.name, bounds, scalar=True, stable=stable, static=unrolled)
             with self.suite() as body:
-                if counted:
-                    self.code.assign(counter.name, f"{first} + {turn} * {by}")
+                if position:
+                    self.code.assign(counter.name, position)
                 self.run(node.body)
             if stable and counter.value is not value:
                 self._mark(node, counter)
             self.code.emit(f"for {turn} in {header}:", body)
-        counter.value = Unusable("is the variable of a loop that has ended; copy it to another variable in the loop")
+        ended = self.frame.slots[name] = shadowed if isinstance(shadowed, Local) else counter
+        ended.value = Unusable("is the variable of a loop that has ended; copy it to another variable in the loop")
 
     def while_loop(self, node: ast.While) -> None:
         # A test that needs statements of its own has them before the loop, and again at the end of its body.

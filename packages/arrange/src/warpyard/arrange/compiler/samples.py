@@ -4,9 +4,9 @@ Triton wants a variable to have its type before a loop or a branch assigns it, a
 statements that compute the value are repeated ahead of time. Only the shape and the type of that sample are used, and
 Triton removes the rest:
 
-    i_sample = 0 + n
+    i_sample = tl.zeros((), tl.int32) + 0 + n
     tile_sample = tl.load(x + i_sample)
-    result = tl.zeros(tile_sample.shape, tile_sample.dtype)
+    result = zeros_as(tile_sample)
     for i in range(0, n):
         tile = tl.load(x + i)
         if tile > 0:
@@ -16,9 +16,21 @@ Triton removes the rest:
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from typing import Any
 
-from .code import Code, Origin, Statement, walk, words
+from .code import Code, Origin, Statement, tidy, walk, words
+
+ZEROS = "zeros_as"
+DEFINITION = (
+    f"def {ZEROS}(sample):",
+    "    return tl.zeros(sample.shape, tl.int64 if sample.dtype.is_ptr() else sample.dtype).to(sample.dtype)",
+)
+
+
+def counter_like(bounds: Iterable[str]) -> str:
+    """A value of the type that a range over `bounds` counts in."""
+    return tidy(" + ".join(["tl.zeros((), tl.int32)", *(f"({bound})" for bound in bounds)]))
 
 
 def declare(code: Code, position: int, name: str, value: Any) -> None:
@@ -47,7 +59,7 @@ def _value(statement: Statement) -> str:
 def _zeros(sample: str, value: Any) -> str:
     if isinstance(value, tuple):
         return f"({''.join(_zeros(f'{sample}[{at}]', item) + ', ' for at, item in enumerate(value))})"
-    return f"tl.zeros({sample}.shape, {sample}.dtype)"
+    return f"{ZEROS}({sample})"
 
 
 def _sample(code: Code, position: int, definition: Statement, before: Statement | None = None) -> tuple[int, str]:
@@ -86,9 +98,12 @@ def _without_effects(statement: Statement) -> ast.stmt | None:
         return None
     match ast.parse(statement.text + " pass" * (statement.body is not None)).body[0]:
         case ast.For(ast.Name(counter), ast.Call(args=bounds)):
-            return ast.parse(f"{counter} = {' + '.join(f'({ast.unparse(each)})' for each in bounds)}").body[0]
+            return ast.parse(f"{counter} = {counter_like(map(ast.unparse, bounds))}").body[0]
         case ast.Assign(value=ast.Call(ast.Attribute(owner, name), args)) if name.startswith("atomic_"):
             pointer = args[0] if args and ast.unparse(owner) == "tl" else owner
             return ast.parse(f"{statement.defines} = tl.load({ast.unparse(pointer)})").body[0]
+        case ast.Assign(value=ast.Call() as call) as node:
+            call.keywords = [each for each in call.keywords if each.arg != "volatile"]  # Triton would keep that load.
+            return node
         case node:
             return node

@@ -58,6 +58,8 @@ class Local:
             self.value, self.written = other
         elif other[0] is not MISSING and not same(self.value, other[0]):
             self.written &= other[1]
+            if at_run_time and len({len(each) for each in (self.value, other[0]) if isinstance(each, tuple)}) > 1:
+                self.value = Unusable("is a tuple whose length would depend on a run-time loop or branch")
             if not isinstance(self.value, Unusable) and (not is_numeric(other[0]) or is_scalar(self.value)):
                 self.value = other[0]
             self.forget(at_run_time)
@@ -94,6 +96,10 @@ class Frame:
     """Whether one of those paths gives no value."""
     forwarded: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     """The value of each `*` and `**` parameter, and the same arguments by name, for a wrapper to hand on."""
+
+    def names_of(self, local: Local) -> list[str]:
+        ours = [name for name, slot in self.slots.items() if slot is local]
+        return ours + (self.parent.names_of(local) if self.parent else [])
 
     def find(self, name: str) -> Local | View | None:
         return self.slots.get(name) or (self.parent.find(name) if self.parent else None)

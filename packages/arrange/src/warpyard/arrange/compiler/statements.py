@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from typing import Any
 
 from ..errors import ApplicationError
+from .calls import Range
 from .code import Origin, words
 from .exits import RESULT, Leaving
 from .expressions import attempt, is_static
@@ -75,6 +77,8 @@ class Translator(Loops):
             self._unpack(target.elts, value)
         elif isinstance(place := self._place(target), View):
             self._store(place, value)
+        elif isinstance(value, Range):
+            self.set_local(place, replace(value, arguments=self.set_aside(value.arguments, "bound")))
         else:
             self.set_local(place, value)
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from warpyard.core import expr
+
 from ..dtype import language_name
 from ..errors import NotSourceError
 from ..symbolic.algebra import ZERO, Term, Variable, term
@@ -30,6 +32,14 @@ def _narrowed(array: Array, text: str, size: Term) -> str:
     if array.wide and array.facts.assume(expression(size) < 2**30, f"a size of {array.parameter.name} is below 2**30"):
         return f"tl.cast({text}, tl.int32)"
     return text
+
+
+def _offset_type(array: Array, stride: Term = ZERO) -> str:
+    """Strides and offsets too have 32 bits in every variant, unless they or their products need more."""
+    name, step = array.parameter.name, expression(stride)
+    fits = (expr.extent(name) < 2**31) & (expr.maximum(step, -step) < 2**31)
+    narrow = not array.wide or array.facts.assume(fits, f"{name} spans under 2**31 elements")
+    return "tl.int32" if narrow else "tl.int64"
 
 
 @dataclass(frozen=True)
@@ -186,11 +196,12 @@ class View:
         array = self.array
         stride = array.facts.stride(array.parameter, self._dimension(dim, array.parameter.rank))
         array.measured = True
+        element = _offset_type(array, stride)
         if stride.constant is not None:  # Typed like any other, so that arithmetic does not depend on the layout.
-            return Runtime(f"tl.cast({stride}, tl.int{64 if array.wide else 32})", Bounds.of(stride), scalar=True)
+            return Runtime(f"tl.cast({stride}, {element})", Bounds.of(stride), scalar=True)
         measure = array.printer.measure(stride)
         measure.useful_multiple = max(16 // array.dtype.itemsize, 1)
-        return Runtime(measure.name, scalar=True, stable=True)
+        return Runtime(f"tl.cast({measure.name}, {element})" if array.wide else measure.name, scalar=True, stable=True)
 
     def pointer(self) -> Runtime:
         self.array.exposed = True
@@ -221,7 +232,8 @@ class View:
             parts = [(i.substitute(lanes), array.facts.stride(array.parameter, d)) for d, i in enumerate(indices)]
             array.measured = True
             shape = tuple(rounded(axis.size.constant or 0) for axis in tile)
-            return Runtime(f"{array.offset(parts) or 0} + tl.zeros({shape}, tl.int32)")
+            text = f"{array.offset(parts) or 0} + tl.zeros({shape}, tl.int32)"
+            return Runtime(f"tl.cast({text}, {_offset_type(array)})" if array.wide else text)
 
         used = [axis for axis in tile if axis.variable in axes]
         along = [axis for axis in used if axis.size != 1] or used[:1]
