@@ -9,6 +9,7 @@ import pytest
 
 from warpyard import arrange, launcher
 from warpyard.arrange import Symbol, Tensor, make
+from warpyard.arrange.operators.matrices import matmul
 from warpyard.core import WarpyardError
 from warpyard.launcher.toolchain import cuda_include_directories
 
@@ -93,6 +94,24 @@ def test_the_shared_library_runs_on_a_gpu(library):
     function = ctypes.CDLL(str(library[1] / "scale.so")).launch_scale
     assert call_c(function, x.address + 4, out.address, 0.125, 299, 10, 5, 128, 2) == 0
     np.testing.assert_array_equal(out.numpy(), [*(X[1:] / 8 + 5), 0])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [128, 80, 45])
+def test_a_product_runs_from_c_with_and_without_tensor_maps(size, tmp_path):
+    def arrangement(a, b, out):
+        a, b = a.tile((128, 32)).tile((1, -1)), b.tile((32, 128)).tile((-1, 1))
+        a.dtype, b.dtype, out = a.dtype.squeeze(0), b.dtype.squeeze(1), out.tile((128, 128))
+        return a.expand((-1, out.shape[1])), b.expand((out.shape[0], -1)), out
+
+    tensors = [Tensor(2, dtype=arrange.float16) for _ in range(3)]
+    make(arrangement, matmul, tensors, caller="cuda", kernel_name="product", output_dir=tmp_path, num_warps=4)
+    values = np.random.default_rng(0).integers(-2, 3, (size, size)).astype(np.float16)
+    a, out = launcher.to_device(values), launcher.zeros((size, size), "float16")
+    shape, strides = (ctypes.c_uint64 * 2)(size, size), (ctypes.c_int64 * 2)(size, 1)
+    args = [CTensor(each.address, ctypes.addressof(shape), ctypes.addressof(strides)) for each in (a, a, out)]
+    assert ctypes.CDLL(str(tmp_path / "product.so")).launch_product(ctypes.c_void_p(), *args) == 0
+    np.testing.assert_array_equal(out.numpy(), values @ values)
 
 
 def test_meta_parameters_leave_the_call_and_a_build_is_reused_until_it_changes(tmp_path):

@@ -201,6 +201,20 @@ def reuses_a_name_in_one_branch(x):
     return total
 
 
+def breaks_from_two_loops_of_one_name(x):
+    total = 0
+    if x > 1:
+        for i in range(x):
+            if i == 3:
+                break
+            total += 1
+    for i in range(x):
+        if i == 4:
+            break
+        total += 10
+    return total
+
+
 def trailing_zeros(value):
     count, rest = 0, value
     while rest % 2 == 0:
@@ -247,6 +261,7 @@ def returns_infinity_or_a_number(x):
         keeps_the_range_that_it_made,
         reuses_a_name_in_one_branch,
         guards_a_loop,
+        breaks_from_two_loops_of_one_name,
         returns_infinity_or_a_number,
         returns_from_an_unrolled_loop,
     ],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .functions import MISSING, Function
@@ -54,9 +54,11 @@ class Local:
 
     def join(self, other: tuple[Any, bool], at_run_time: bool) -> None:
         """Merges in its state at the end of another path."""
-        if self.value is MISSING:
-            self.value, self.written = other
-        elif other[0] is not MISSING and not same(self.value, other[0]):
+        if self.value is MISSING or other[0] is MISSING:
+            self.value, self.written = other if self.value is MISSING else self.state
+            if at_run_time and isinstance(self.value, Runtime):  # It may have no value, so it is not surely a scalar.
+                self.value = replace(self.value, scalar=False)
+        elif not same(self.value, other[0]):
             self.written &= other[1]
             if at_run_time and len({len(each) for each in (self.value, other[0]) if isinstance(each, tuple)}) > 1:
                 self.value = Unusable("is a tuple whose length would depend on a run-time loop or branch")
