@@ -22,6 +22,7 @@ FOLDERS = {
     **{name: f"packages/{name}" for name in ("launcher", "tile_dsl", "arrange", "irbridge")},
     "root": ".",
 }
+MATRIX = [("3.13", "wheel", "newest"), ("3.12", "git", "newest"), ("3.11", "wheel", "oldest")]
 # What one `pip install` names for each distribution. The launcher comes last, to run what the frontends built.
 INSTALLS = {
     "core": ["core"],
@@ -58,7 +59,8 @@ def lint(session: nox.Session) -> None:
 def full(session: nox.Session) -> None:
     """The tests with their long sweeps, then the install matrix."""
     _pytest(session, "--full")
-    session.notify("install")
+    for case in MATRIX:  # The bare name would queue only the first.
+        session.notify(f"install({'-'.join(case)})")
 
 
 def _requirement(name: str, source: str, wheels: Path) -> str:
@@ -77,11 +79,7 @@ def _oldest() -> str:
 
 
 @nox.session
-@nox.parametrize(
-    "python,source,versions",
-    [("3.13", "wheel", "newest"), ("3.12", "git", "newest"), ("3.11", "wheel", "oldest")],
-    ids=["3.13-wheel-newest", "3.12-git-newest", "3.11-wheel-oldest"],
-)
+@nox.parametrize("python,source,versions", MATRIX, ids=["-".join(case) for case in MATRIX])
 def install(session: nox.Session, source: str, versions: str) -> None:
     """Each distribution alone, in a clean environment outside the checkout, doing its job.
 
