@@ -16,7 +16,7 @@ from . import tensor_maps
 from .code import tidy
 from .facts import Facts, expression, on_host
 from .plan import Parameter
-from .printer import Printer, invariant
+from .printer import Printer, invariant, is_block
 from .programs import Programs
 from .spans import Bounds, Span
 from .tensor_maps import Box, Dimension
@@ -38,10 +38,6 @@ def lane(axis: Axis, position: int, rank: int) -> Term:
 
 def _lanes_in(values: Sequence[Term]) -> set[int]:
     return {variable.detail for value in values for variable in value.variables if variable.kind == "lane"}
-
-
-def _is_block(variable: Variable) -> bool:
-    return variable.kind == "run" and variable.detail == "block"
 
 
 @dataclass
@@ -196,7 +192,7 @@ class Array:
             access.conditions.append((indices[sequence.dim], sequence.length))
             indices[sequence.dim] += sequence.start
         self._merge(access, indices)
-        access.blocks = [v.name for span in given.values() for v in span.value.variables if _is_block(v)]
+        access.blocks = [v.name for span in given.values() for v in span.value.variables if is_block(v)]
         return access
 
     def _address(self, access: Access) -> tuple[str, set[int]]:

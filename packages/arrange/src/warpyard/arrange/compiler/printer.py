@@ -29,6 +29,11 @@ def invariant(value: Term) -> bool:
     return all(variable.kind != "run" for variable in value.variables)
 
 
+def is_block(variable: Variable) -> bool:
+    """Whether it is an index that the application computed, and that may differ from lane to lane."""
+    return variable.kind == "run" and variable.detail == "block"
+
+
 class Printer:
     def __init__(self, code: Code) -> None:
         self.code = code

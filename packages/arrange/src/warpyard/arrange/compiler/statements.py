@@ -42,12 +42,8 @@ class Translator(Loops):
                 self._augmented(target, type(operator), value)
             case ast.Expr(value):
                 self.discarded = value
-                if (
-                    isinstance(
-                        result := self.test(value) if isinstance(value, ast.BoolOp) else self.evaluate(value), Runtime
-                    )
-                    and not result.text.isidentifier()
-                ):
+                result = self.test(value) if isinstance(value, ast.BoolOp) else self.evaluate(value)
+                if isinstance(result, Runtime) and not result.text.isidentifier():
                     self.code.emit(result.text)
             case ast.If(test, body, orelse):
                 self._branch(self.test(test), body, orelse)

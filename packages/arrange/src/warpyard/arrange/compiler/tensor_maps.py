@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 from warpyard.core import Expr, expr
 
-from ..symbolic.algebra import ONE, Term, Variable, call, term
+from ..symbolic.algebra import ONE, Term, call, term
 from .facts import expression, on_host
+from .printer import is_block
 
 MAX_RANK = 5
 EXTENTS = range(16, 257)
@@ -60,7 +61,7 @@ def match(
     for each in dimensions:
         lanes = [variable for variable in each.index.variables if variable.kind == "lane"]
         corner = each.index - sum(map(term, lanes), term(0))
-        if len(lanes) > 1 or not all(map(_is_scalar, corner.variables)):
+        if len(lanes) > 1 or any(variable.kind == "lane" or is_block(variable) for variable in corner.variables):
             return None
         rows.append((lanes[0].detail if lanes else None, corner, each))
     rows.sort(key=lambda row: (row[0] is not None, row[2].stride == ONE))
@@ -81,7 +82,3 @@ def match(
     extents = tuple(1 if at is None else shape[at] for at, _, _ in rows)
     box = Box(tuple(sizes), tuple(each.stride for _, _, each in rows), extents)
     return BoxLoad(box, tuple(corner for _, corner, _ in rows), along != wide)
-
-
-def _is_scalar(variable: Variable) -> bool:
-    return variable.detail == "scalar" if variable.kind == "run" else variable.kind != "lane"

@@ -15,6 +15,7 @@ from ..symbolic.index_map import Axis, IndexMap
 from .addressing import Array, lane, rounded
 from .code import Touch, tidy
 from .facts import expression
+from .printer import is_block
 from .spans import Bounds, Span
 from .values import Language, Refusal, Runtime, bounds_of, is_index, is_scalar, known
 
@@ -75,7 +76,7 @@ class View:
     @property
     def is_scalar(self) -> bool:
         indices = (variable for span in self.given.values() for variable in span.value.variables)
-        return not self.levels[-1] and all(each.detail != "block" for each in indices if each.kind == "run")
+        return not self.levels[-1] and not any(map(is_block, indices))
 
     def touch(self, kind: str) -> Touch:
         distinct = self.index_map.distinct_axes()
@@ -245,7 +246,7 @@ class View:
         }
         bounds = Bounds() if sequence else self._unmasked_bounds({**ranges, **spans}, array.map.source[dim])
         text = f"tl.full((), {index}, tl.int32)" if index.constant is not None else array.printer.write(index)
-        scalar = not along and all(variable.detail != "block" for variable in index.variables if variable.kind == "run")
+        scalar = not along and not any(map(is_block, index.variables))
         return Runtime(_narrowed(array, text, array.map.source[dim].size), Bounds() if bounds.exact else bounds, scalar)
 
     def _unmasked_bounds(self, spans: Mapping[Variable, Span], source: Axis) -> Bounds:

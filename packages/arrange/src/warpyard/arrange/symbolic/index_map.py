@@ -103,10 +103,10 @@ class IndexMap:
         merged: set[Variable] = set()
         steps = []
         for step, theirs in zip(reversed(self.steps), reversed(own.steps), strict=True):
-            if not step.checked or step.axis.variable in merged:
+            flattened = not step.checked or step.axis.variable in merged
+            if flattened:
                 merged |= step.index.variables
-            fixed = step.repeats or not step.checked or step.axis.variable in merged
-            steps.append(step if fixed else replace(step, index=theirs.index))
+            steps.append(step if flattened or step.repeats else replace(step, index=theirs.index))
         axes = zip(self._axes(), own._axes(), strict=True)
         shorter = [theirs for axis, theirs in axes if axis.size != theirs.size and axis.variable not in merged]
         return replace(self, steps=tuple(reversed(steps))), shorter
