@@ -10,6 +10,7 @@ from ..errors import Malformed, NotEmulated
 from ..lanes import Lanes
 from ..signals import Op
 from ..spaces import MAX_LOCAL, SHIFTS, Space, check_alignment, named, parameter_address, resolve
+from ..syntax import Variable
 from ..types import TYPES, U8, UNSIGNED, Array, columns, spread
 
 HINTS = re.compile(r"c[agsv]|lu|w[bt]|nc|weak|L[12]::\w+|cta|cluster|gpu|sys|mmio")
@@ -29,18 +30,21 @@ def drop_hints(ins: Instruction) -> None:
     ins.ignore(HINTS)
 
 
+def _variable_in(ins: Instruction, operand: int) -> Variable | None:
+    return ins.variable(re.split(r"[-+\]]", ins.text(operand)[1:])[0].strip())
+
+
 def locator(ins: Instruction, operand: int) -> Locator:
     """For an address operand: the spaces that it names, each with its lanes and their addresses."""
     space, address = _SPACES.get(ins.choice(*_SPACES), ""), ins.address(operand)
-    variable = ins.variable(re.split(r"[-+\]]", ins.text(operand)[1:])[0].strip())
     if not space:
-        if variable:
+        if variable := _variable_in(ins, operand):
             space = _SPACES[variable.space]
         else:
             return lambda lanes: resolve(lanes, address(lanes))
     if space != "param":
         return lambda lanes: ((named(lanes.wave, space), lanes, address(lanes)),)
-    if not variable and ins.code.function.is_entry:
+    if ins.code.function.is_entry and not _variable_in(ins, operand):
         return lambda lanes: ((named(lanes.wave, "global"), lanes, parameter_address(lanes, address(lanes))),)
 
     def parameter(lanes: Lanes) -> Iterable[tuple[Space, Lanes, Array]]:
