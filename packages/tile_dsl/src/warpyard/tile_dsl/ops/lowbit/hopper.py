@@ -167,6 +167,7 @@ class HopperProduct(Product):
                 else:
                     for unit in self.static_range(self.step_units):
                         self.multiply(sums, ring[at.stage, 0, unit], x_ring[at.stage, 0], unit * UNIT_COLUMNS)
+                    self.fence.proxy_async()  # Else TMA may refill the stage while `ldmatrix` still reads it.
                     self.mbarrier.arrive(freed[at.stage], per_warp=True)
                 previous, step = at.stage, step + 1
                 at.advance()
