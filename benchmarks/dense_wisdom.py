@@ -1,7 +1,6 @@
 """Measures the wisdom that ships with `ops.matmul` and `ops.attention`, and writes it into the package."""
 
 import argparse
-import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import Any
 import torch
 from graph_timing import copies_needed, race
 
+from warpyard.tile_dsl.ops import wisdom
+from warpyard.tile_dsl.ops.calls import Work, prepared
 from warpyard.tile_dsl.ops.dense import attention, kernels, matmul
 
 PRODUCTS = [
@@ -22,7 +23,7 @@ PRODUCTS = [
 HEADS = [(32, 4096, 4096), (32, 1024, 1024), (512, 256, 256), (8, 512, 512), (8, 16384, 16384), (128, 4, 4096)]
 """Heads of all batches, queries and keys."""
 
-Problem = tuple[tuple[int, ...], list[tuple[Any, ...]], Callable[[], torch.Tensor]]
+Problem = tuple[tuple[int, ...], list[Work], Callable[[], torch.Tensor]]
 """A size, several prepared calls on different buffers, and the reference for the first."""
 
 
@@ -34,7 +35,7 @@ def products() -> Iterator[Problem]:
     for m, n, k in PRODUCTS:
         a = normal(m, k)
         weights = [normal(n, k).T for _ in range(min(copies_needed(2 * n * k), 12))]
-        yield (m, n, k), [matmul.prepare(a, b) for b in weights], partial(torch.matmul, a, weights[0])
+        yield (m, n, k), [prepared(matmul.prepare, a, b) for b in weights], partial(torch.matmul, a, weights[0])
 
 
 def heads(size: int, causal: bool) -> Iterator[Problem]:
@@ -42,12 +43,12 @@ def heads(size: int, causal: bool) -> Iterator[Problem]:
         if queries == keys or not causal:
             q, k, v = normal(1, count, queries, size), normal(1, count, keys, size), normal(1, count, keys, size)
             reference = partial(torch.nn.functional.scaled_dot_product_attention, q, k, v, is_causal=causal)
-            yield (count, queries, keys), [attention.prepare(q, k, v, causal)], reference
+            yield (count, queries, keys), [prepared(attention.prepare, q, k, v, causal)], reference
 
 
 def best(problem: Problem, names: str, candidates: list[Any]) -> list[Any]:
     size, calls, reference = problem
-    (kernel, arguments, out), expected = calls[0], reference().float()
+    ((kernel, arguments),), out, expected = calls[0].launches, calls[0].result, reference().float()
     contestants: dict[Any, Any] = {"torch": [reference]}
     for values in candidates:
         chosen = kernel.using(config=dict(zip(names.split(", "), values, strict=True)))
@@ -55,7 +56,7 @@ def best(problem: Problem, names: str, candidates: list[Any]) -> list[Any]:
         chosen(*arguments)
         if not (out.float() - expected).norm() <= 1e-3 * expected.norm():
             raise SystemExit(f"{kernel.name} {values} is wrong at {size}")
-        contestants[values] = [partial(chosen, *each[1]) for each in calls]
+        contestants[values] = [partial(chosen, *each.launches[0].arguments) for each in calls]
     times = race(contestants, least=2 if out.numel() > 2**22 else 8)
     print(kernel.name, size, " ".join(f"{time:.1f}" for time in times.values()), flush=True)
     # Earlier candidates move less data and so draw less power, which a race at common clocks does not reward.
@@ -73,11 +74,11 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=kernels.WISDOM)
     options = parser.parse_args()
     torch.cuda.set_stream(torch.cuda.Stream())
-    wisdom = json.loads(kernels.WISDOM.read_text()) | {"device": torch.cuda.get_device_name()}
+    measured = dict(wisdom.tables(kernels.WISDOM))
     for name in options.tables:
         problems, names, candidates = tables[name]
-        wisdom["tables"][name] = [best(problem, names, candidates) for problem in problems]
-    options.output.write_text(json.dumps(wisdom).replace("[[[", "[\n[[").replace("]], [[", "]],\n[[") + "\n")
+        measured[name] = [best(problem, names, candidates) for problem in problems]
+    wisdom.write(options.output, torch.cuda.get_device_name(), measured)
 
 
 if __name__ == "__main__":

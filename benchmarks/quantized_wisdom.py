@@ -6,7 +6,6 @@ python benchmarks/quantized_wisdom.py packages/tile_dsl/src/warpyard/tile_dsl/op
 """
 
 import argparse
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,11 @@ from typing import Any
 import torch
 from graph_timing import SHAPES, copies, race, relative_error
 
-from warpyard.core import files
 from warpyard.tile_dsl import ops
+from warpyard.tile_dsl.ops import wisdom
+from warpyard.tile_dsl.ops.calls import prepared
 from warpyard.tile_dsl.ops.lowbit.matmul import prepare
+from warpyard.tile_dsl.ops.lowbit.weight import weight_type
 
 TYPES = ["int2", "int3", "int4", "float4_e2m1", "float6_e3m2", "int8"]
 TOKENS = [1, 8, 16, 32, 64, 128, 256, 4096]
@@ -24,14 +25,14 @@ MORE_SHAPES = [(4096, 4096), (14336, 4096), (4096, 1024), (2048, 5632)]
 
 
 def measure(dtype: str, tokens: list[int]) -> Iterator[list[Any]]:
-    """Rows of type, M, N, K, microseconds and the fastest configuration."""
+    """Rows of M, N and K, microseconds and the fastest configuration."""
     for k, n in SHAPES + MORE_SHAPES:
         weight = ops.quantize(torch.randn(n, k, dtype=torch.float16, device="cuda") * k**-0.5, dtype)
         exact, weights = weight.dequantize(), copies(weight)
         for m in tokens:
             x, out = torch.randn(m, k, dtype=torch.float16, device="cuda"), exact.new_empty(m, n).half()
-            kernel, _ = prepare(x, weight, out=out)
-            calls = [kernel.call(*prepare(x, each, out=out)[1]) for each in weights[: 2 if m > 256 else 40]]
+            launches = [prepared(prepare, x, each, out=out).launches[0] for each in weights[: 2 if m > 256 else 40]]
+            calls = [kernel.call(*arguments) for kernel, arguments in launches]
             contestants = {}
             for config, variant in calls[0].variants(calls[0].configs()):
                 if not isinstance(variant, Exception):
@@ -41,12 +42,7 @@ def measure(dtype: str, tokens: list[int]) -> Iterator[list[Any]]:
                     assert relative_error(out, x, exact) <= 2e-3, (dtype, m, n, k, config)
             times = race(contestants, least=2 if m > 256 else 12, seconds=0.1 if m > 128 else 0)
             best = min(times, key=times.__getitem__)
-            yield [weight.dtype.name, m, n, k, round(times[best], 1), *best.values()]
-
-
-def write(path: Path, device: str, rows: list[list[Any]]) -> None:
-    lines = ",\n".join(map(json.dumps, rows))
-    files.write_atomically(path, f'{{"device": {json.dumps(device)}, "rows": [\n{lines}\n]}}\n')
+            yield [[m, n, k], round(times[best], 1), list(best.values())]
 
 
 def main() -> None:
@@ -54,7 +50,8 @@ def main() -> None:
     parser.add_argument("path", type=Path)
     options = parser.parse_args()
     torch.cuda.set_stream(torch.cuda.Stream())
-    write(options.path, torch.cuda.get_device_name(), [row for dtype in TYPES for row in measure(dtype, TOKENS)])
+    measured = {weight_type(dtype).name: list(measure(dtype, TOKENS)) for dtype in TYPES}
+    wisdom.write(options.path, torch.cuda.get_device_name(), measured)
 
 
 if __name__ == "__main__":

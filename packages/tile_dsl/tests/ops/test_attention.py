@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from warpyard import launcher
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import ops
+from warpyard.tile_dsl.ops.calls import prepared
 from warpyard.tile_dsl.ops.dense import kernels
 from warpyard.tile_dsl.ops.dense.attention import prepare
 
@@ -68,7 +69,8 @@ def test_matches_numpy_with_grouped_heads(size, dtype, causal, path):
 def test_every_hopper_configuration_is_right_and_free_of_races(size, config, causal, monkeypatch):
     monkeypatch.setenv("WARPYARD_CHECK", "1")
     arrays = inputs(1, 1, 1, 200, 700, size)
-    kernel, arguments, out = prepare(*map(launcher.to_device, arrays), causal)
+    work = prepared(prepare, *map(launcher.to_device, arrays), causal)
+    ((kernel, arguments),), out = work.launches, work.result
     chosen = kernel.using(config=dict(zip(kernels.ATTENTION_NAMES.split(", "), config, strict=True)))
     chosen(*arguments)
     assert kernel.name == "HopperAttention"

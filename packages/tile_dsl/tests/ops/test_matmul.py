@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from warpyard import launcher
 from warpyard.core import ArgumentError, ArraySpec
 from warpyard.tile_dsl import ops
+from warpyard.tile_dsl.ops.calls import prepared
 from warpyard.tile_dsl.ops.dense import kernels
 from warpyard.tile_dsl.ops.dense.matmul import prepare
 
@@ -46,7 +47,8 @@ def test_matches_numpy(shapes, dtype, target, monkeypatch):
 def test_every_hopper_configuration_is_right_and_free_of_races(config, monkeypatch):
     monkeypatch.setenv("WARPYARD_CHECK", "1")
     a, b = normal(300, 328), normal(328, 264)
-    kernel, arguments, out = prepare(launcher.to_device(a), launcher.to_device(b))
+    work = prepared(prepare, launcher.to_device(a), launcher.to_device(b))
+    ((kernel, arguments),), out = work.launches, work.result
     chosen = kernel.using(config=dict(zip(kernels.MATMUL_NAMES.split(", "), config, strict=True)))
     chosen(*arguments)
     assert kernel.name == "HopperMatmul"
@@ -58,7 +60,8 @@ def test_every_hopper_configuration_is_right_and_free_of_races(config, monkeypat
 @pytest.mark.parametrize(("config", "m", "n"), [((64, 32, 1, 16), 1250, 520), ((128, 256, 2, 8), 2400, 1800)])
 def test_blocks_take_several_tiles_over_uneven_strips(config, m, n):
     a, b = normal(m, 72), normal(72, n)
-    kernel, arguments, out = prepare(launcher.to_device(a), launcher.to_device(b))
+    work = prepared(prepare, launcher.to_device(a), launcher.to_device(b))
+    ((kernel, arguments),), out = work.launches, work.result
     kernel.using(config=dict(zip(kernels.MATMUL_NAMES.split(", "), config, strict=True)))(*arguments)
     assert_product(out.numpy(), a, b)
 

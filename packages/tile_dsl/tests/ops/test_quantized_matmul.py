@@ -8,6 +8,7 @@ from warpyard import launcher
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import ops
 from warpyard.tile_dsl.dtypes import NARROW_TYPES, int4b
+from warpyard.tile_dsl.ops.calls import prepared
 from warpyard.tile_dsl.ops.lowbit import kernels
 from warpyard.tile_dsl.ops.lowbit.matmul import prepare
 
@@ -94,7 +95,7 @@ def test_groups_with_zero_points_bias_and_batches(group_size, k):
 )
 def test_each_hopper_configuration(tokens, row):
     x, weight = normal(tokens - 3, 1152), ops.quantize(normal(330, 1152, seed=1), "int4")
-    kernel, arguments = prepare(launcher.to_device(x), weight)
+    ((kernel, arguments),) = prepared(prepare, launcher.to_device(x), weight).launches
     if not kernel.name.startswith("Hopper"):
         pytest.skip("needs sm_90a")
     kernel = kernel.using(config=dict(zip(kernels.HOPPER_NAMES, row, strict=True)))
@@ -114,7 +115,7 @@ def test_shipped_wisdom_names_only_candidates(dtype):
 
 @pytest.mark.emulator
 def test_an_unseen_shape_and_type_take_the_nearest_record():
-    kernel, arguments = prepare(normal(50, 128), ops.quantize(normal(64, 128), "uint4"))
+    ((kernel, arguments),) = prepared(prepare, normal(50, 128), ops.quantize(normal(64, 128), "uint4")).launches
     records = kernels.shipped_records(int4b, 64)
     (nearest,) = (record for record in records if record.problem_size == (64, 57344, 8192))
     assert nearest.config != kernel.source.space.default_config()

@@ -49,14 +49,14 @@ def convert(array: Array, dtype: str, like: Array = None) -> Array:
     return array.astype(core.dtype(dtype).numpy, copy=False)
 
 
-def empty_like(array: Array, shape: Sequence[int]) -> Array:
-    """A new array with the type, library and device of another."""
+def empty_like(array: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
+    """A new array with the library and device of another, and by default its type."""
     if is_torch(array):
-        return array.new_empty(shape)
+        return array.new_empty(shape, dtype=dtype and getattr(sys.modules["torch"], dtype))
     if isinstance(array, np.ndarray):
-        return np.empty(shape, array.dtype)
+        return np.empty(shape, core.dtype(dtype).numpy if dtype else array.dtype)
     like = view("the array", array)
-    return launcher.empty(shape, like.dtype, "emulator" if like.device is None else like.device)
+    return launcher.empty(shape, dtype or like.dtype, "emulator" if like.device is None else like.device)
 
 
 def view(name: str, array: Array) -> View:

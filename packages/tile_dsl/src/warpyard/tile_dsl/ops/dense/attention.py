@@ -9,9 +9,9 @@ from warpyard.core import ArgumentError
 from warpyard.launcher.arrays import View
 
 from ..arrays import Array, view
+from ..calls import Work, run
+from ..operands import HALVES, element_type, packed, result, step, suits_tma, within_limit
 from . import kernels
-from .calls import Prepared, run
-from .operands import HALVES, element_type, packed, result, step, suits_tma, within_limit
 
 HEAD_SIZES = (64, 128)
 
@@ -35,6 +35,7 @@ def attention(
 
 
 def prepare(
+    work: Work,
     q: Array,
     k: Array,
     v: Array,
@@ -42,7 +43,7 @@ def prepare(
     scale: float | None = None,
     dependent: bool = True,
     out: Array | None = None,
-) -> Prepared:
+) -> Array:
     given = {"q": q, "k": k, "v": v}
     views = {name: view(name, array) for name, array in given.items()}
     dtype = element_type(views, HALVES)
@@ -51,9 +52,9 @@ def prepare(
     scale = size**-0.5 if scale is None else scale
     if not (isinstance(scale, numbers.Real) and 1e-30 < float(scale) < 1e30):
         raise ArgumentError(f"scale must be a positive number between 1e-30 and 1e30, not {scale!r}")
-    out, written = result(out, q, views["q"].shape, views)
+    out, written = result(work, out, q, views["q"].shape, views)
     if written.numel == 0:
-        return None, (), out
+        return out
     if step(written) != 1:
         raise ArgumentError(f"out has the strides {written.strides}, but its last must be 1")
     for name in given:
@@ -69,8 +70,10 @@ def prepare(
     flat = [stride for each in strides for stride in each]
     arguments = (*given.values(), out, float(scale), batches * heads, heads, kv_heads, q_length, k_length, *flat)
     if suits_tma(arrays, flat):
-        return kernels.hopper_attention(dtype, size, bool(causal), dependent), arguments, out
-    return kernels.portable_attention(dtype, size, bool(causal)), arguments, out
+        work.launch(kernels.hopper_attention(dtype, size, bool(causal), dependent), *arguments)
+    else:
+        work.launch(kernels.portable_attention(dtype, size, bool(causal)), *arguments)
+    return out
 
 
 def _strides(array: View) -> list[int]:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from warpyard.core import Config, Record, Target
 from warpyard.launcher import Kernel
 
 from ...dtypes import data_type
-from ...surface import autotune
+from ..wisdom import records, tunable
 from .attention_hopper import HopperAttention
 from .attention_portable import PortableAttention
 from .matmul_hopper import HopperMatmul
@@ -44,19 +41,20 @@ _LONG_ROW_SPAN = 8192
 
 @cache
 def hopper_matmul(dtype: str, a_along_k: bool, b_along_k: bool, dependent: bool, height: int | None = None) -> Kernel:
-    script = _tunable(HopperMatmul, MATMUL_NAMES, MATMUL, "matmul")
+    script = tunable(HopperMatmul, MATMUL_NAMES, MATMUL, partial(records, WISDOM, "matmul", MATMUL_NAMES))
     return script(data_type(dtype), a_along_k, b_along_k, dependent, height)
 
 
 @cache
 def portable_matmul(dtype: str, a_along_k: bool, b_along_k: bool, has_gaps: bool) -> Kernel:
-    script = _tunable(PortableMatmul, "rows, columns, warps", [(128, 128, 8), (128, 256, 8), (64, 128, 4), (64, 64, 4)])
+    script = tunable(PortableMatmul, "rows, columns, warps", [(128, 128, 8), (128, 256, 8), (64, 128, 4), (64, 64, 4)])
     return script(data_type(dtype), a_along_k, b_along_k, has_gaps)
 
 
 @cache
 def hopper_attention(dtype: str, size: int, causal: bool, dependent: bool) -> Kernel:
-    script = _tunable(HopperAttention, ATTENTION_NAMES, ATTENTION[size], attention_table(size, causal))
+    shipped = partial(records, WISDOM, attention_table(size, causal), ATTENTION_NAMES)
+    script = tunable(HopperAttention, ATTENTION_NAMES, ATTENTION[size], shipped)
     return script(data_type(dtype), size, causal, dependent)
 
 
@@ -66,7 +64,7 @@ def attention_table(size: int, causal: bool) -> str:
 
 @cache
 def portable_attention(dtype: str, size: int, causal: bool) -> Kernel:
-    script = _tunable(PortableAttention, "queries, keys, warps", [(64, 64, 4), (128, 64, 8), (128, 32, 4)])
+    script = tunable(PortableAttention, "queries, keys, warps", [(64, 64, 4), (128, 64, 8), (128, 32, 4)])
     return script(data_type(dtype), size, causal)
 
 
@@ -78,25 +76,5 @@ def row_kernel(operator: str, dtype: str, columns: int, has_weight: bool, has_bi
 
 @cache
 def _row_kernel(operator: str, dtype: str, *form: Any) -> Kernel:
-    script = _tunable(RowKernel, "per_thread", [32, 16, 64])
+    script = tunable(RowKernel, "per_thread", [32, 16, 64])
     return script(operator, data_type(dtype), *form)
-
-
-def _tunable(base: type, names: str, candidates: Sequence[Any], table: str | None = None) -> Any:
-    members = {"tuning_records": staticmethod(lambda _: shipped_records(table, names))} if table else {}
-    return autotune(names, candidates)(type(base.__name__, (base,), members))
-
-
-def shipped_records(table: str, names: str) -> list[Record]:
-    """A row of a table is a problem size, its microseconds and the values of the tunables."""
-    shipped = json.loads(WISDOM.read_text())
-    return [
-        Record(
-            Config(dict(zip(names.split(", "), values, strict=True))),
-            tuple(size),
-            time / 1e3,
-            shipped["device"],
-            Target((9, 0), "a"),
-        )
-        for size, time, values in shipped["tables"].get(table, [])
-    ]

@@ -9,9 +9,9 @@ from warpyard.core import ArgumentError
 from warpyard.launcher.arrays import View
 
 from ..arrays import Array, view
+from ..calls import Work, run
+from ..operands import HALVES, element_type, packed, pitch, result, step, suits_tma, within_limit
 from . import kernels
-from .calls import Prepared, run
-from .operands import HALVES, element_type, packed, pitch, result, step, suits_tma, within_limit
 
 
 class Order(NamedTuple):
@@ -40,7 +40,7 @@ def matmul(a: Array, b: Array, *, out: Array | None = None, dependent: bool = Tr
     return run(prepare, a, b, dependent, out=out)
 
 
-def prepare(a: Array, b: Array, dependent: bool = True, out: Array | None = None) -> Prepared:
+def prepare(work: Work, a: Array, b: Array, dependent: bool = True, out: Array | None = None) -> Array:
     left, right = view("a", a), view("b", b)
     dtype = element_type({"a": left, "b": right}, HALVES)
     if len(right.shape) != 2 or left.shape[-1:] != right.shape[:1]:
@@ -48,9 +48,9 @@ def prepare(a: Array, b: Array, dependent: bool = True, out: Array | None = None
     m, (k, n) = math.prod(left.shape[:-1]), right.shape
     for name, extent in {"M": m, "N": n, "K": k, "M x N / 4096": -(-m // 64) * -(-n // 64)}.items():
         within_limit(name, extent)
-    out, product = result(out, a, (*left.shape[:-1], n), {"a": left, "b": right})
+    out, product = result(work, out, a, (*left.shape[:-1], n), {"a": left, "b": right})
     if m * n == 0:
-        return None, (), out
+        return out
     if pitch(left) is None:
         a, left = packed("a", a)
     if pitch(product) is None:
@@ -64,5 +64,7 @@ def prepare(a: Array, b: Array, dependent: bool = True, out: Array | None = None
     # TMA stores whole pieces of 16 bytes, and so would write past the end of any other row.
     if k and n % 8 == 0 and not has_gaps and suits_tma([left, right, product], pitches):
         height = max(1 << (m - 1).bit_length(), 8) if m <= 32 and first.by_rows else None
-        return kernels.hopper_matmul(dtype, first.by_rows, not second.by_rows, dependent, height), arguments, out
-    return kernels.portable_matmul(dtype, first.by_rows, not second.by_rows, has_gaps), (*arguments, *steps), out
+        work.launch(kernels.hopper_matmul(dtype, first.by_rows, not second.by_rows, dependent, height), *arguments)
+    else:
+        work.launch(kernels.portable_matmul(dtype, first.by_rows, not second.by_rows, has_gaps), *arguments, *steps)
+    return out

@@ -7,9 +7,9 @@ import numbers
 from warpyard.core import ArgumentError
 
 from ..arrays import Array, require, view
+from ..calls import Work, run
+from ..operands import HALVES, element_type, packed, pitch, result, step, within_limit
 from . import kernels
-from .calls import Prepared, run
-from .operands import HALVES, element_type, packed, pitch, result, step, within_limit
 
 
 def softmax(x: Array, *, out: Array | None = None, dependent: bool = True) -> Array:
@@ -38,8 +38,15 @@ def layer_norm(
 
 
 def prepare(
-    x: Array, operator: str, weight: Array | None, bias: Array | None, eps: float, dependent: bool, out: Array | None
-) -> Prepared:
+    work: Work,
+    x: Array,
+    operator: str,
+    weight: Array | None,
+    bias: Array | None,
+    eps: float,
+    dependent: bool,
+    out: Array | None = None,
+) -> Array:
     given = view("x", x)
     dtype = element_type({"x": given}, (*HALVES, "float32"))
     if not given.shape:
@@ -56,13 +63,14 @@ def prepare(
     within_limit("the length of a row", columns)
     if out is x:  # A thread writes only the elements that it has read for the last time.
         del inputs["x"]
-    out, written = result(out, x, given.shape, inputs)
+    out, written = result(work, out, x, given.shape, inputs)
     if given.numel == 0:
-        return None, (), out
+        return out
     if pitch(written) is None or step(written) != 1:
         raise ArgumentError(f"out has the strides {written.strides}, but its rows must be contiguous and evenly spaced")
     if pitch(given) is None or step(given) != 1:
         x, given = packed("x", x)
     kernel = kernels.row_kernel(operator, dtype, columns, weight is not None, bias is not None, dependent)
     pointers = (x if vector is None else vector for vector in vectors.values())
-    return kernel, (x, *pointers, out, float(eps), rows, columns, pitch(given), pitch(written)), out
+    work.launch(kernel, x, *pointers, out, float(eps), rows, columns, pitch(given), pitch(written))
+    return out

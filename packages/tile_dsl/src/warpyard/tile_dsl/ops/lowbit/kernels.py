@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import json
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from warpyard.core import Config, Record, Target
+from warpyard.core import Record
 from warpyard.launcher import Kernel
 
 from ...dtypes import DataType, data_type
-from ...surface import autotune
+from ..wisdom import records, tables, tunable
 from .ampere import AmpereProduct
 from .hopper import HopperProduct
 from .packing import Encoding
 
-HOPPER_NAMES = ("block_tokens", "warp_groups", "bands", "step_units", "batch", "shared_kib", "prefetch_kib", "depth")
+WISDOM = Path(__file__).with_name("sm_90a.json")
+
+HOPPER_NAMES = "block_tokens, warp_groups, bands, step_units, batch, shared_kib, prefetch_kib, depth"
 HOPPER = {
     8: [
         (8, 2, 1, 2, 4, 227, 96, 1),
@@ -43,7 +44,7 @@ HOPPER = {
 }
 """Candidates for products of up to so many tokens; the last serves all larger ones. The first fits every encoding."""
 
-AMPERE_NAMES = ("block_tokens", "warp_groups", "bands")
+AMPERE_NAMES = "block_tokens, warp_groups, bands"
 AMPERE = {
     8: [(8, 2, 1), (8, 2, 2), (8, 4, 1)],
     16: [(16, 2, 1), (16, 2, 2), (16, 4, 1)],
@@ -63,23 +64,14 @@ def _class_of(m: int, table: dict[int, Any]) -> int:
 @cache
 def _kernel(encoding: Encoding, dtype: str, has_bias: bool, tokens: int, hopper: bool, dependent: bool) -> Kernel:
     base, names, table = (HopperProduct, HOPPER_NAMES, HOPPER) if hopper else (AmpereProduct, AMPERE_NAMES, AMPERE)
-    members = {"tuning_records": staticmethod(lambda _: shipped_records(encoding.dtype, tokens))} if hopper else {}
-    script: Any = autotune(", ".join(names), table[tokens])(type(f"{base.__name__}{tokens}", (base,), members))
+    shipped = partial(shipped_records, encoding.dtype, tokens) if hopper else None
+    script = tunable(base, names, table[tokens], shipped, suffix=tokens)
     return script(encoding, data_type(dtype), has_bias, *[dependent] * hopper)
-
-
-@cache
-def _shipped() -> dict[str, Any]:
-    return json.loads(Path(__file__).with_name("sm_90a.json").read_text())
 
 
 def shipped_records(dtype: DataType, tokens: int) -> list[Record]:
     """For one class of M, the records of the measured type that is most like `dtype`."""
-    device, rows = _shipped()["device"], _shipped()["rows"]
-    measured = [data_type(name) for name in dict.fromkeys(row[0] for row in rows)]
+    measured = map(data_type, tables(WISDOM))
     nearest = min(measured, key=lambda other: (abs(other.nbits - dtype.nbits), other.is_float() != dtype.is_float()))
-    return [
-        Record(Config(dict(zip(HOPPER_NAMES, values, strict=True))), (m, n, k), time / 1e3, device, Target((9, 0), "a"))
-        for name, m, n, k, time, *values in rows
-        if name == nearest.name and _class_of(m, HOPPER) == tokens
-    ]
+    found = records(WISDOM, nearest.name, HOPPER_NAMES)
+    return [record for record in found if _class_of(record.problem_size[0], HOPPER) == tokens]

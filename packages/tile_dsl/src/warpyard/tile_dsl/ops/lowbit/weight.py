@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from ...casts import decode
 from ...dtypes import NARROW_TYPES, DataType
 from ...utils import cdiv
 from ..arrays import Array, computable, convert, is_torch
+from ..calls import Operand
 from .packing import UNIT_COLUMNS, UNIT_ROWS, VERSION, Encoding, unit_grid, unpack_codes, unpack_table
 
 MAX_EXTENT = 1 << 22
@@ -58,7 +59,7 @@ def groups_per_unit(columns: int, group_size: int) -> int:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class QuantizedWeight:
+class QuantizedWeight(Operand):
     """An N x K weight whose elements are (code - zero) * scale. Made by `quantize` or `from_codes`."""
 
     shape: tuple[int, int]
@@ -146,6 +147,10 @@ class QuantizedWeight:
             if found != expected[name]:
                 raise ArtifactError(f"damaged packed weight: {name!r} is {found}, but its header says {expected[name]}")
         return QuantizedWeight(shape, group_size, encoding, **{name: resident(a) for name, a in arrays.items()})
+
+    @cached_property
+    def call_parts(self) -> tuple[Hashable, tuple[Array, ...]]:
+        return (self.shape, repr(self.encoding)), (self.units, self.gains)
 
     @cached_property
     def _arrays(self) -> dict[str, Array]:

@@ -3,7 +3,8 @@ import torch
 
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import ops
-from warpyard.tile_dsl.ops.dense import calls, matmul
+from warpyard.tile_dsl.ops import calls
+from warpyard.tile_dsl.ops.dense import matmul
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -48,3 +49,18 @@ def test_norms_and_attention_repeat_with_new_tensors_and_new_scalars():
         expected = torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), v.double(), scale=scalar)
         torch.testing.assert_close(ops.attention(q, k, v, scale=scalar), expected.half(), atol=2e-3, rtol=1e-3)
     assert len(calls._plans) == 4
+
+
+def test_out_is_remembered_but_never_where_it_overlaps():
+    memory, b = normal(3, 40, 40), normal(40, 40)
+    for _ in range(2):
+        found = ops.matmul(memory[0], b, out=memory[1].zero_())
+        torch.testing.assert_close(found, (memory[0].double() @ b.double()).half())
+    assert len(calls._plans) == 1
+    with pytest.raises(ArgumentError, match="overlaps"):
+        ops.matmul(memory[1], b, out=memory.view(120, 40)[1:41])
+    x = normal(3, 64)
+    for out in (x, torch.empty_like(x), x):
+        expected = x.double().softmax(-1).half()
+        assert ops.softmax(x, out=out) is out
+        torch.testing.assert_close(out, expected)

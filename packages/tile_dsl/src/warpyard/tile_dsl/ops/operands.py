@@ -1,4 +1,4 @@
-"""Checks and stride arithmetic that the dense operators share."""
+"""Checks and stride arithmetic that the operators share."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from warpyard.core import ArgumentError
 from warpyard.launcher import devices, settings
 from warpyard.launcher.arrays import View
 
-from ..arrays import Array, contiguous, empty_like, overlap, require, view
+from .arrays import Array, contiguous, overlap, require, view
+from .calls import Work
 
 HALVES = ("float16", "bfloat16")
 MAX_EXTENT = 1 << 30
@@ -53,10 +54,12 @@ def packed(name: str, array: Array) -> tuple[Array, View]:
     return array, found
 
 
-def result(out: Array | None, like: Array, shape: Sequence[int], inputs: Mapping[str, View]) -> tuple[Array, View]:
+def result(
+    work: Work, out: Array | None, like: Array, shape: Sequence[int], inputs: Mapping[str, View]
+) -> tuple[Array, View]:
     """The caller's `out`, checked, or a new array."""
     if out is None:
-        out = empty_like(like, shape)
+        out = work.empty(like, shape)
         return out, view("out", out)
     found = view("out", out)
     require("out", found, view("the input", like).dtype.name, tuple(shape))
