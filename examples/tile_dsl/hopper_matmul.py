@@ -26,32 +26,26 @@ class HopperMatmul(td.Script):
         a_ring = self.shared_tensor(dtype=float16, shape=[self.stages, TILE_M, TILE_K])
         b_ring = self.shared_tensor(dtype=float16, shape=[self.stages, self.tile_n, TILE_K])
         c_shared = self.shared_tensor(dtype=float16, shape=[TILE_M, self.tile_n])
-        ring = td.Pipeline(self.stages, producer_arrive_count=1, consumer_arrive_count=CONSUMERS)
+        ring = td.Ring(self.stages, consumer_warps=CONSUMERS // 32)
 
-        with self.thread_group(CONSUMERS, 32):
+        with self.single_thread(CONSUMERS):
             for depth in range(0, k, TILE_K):
-                ring.producer_acquire()
-                filled, a_stage, b_stage = (
-                    ring.producer_release_barrier(),
-                    a_ring[ring.producer_stage],
-                    b_ring[ring.producer_stage],
-                )
-                with self.single_thread():
-                    self.mbarrier.arrive_and_expect_tx(filled, a_stage.nbytes + b_stage.nbytes)
-                    self.tma.global_to_shared(src=a, dst=a_stage, offsets=[row, depth], mbarrier=filled)
-                    self.tma.global_to_shared(src=b, dst=b_stage, offsets=[column, depth], mbarrier=filled)
-                ring.producer_advance()
+                a_stage, b_stage = a_ring[ring.stage], b_ring[ring.stage]
+                filled = ring.claim(a_stage.nbytes + b_stage.nbytes)
+                self.tma.global_to_shared(src=a, dst=a_stage, offsets=[row, depth], mbarrier=filled)
+                self.tma.global_to_shared(src=b, dst=b_stage, offsets=[column, depth], mbarrier=filled)
+                ring.advance()
 
         with self.thread_group(0, CONSUMERS):
             acc = self.register_tensor(dtype=float32, shape=[TILE_M, self.tile_n], init=0.0)
             for _ in range(0, k, TILE_K):
-                ring.consumer_acquire()
+                ring.wait()
                 self.wgmma.fence()
-                self.wgmma.mma(a_ring[ring.consumer_stage], b_ring[ring.consumer_stage].transpose(), acc)
+                self.wgmma.mma(a_ring[ring.stage], b_ring[ring.stage].transpose(), acc)
                 self.wgmma.commit_group()
                 self.wgmma.wait_group(0)
-                self.mbarrier.arrive(ring.consumer_release_barrier())
-                ring.consumer_advance()
+                ring.free()
+                ring.advance()
 
             self.store_shared(c_shared, acc.to(float16))
             self.fence.proxy_async()  # The copy engine must see these ordinary stores.

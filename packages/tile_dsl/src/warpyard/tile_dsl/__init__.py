@@ -96,7 +96,7 @@ from warpyard.tile_dsl.dtypes import (
     void_p,
 )
 from warpyard.tile_dsl.layout import GlobalLayout, RegisterLayout, SharedLayout
-from warpyard.tile_dsl.pipeline import Pipeline
+from warpyard.tile_dsl.pipeline import Pipeline, Ring
 from warpyard.tile_dsl.program import Dim3, GlobalTensor, RegisterTensor, SharedTensor
 from warpyard.tile_dsl.surface import Attributes, Class, InstantiatedScript, Script, autotune, inline
 from warpyard.tile_dsl.target import get_current_target

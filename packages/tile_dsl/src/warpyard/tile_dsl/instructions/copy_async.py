@@ -42,6 +42,8 @@ def _in_one_register(out: Emitter, address: Scalar) -> Scalar:
 
 
 class CopyAsync(Instruction):
+    proxy = "deferred"
+
     def __init__(
         self, src: GlobalTensor, dst: SharedTensor, offsets: Any, dims: Any, evict: Any, checked: bool
     ) -> None:

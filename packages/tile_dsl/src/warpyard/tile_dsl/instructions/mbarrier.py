@@ -8,7 +8,9 @@ from typing import Any
 from ..codegen import Emitter, transfers
 from ..dtypes import int32, uint32
 from ..program import Instruction, RegisterTensor, Scalar, ScriptError, add, checks, current, distribution, namespace
+from ..program.proxies import unfenced
 from ..program.scalar import cast, describe, index, is_integral, is_value, substitute, truth, variables, wrap
+from .ordering import ProxyFence
 
 BARRIER_BYTES = 8
 MAX_BARRIERS = 1024
@@ -27,8 +29,9 @@ def integer_operand(value: Any, what: str) -> Scalar:
 class Barriers(RegisterTensor):
     """Addresses of consecutive barriers. Indexing adds to the first, where any other tile selects among registers."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], fenced: bool) -> None:
         super().__init__(uint32, shape, distribution.replicated(shape))
+        self.fenced = fenced
 
     def __getitem__(self, key: Any) -> RegisterTensor:
         if self.rank != 1 or not is_value(key):
@@ -47,7 +50,7 @@ class PickBarrier(Instruction):
     uniform = True
 
     def __init__(self, barriers: Barriers, position: Scalar) -> None:
-        super().__init__([barriers], [Barriers(())])
+        super().__init__([barriers], [Barriers((), barriers.fenced)])
         self.position = cast(position, int32)
 
     def emit(self, out: Emitter) -> None:
@@ -60,8 +63,8 @@ class AllocateBarriers(Instruction):
 
     uniform = True
 
-    def __init__(self, counts: list[Scalar]) -> None:
-        super().__init__([], [Barriers((len(counts),))])
+    def __init__(self, counts: list[Scalar], fenced: bool) -> None:
+        super().__init__([], [Barriers((len(counts),), fenced)])
         self.counts = counts
 
     def at_start(self, out: Emitter, count: Scalar) -> Scalar:
@@ -121,11 +124,17 @@ class Arrive(Instruction):
     ) -> None:
         super().__init__()
         self.opcode, self.per_warp, self.when = opcode, per_warp, truth(when)
+        self.proxy = "fence" if isinstance(barrier, Barriers) and barrier.fenced else None
         self.barrier, self.amount = integer_operand(barrier, "barrier"), integer_operand(amount, "the count")
         self.rank = None if rank is None else integer_operand(rank, "the rank")
         self.mask = None if mask is None else integer_operand(mask, "multicast_mask")
 
     def emit(self, out: Emitter) -> None:
+        if self.proxy == "fence":
+            if unfenced not in out.state:
+                out.state[unfenced] = unfenced(out.program)
+            if self in out.state[unfenced]:
+                out.asm(ProxyFence().text)
         if self.per_warp:
             if not out.group.whole_warps:
                 raise ScriptError("per_warp needs a thread group of whole warps")
@@ -159,9 +168,8 @@ class MapAddresses(Instruction):
     uniform = True
 
     def __init__(self, addresses: RegisterTensor, rank: Scalar) -> None:
-        result = (
-            Barriers(addresses.shape) if isinstance(addresses, Barriers) else RegisterTensor(uint32, addresses.shape)
-        )
+        shape = addresses.shape
+        result = Barriers(shape, addresses.fenced) if isinstance(addresses, Barriers) else RegisterTensor(uint32, shape)
         super().__init__([addresses], [result])
         self.rank = rank
 
@@ -198,12 +206,16 @@ class Mbarrier:
     producer_initial_phase = 1
     consumer_initial_phase = 0
 
-    def alloc(self, counts: Any) -> RegisterTensor:
-        """The addresses of new barriers, one for each number of expected arrivals."""
+    def alloc(self, counts: Any, *, fenced: bool = False) -> RegisterTensor:
+        """The addresses of new barriers, one for each number of expected arrivals.
+
+        An arrival on a `fenced` barrier is preceded by a proxy fence wherever the thread's accesses need one.
+        """
         given = counts if isinstance(counts, list | tuple) else [counts]
         if not 1 <= len(given) <= MAX_BARRIERS:
             raise ScriptError(f"alloc takes 1 to {MAX_BARRIERS} arrival counts, not {len(given)}")
-        return add(AllocateBarriers([integer_operand(count, "an arrival count") for count in given])).outputs[0]
+        arrivals = [integer_operand(count, "an arrival count") for count in given]
+        return add(AllocateBarriers(arrivals, fenced)).outputs[0]
 
     def arrive(
         self,

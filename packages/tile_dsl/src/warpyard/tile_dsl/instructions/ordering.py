@@ -23,6 +23,13 @@ class Ptx(Instruction):
             out.asm(self.text, inputs=self.operands)
 
 
+class ProxyFence(Ptx):
+    proxy = "fence"
+
+    def __init__(self) -> None:
+        super().__init__("fence.proxy.async.shared::cta;")
+
+
 def pending_groups(n: Any) -> int:
     count = checks.integer(n, "the number of groups left unfinished")
     if count < 0:
@@ -36,7 +43,7 @@ class Fence:
         """Orders this thread's ordinary accesses against those of TMA and `wgmma`, both ways."""
         checks.capability(90, "fence.proxy_async")
         checks.choice(space, ("shared", "global"), "space")
-        add(Ptx(f"fence.proxy.async.{'shared::cta' if space == 'shared' else 'global'};"))
+        add(ProxyFence() if space == "shared" else Ptx("fence.proxy.async.global;"))
 
     def proxy_async_release(self) -> None:
         """Orders earlier ordinary writes to shared memory before later asynchronous reads."""

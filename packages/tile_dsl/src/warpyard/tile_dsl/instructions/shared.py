@@ -26,6 +26,8 @@ from .layouts import annotate_layout, root_layout
 
 
 class _Bookkeeping(Instruction):
+    proxy = None
+
     def emit(self, out: Emitter) -> None:
         pass
 

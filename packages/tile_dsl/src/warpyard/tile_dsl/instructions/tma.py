@@ -29,6 +29,8 @@ _TENSOR_MAP = "struct __align__(64) TensorMap { u64 opaque[16]; };"
 class Copy(Instruction):
     """Between all of `shared` and the part of `memory` at `starts`; with a `barrier`, towards `shared`."""
 
+    proxy = "async"
+
     def __init__(
         self, memory: Any, shared: Any, offsets: Any, dims: Any, policy: Any, barrier: Any = None, mask: Any = None
     ) -> None:

@@ -57,6 +57,7 @@ class Mma(Instruction):
 
     priority = 5
     has_result = False
+    proxy = "async"
 
     def __init__(self, a: Any, b: SharedTensor, d: RegisterTensor, accumulate: Any, groups: int) -> None:
         super().__init__([a, b, d], [d])

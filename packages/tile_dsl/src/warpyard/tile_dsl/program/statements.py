@@ -111,6 +111,8 @@ class Instruction(Statement):
     """Whether every thread does the same whatever the layout, so that it does not matter which group runs this."""
     has_result = True
     """False if the output tiles cannot be read straight afterwards, so that `debug_block` must not print them."""
+    proxy: str | None = "generic"
+    """How it reaches its shared tensors: "generic", "deferred" (`cp.async`), "async" or not at all; or "fence"."""
     facts: Facts
 
     def __init__(self, inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> None:

@@ -10,11 +10,12 @@ group while the other exponentiates: the two drift into that rhythm, or are held
 from typing import Any
 
 from ...dtypes import DataType, float32, int32, int64, void_p
+from ...pipeline import Ring
 from ...program import GlobalTensor, RegisterTensor
 from ...surface import Class, Script
 from ...utils import cdiv
+from ..outlet import SHARED_BYTES, Outlet
 from .online_softmax import OnlineSoftmax
-from .ring import SHARED_BYTES, Outlet, Ring
 
 
 class Feed(Class):

@@ -3,10 +3,11 @@
 # mypy: disable-error-code="valid-type, operator"
 
 from ...dtypes import DataType, float32, int32, int64, void_p
+from ...pipeline import Ring
 from ...program import GlobalTensor, SharedTensor
 from ...surface import Class, Script
 from ...utils import cdiv
-from .ring import SHARED_BYTES, Outlet, Ring
+from ..outlet import SHARED_BYTES, Outlet
 
 DEPTH = 64
 """The part of K in one stage: 128 bytes, the widest swizzle."""

@@ -4,8 +4,8 @@
 
 from ...dtypes import DataType, int32, uint32, void_p
 from ...layout import spatial, wgmma_accumulator_layout
+from ...pipeline import Ring
 from ...program import GlobalTensor, RegisterTensor, SharedTensor
-from ...surface import Class
 from ...utils import cdiv
 from .decoding import Band
 from .fields import FRAGMENTS
@@ -14,19 +14,6 @@ from .product import Output, Product
 from .schedule import Schedule
 
 _MAX_STAGES = 24
-
-
-class Ring(Class):
-    """One side's place in the ring of stages."""
-
-    def __init__(self, stages: int, phase: int):
-        self.stages = stages
-        self.stage, self.phase = int32(0), int32(phase)
-
-    def advance(self) -> None:
-        wraps = self.stage == self.stages - 1
-        self.stage = 0 if wraps else self.stage + 1
-        self.phase = self.phase ^ int32(wraps)
 
 
 class HopperProduct(Product):
@@ -77,8 +64,7 @@ class HopperProduct(Product):
         ring = self.shared_tensor(
             dtype=uint32, shape=[self.stages, self.depth, self.turn_units, self.block_units, lines, LINE_WORDS]
         )
-        filled = self.mbarrier.alloc([1] * self.stages)
-        freed = self.mbarrier.alloc([self.consumers // 32] * self.stages)
+        at = Ring(self.stages, self.consumers // 32)
         activations = self.global_view(x, dtype=self.dtype, shape=[m, k])
         packed = self.global_view(
             units, dtype=uint32, shape=[cdiv(k, UNIT_COLUMNS), cdiv(n, UNIT_ROWS), lines, LINE_WORDS]
@@ -94,12 +80,12 @@ class HopperProduct(Product):
                 self.dependent.wait()
                 # Now each multiprocessor has room for one more block. Later, some would take two and others none.
                 self.dependent.launch()
-                self.produce(schedule, activations, packed, x_ring, ring, filled, freed)
+                self.produce(schedule, activations, packed, x_ring, ring, at)
         with self.thread_group(0, self.consumers):
             if self.moves_registers:
                 self.register_budget(232)
             self.dependent.wait()
-            self.consume(schedule, output, x_ring, ring, filled, freed)
+            self.consume(schedule, output, x_ring, ring, at)
 
     def prefetch(self, schedule: Schedule, packed: GlobalTensor) -> None:
         """Keeps memory busy while the previous kernel ends. L2 is coherent, so that kernel may write the weights."""
@@ -117,30 +103,27 @@ class HopperProduct(Product):
         packed: GlobalTensor,
         x_ring: SharedTensor,
         ring: SharedTensor,
-        filled: RegisterTensor,
-        freed: RegisterTensor,
+        at: Ring,
     ) -> None:
-        at = Ring(self.stages, self.mbarrier.producer_initial_phase)
         for index in self.range(schedule.jobs, unroll=1):
             tile, start, stop = schedule.job(index)
             token_tile, row_tile = schedule.place(tile, self.block_tokens)
             for step in self.range(start, stop, unroll=1):
-                self.mbarrier.wait(freed[at.stage], at.phase)
-                self.mbarrier.arrive_and_expect_tx(filled[at.stage], self.stage_bytes)
+                filled = at.claim(self.stage_bytes)
                 for turn in self.static_range(self.depth):
                     unit = step * self.step_units + turn * self.turn_units
                     self.tma.global_to_shared(
                         src=packed,
                         dst=ring[at.stage, turn],
                         offsets=[unit, row_tile * self.block_units, 0, 0],
-                        mbarrier=filled[at.stage],
+                        mbarrier=filled,
                         cache_policy="evict_first" if self.block_tokens <= 64 else None,
                     )
                     self.tma.global_to_shared(
                         src=activations,
                         dst=x_ring[at.stage, turn],
                         offsets=[token_tile * self.block_tokens, unit * UNIT_COLUMNS],
-                        mbarrier=filled[at.stage],
+                        mbarrier=filled,
                     )
                 at.advance()
 
@@ -150,10 +133,8 @@ class HopperProduct(Product):
         output: Output,
         x_ring: SharedTensor,
         ring: SharedTensor,
-        filled: RegisterTensor,
-        freed: RegisterTensor,
+        at: Ring,
     ) -> None:
-        at = Ring(self.stages, self.mbarrier.consumer_initial_phase)
         for index in self.range(schedule.jobs, unroll=1):
             tile, start, stop = schedule.job(index)
             token_tile, row_tile = schedule.place(tile, self.block_tokens)
@@ -161,21 +142,20 @@ class HopperProduct(Product):
             sums = self.zero_sums(self.depth)
             previous, step = at.stage, start
             while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
-                self.mbarrier.wait(filled[at.stage], at.phase)
+                at.wait()
                 if self.batch:
-                    self.multiply_async(sums, ring[at.stage], x_ring[at.stage], freed[previous], step > start)
+                    self.multiply_async(sums, ring[at.stage], x_ring[at.stage], at, previous, step > start)
                 else:
                     for unit in self.static_range(self.step_units):
                         self.multiply(sums, ring[at.stage, 0, unit], x_ring[at.stage, 0], unit * UNIT_COLUMNS)
-                    self.fence.proxy_async()  # Else TMA may refill the stage while `ldmatrix` still reads it.
-                    self.mbarrier.arrive(freed[at.stage], per_warp=True)
+                    at.free()
                 previous, step = at.stage, step + 1
                 at.advance()
                 if step == stop:
                     break
             if self.batch:
                 self.wgmma.wait_group(0)
-                self.mbarrier.arrive(freed[previous], per_warp=True)
+                at.free(previous)
             totals = [self.fold(each) for each in sums] if self.depth > 1 else sums
             if start > 0:
                 output.spill(totals, tile)
@@ -194,7 +174,8 @@ class HopperProduct(Product):
         sums: list[RegisterTensor],
         units: SharedTensor,
         x: SharedTensor,
-        previous: RegisterTensor,
+        at: Ring,
+        previous: int32,
         follows: object,
     ) -> None:
         """One stage. Each batch is decoded while the one before it is multiplied, which frees the `previous` stage."""
@@ -214,4 +195,4 @@ class HopperProduct(Product):
                 self.wgmma.commit_group()
                 self.wgmma.wait_group(1)
                 if unit == 0 and first == 0:
-                    self.mbarrier.arrive(previous, per_warp=True, when=follows)
+                    at.free(previous, when=follows)
