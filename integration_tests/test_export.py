@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from warpyard.core import Argument, ArraySpec, Artifact, Config, Launch, Pointer, TensorMap, Variant, Workspace, expr
-from warpyard.launcher import devices, export_c, selection
+from warpyard.launcher import devices, export_c
 from warpyard.launcher.conformance.case import Case, Placed
-from warpyard.launcher.conformance.catalogue import OPERATORS
+from warpyard.launcher.conformance.operators import OPERATORS
 from warpyard.launcher.conformance.registry import implementations
+from warpyard.launcher.launching import selection
 from warpyard.launcher.toolchain import compile_cuda, cuda_include_directories
 
 pytestmark = pytest.mark.gpu

@@ -32,7 +32,8 @@ assert (out.numpy() == x + y).all()
 
 COUNTING = """
 import sys
-from warpyard.launcher import builds, conformance, tuning
+from warpyard.launcher import conformance, tuning
+from warpyard.launcher.building import builds
 
 tunings, tune = [], tuning.tune
 tuning.tune = lambda *args, **options: tunings.append(1) or tune(*args, **options)

@@ -9,7 +9,7 @@ import pytest
 
 from warpyard import arrange, launcher
 from warpyard.arrange import Symbol, Tensor, make
-from warpyard.arrange.operators.matrices import matmul
+from warpyard.arrange.catalogue.matrices import matmul
 from warpyard.core import WarpyardError
 from warpyard.launcher.toolchain import cuda_include_directories
 

@@ -7,8 +7,8 @@ import pytest
 import warpyard.arrange.language as ntl
 from warpyard import launcher
 from warpyard.arrange import Tensor, block_size, make
+from warpyard.arrange.catalogue import matrices
 from warpyard.arrange.frontend import FRONTEND
-from warpyard.arrange.operators import matrices
 from warpyard.core import ArraySpec, CompileError
 
 

@@ -10,7 +10,7 @@ import warpyard.arrange.language as ntl
 from warpyard import arrange, launcher
 from warpyard.arrange import Symbol, Tensor, block_size, make
 from warpyard.core import ArgumentError, ArraySpec, WarpyardError
-from warpyard.launcher import builds
+from warpyard.launcher.building import builds
 
 
 def add(x, y, out):

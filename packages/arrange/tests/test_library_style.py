@@ -7,7 +7,7 @@ import pytest
 
 import warpyard.arrange.language as ntl
 from warpyard.arrange import Symbol, Tensor, block_size, make
-from warpyard.arrange.operators.matrices import matmul
+from warpyard.arrange.catalogue.matrices import matmul
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional

@@ -9,7 +9,7 @@ import pytest
 
 import warpyard.arrange.language as ntl
 from warpyard.arrange import Tensor, make
-from warpyard.arrange.operators import matrices, rows
+from warpyard.arrange.catalogue import matrices, rows
 from warpyard.launcher.emulator import KernelError
 
 pytestmark = pytest.mark.emulator

@@ -8,7 +8,7 @@ from typing import Any
 
 from warpyard.core import ArgumentError, ArraySpec
 from warpyard.launcher import to_numpy
-from warpyard.launcher.arrays.views import instance_of
+from warpyard.launcher.frontends import instance_of
 
 from .compiler.plan import Parameter, Plan
 

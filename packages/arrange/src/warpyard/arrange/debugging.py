@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from warpyard.core import UnsupportedError
-from warpyard.launcher import devices
+from warpyard.launcher.frontends import devices
 
 from .errors import ArrangementError
 from .kernel import arrange, make

@@ -24,8 +24,8 @@ from warpyard.core import (
     WarpyardError,
     expr,
 )
-from warpyard.launcher import Job, Source, Specialisation, binding
-from warpyard.launcher.source import bind_by_name
+from warpyard.launcher import Job, Source, Specialisation
+from warpyard.launcher.frontends import bind_by_name, broken_guard
 
 from . import triton_job
 from .arguments import Unbacked, check_values, expand_jagged, is_nested, with_named_types
@@ -176,9 +176,7 @@ class ArrangedSource(Source):
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
         module = self.module(specialisation, config)
         values, _, family = specialisation.payload
-        if self._checks_examples and (
-            error := binding.broken_guard(self.name, module.required, Scope(arguments=values))
-        ):
+        if self._checks_examples and (error := broken_guard(self.name, module.required, Scope(arguments=values))):
             raise error
         for argument in specialisation.signature:
             expected = "" if argument.name in family.untouched else argument.access

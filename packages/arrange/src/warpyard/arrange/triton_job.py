@@ -14,7 +14,8 @@ from importlib import metadata
 from typing import Any, Final
 
 from warpyard.core import Config, Launch, Param, Scalar, Target, TensorMap, Variant, Workspace, __version__, expr
-from warpyard.launcher import Job, toolchain
+from warpyard.launcher import Job
+from warpyard.launcher.frontends import toolchain
 
 from .compiler.code import Origin
 from .compiler.generate import Module

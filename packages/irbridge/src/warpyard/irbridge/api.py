@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from warpyard.core import CompileError, Target, files
-from warpyard.launcher import Kernel, settings
+from warpyard.launcher import Kernel
+from warpyard.launcher.frontends import settings
 
 from . import building
 from .languages.driver import LIBRARY

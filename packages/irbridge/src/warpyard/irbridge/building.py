@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from warpyard.core import CompileError, Config, Guard, Launch, Target, Variant
 from warpyard.core.operators import Value
-from warpyard.launcher import toolchain
+from warpyard.launcher.frontends import toolchain
 
 from .llvm.messages import Entry, Result
 from .program import NEWEST_PTX, Program

@@ -27,7 +27,8 @@ from warpyard.core import (
 )
 from warpyard.core.arrays import MAX_ALIGNMENT
 from warpyard.core.operators import Value
-from warpyard.launcher import Job, Source, Specialisation, cache, toolchain
+from warpyard.launcher import Job, Source, Specialisation
+from warpyard.launcher.frontends import remember, toolchain
 
 from . import building
 from .llvm.messages import Entry, Parameter
@@ -94,7 +95,7 @@ def _entries(program: Program, names: Sequence[str], tunables: Mapping[str, Valu
         return json.dumps([dataclasses.astuple(entry) for entry in result.entries]).encode()
 
     key = ascii(("signatures", program.key(), names, sorted(tunables.items())))
-    stored = _tuples(json.loads(cache.remember(key, compile_and_describe)))
+    stored = _tuples(json.loads(remember(key, compile_and_describe)))
     return [Entry(name, symbol, tuple(Parameter(*row) for row in rows)) for name, symbol, rows in stored]
 
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from warpyard.core import ArraySpec, Config, WarpyardError, __version__
 
+from . import capture
 from .arrays import Array, empty, to_device, to_numpy, zeros
+from .building.source import Job, Source, Specialisation
 from .kernel import Kernel
-from .loaded import load
-from .ptx_kernel import PtxKernel
-from .source import Job, Source, Specialisation
+from .launching import services
+from .prebuilt.artifact import load
+from .prebuilt.ptx import PtxKernel
 from .timer import benchmark
 
 if TYPE_CHECKING:
@@ -51,6 +53,15 @@ __all__ = [
     "zeros",
 ]
 __all__ += _HOMES
+
+
+def _tune(call: Any, **options: Any) -> Any:
+    from .tuning import tune
+
+    return tune(call, **options)
+
+
+services.connect(services.Services(_tune, capture.intercept, capture.request))
 
 
 def __getattr__(name: str) -> Any:

@@ -10,12 +10,12 @@ from typing import Any, Self
 
 from warpyard.core import Artifact, Variant
 
-from . import capture, selection
-from .builds import Builds
-from .call import Call
-from .options import Options
-from .source import Source
-from .warm import WarmLaunches
+from .building.builds import Builds
+from .building.source import Source
+from .launching import packaging, selection, services
+from .launching.call import Call
+from .launching.options import Options
+from .launching.warm import WarmLaunches
 
 MAX_REMEMBERED = 256
 
@@ -67,7 +67,7 @@ class Kernel:
 
     def _launch(self, args: tuple[Any, ...]) -> None:
         call = Call(self._builds, self.options, tuple(args))
-        if capture.intercept(call, self._shared):
+        if services.connected.intercept(call, self._shared):
             return
         choice = selection.choose(call)
         call.launch(choice.variant)
@@ -76,7 +76,7 @@ class Kernel:
 
     def capture_next_launch(self, skip_launches: int = 0) -> None:
         """Writes a capture of the launch after the next `skip_launches`, whatever the capture rules say."""
-        capture.request(self._shared, skip_launches)
+        services.connected.request_capture(self._shared, skip_launches)
         self.forget_choices()
 
     def using(self, **options: Any) -> Self:
@@ -122,12 +122,10 @@ class Kernel:
         Takes `reference`, `budget`, `rtol`, `atol`, `verify` and the other options of `tuning.tune`; a keyword that
         names one of the kernel's arguments goes to the kernel. The winner then runs once on the caller's own arrays.
         """
-        from . import tuning
-
         named = {name: options.pop(name) for name in self.source.parameters or () if name in options}
         call = self.call(*args, **named)
         try:
-            results = tuning.tune(call, **options)
+            results = services.connected.tune(call, **options)
         finally:
             self.forget_choices()
         call.launch(call.variant(results[0].config))
@@ -138,9 +136,7 @@ class Kernel:
 
         It holds every valid configuration, or those of `configs`, each also in a form that runs other sizes.
         """
-        from .packaging import build_artifact
-
-        return build_artifact(self.offline_call(*args, **kwargs), configs)
+        return packaging.build_artifact(self.offline_call(*args, **kwargs), configs)
 
     def forget_choices(self) -> None:
         """Makes the next launch consult wisdom again. Builds are kept."""

@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from warpyard.core import ArgumentError, DeviceError
 
-from . import devices, streams
+from . import devices
+from .arrays import zeros
+from .devices import streams
+from .prebuilt.ptx import PtxKernel
 
 if TYPE_CHECKING:
     from .devices.cuda_gpu import Gpu
@@ -53,9 +56,6 @@ class Timing(float):
 
 @cache
 def _helpers(gpu: Gpu) -> tuple[Any, Any, Any]:
-    from .arrays import zeros
-    from .ptx_kernel import PtxKernel
-
     blocks = -(-3 * gpu.attributes["L2_CACHE_SIZE"] // 8192)
     on_gpu = {"device": gpu.label, "target": gpu.target.name}
     evict = PtxKernel("evict", text=_HELPERS, signature=["uint8*"]).using(grid=blocks, block=512, **on_gpu)

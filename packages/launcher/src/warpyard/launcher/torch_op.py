@@ -9,10 +9,11 @@ from typing import Any
 
 from warpyard.core import Argument, ArgumentError, UnsupportedError, dtype
 
-from . import binding, devices
+from . import devices
 from .arrays import is_array
 from .kernel import Kernel
-from .loaded import LoadedKernel
+from .launching import binding
+from .prebuilt.artifact import LoadedKernel
 
 _SCALAR_TYPES = {bool: "bool", int: "SymInt", float: "float", str: "str"}
 _SCHEMA_WORDS = frozenset(

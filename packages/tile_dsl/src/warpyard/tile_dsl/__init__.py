@@ -4,7 +4,7 @@
 import sys
 
 from warpyard.core import __version__
-from warpyard.tile_dsl import aliases, kernels, logging, option, target, testing, utils
+from warpyard.tile_dsl import aliases, utils
 from warpyard.tile_dsl.dtypes import (
     DataType,
     PointerType,
@@ -95,12 +95,8 @@ from warpyard.tile_dsl.dtypes import (
     uint64,
     void_p,
 )
-from warpyard.tile_dsl.layout import GlobalLayout, RegisterLayout, SharedLayout
-from warpyard.tile_dsl.pipeline import Pipeline, Ring
-from warpyard.tile_dsl.program import Dim3, GlobalTensor, RegisterTensor, SharedTensor
-from warpyard.tile_dsl.surface import Attributes, Class, InstantiatedScript, Script, autotune, inline
-from warpyard.tile_dsl.target import get_current_target
-from warpyard.tile_dsl.tensor import (
+from warpyard.tile_dsl.host import testing
+from warpyard.tile_dsl.host.tensor import (
     Tensor,
     empty,
     from_numpy,
@@ -113,5 +109,11 @@ from warpyard.tile_dsl.tensor import (
     view_torch,
     zeros,
 )
+from warpyard.tile_dsl.layout import GlobalLayout, RegisterLayout, SharedLayout
+from warpyard.tile_dsl.pipeline import Pipeline, Ring
+from warpyard.tile_dsl.program import Dim3, GlobalTensor, RegisterTensor, SharedTensor
+from warpyard.tile_dsl.settings import logging, option, target
+from warpyard.tile_dsl.settings.target import get_current_target
+from warpyard.tile_dsl.surface import Attributes, Class, InstantiatedScript, Script, autotune, inline
 
 aliases.install(sys.modules[__name__])

@@ -7,6 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from warpyard.tile_dsl import dtypes, layout, program, surface
+from warpyard.tile_dsl.host import tensor, testing
+from warpyard.tile_dsl.settings import logging, option, target
 
 
 def _names(module: ModuleType, names: str) -> dict[str, Any]:
@@ -14,10 +16,14 @@ def _names(module: ModuleType, names: str) -> dict[str, Any]:
 
 
 def install(package: ModuleType) -> None:
+    for module in (logging, option, target, tensor, testing):
+        name = module.__name__.rpartition(".")[2]
+        sys.modules[f"{package.__name__}.{name}"] = vars(package)[name] = module
     types = _names(dtypes, "DataType PointerType void_p data_type")
     tensors = _names(program, "Tensor RegisterTensor SharedTensor GlobalTensor")
     layouts = _names(layout, " ".join(layout.__all__))
     modules = {
+        "kernels": _names(tensor, "cast Cast"),
         "lang": _names(surface, "Script Class Attributes InstantiatedScript autotune"),
         "ir": types | tensors | _names(layout, "RegisterLayout SharedLayout GlobalLayout"),
         "ir.tensor": tensors,

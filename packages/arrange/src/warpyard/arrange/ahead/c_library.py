@@ -10,8 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from warpyard.core import Artifact, CompileError, StorageError, files
-from warpyard.launcher.export import Exported, c_text, export_c
-from warpyard.launcher.toolchain import cuda_include_directories
+from warpyard.launcher.frontends import Exported, c_text, export_c, toolchain
 
 from ..dtype import ENUMERATION, LANGUAGE_NAMES
 from .member import Member
@@ -175,7 +174,7 @@ def link(folder: Path, name: str, texts: Mapping[str, str]) -> None:
         driver = ["-x", "none", "-Wl,--no-as-needed", "driver.so", "-pthread"]
         for command in (
             [*shared, "/dev/null", "-Wl,-soname,libcuda.so.1", "-o", "driver.so"],
-            [*shared, "-O1", f"-I{cuda_include_directories()[0]}", *units, *driver, "-o", "library.so"],
+            [*shared, "-O1", f"-I{toolchain.cuda_include_directories()[0]}", *units, *driver, "-o", "library.so"],
         ):
             done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace")
             if done.returncode:

@@ -19,7 +19,7 @@ import numpy as np
 
 from warpyard import launcher
 from warpyard.core import ArgumentError, ArraySpec, Artifact, CompileError, StorageError, dtype, files
-from warpyard.launcher import devices, settings
+from warpyard.launcher.frontends import devices, settings
 
 from ..dtype import ENUMERATION, signature_name
 from ..errors import ArrangementError, ArrangementTypeError, LaunchError

@@ -8,7 +8,7 @@ from typing import Any
 
 from warpyard.core import ArgumentError, ArraySpec, Artifact, DType, Target, Variant, WarpyardError, dtype
 from warpyard.core.arrays import row_major_strides
-from warpyard.launcher.builds import Builds
+from warpyard.launcher.frontends import Builds
 
 from ..compiler.plan import Parameter
 from ..errors import ArrangementError

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from warpyard.core import DTYPES, CompileError, files
 from warpyard.core.operators import Value
-from warpyard.launcher import settings
+from warpyard.launcher.frontends import settings
 
 from ..llvm.messages import Unit
 from .driver import GET_ZIG, LIBRARY, Compiler, Language, Translation, ask, on_path, set_declared, type_name, zig_wheel

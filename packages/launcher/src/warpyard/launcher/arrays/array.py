@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from warpyard.core import ArgumentError, ArraySpec
 
-from .. import devices, streams
+from .. import devices
+from ..devices import streams
 from . import dlpack
 from .views import View, current_stream_of, is_array, view_of
 

@@ -10,10 +10,10 @@ from typing import Any
 from warpyard.core import Expr, Space, Variant, dim3, expr
 from warpyard.core.expr import ARGUMENT_LEAVES
 
-from ..call import Call
 from ..cuda_cpp.definition import Definition
 from ..cuda_cpp.includes import KernelSource, Unit
 from ..cuda_cpp.source import CudaSource
+from ..launching.call import Call
 
 
 def _plainer(node: Expr) -> Expr:

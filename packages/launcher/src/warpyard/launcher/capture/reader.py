@@ -17,7 +17,7 @@ from .. import devices
 from ..cuda_cpp.kernels import WisdomKernel
 from ..cuda_cpp.signature import CType
 from ..kernel import Kernel
-from ..loaded import load
+from ..prebuilt.artifact import load
 from . import cuda_kernel
 from .data import MAX_ARRAY_BYTES, read_data
 from .writer import VERSION

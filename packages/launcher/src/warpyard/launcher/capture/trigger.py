@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from warpyard.core import ArgumentError
 
-from .. import selection
+from ..launching import selection
 
 if TYPE_CHECKING:
-    from ..call import Call
+    from ..launching.call import Call
     from ..wisdom import WisdomSettings
 
 _lock = threading.Lock()

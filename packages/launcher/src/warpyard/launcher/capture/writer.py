@@ -13,10 +13,11 @@ from typing import Any
 from warpyard.core import Argument, ArraySpec, StorageError, UnsupportedError, Variant, WarpyardError, dtype, files
 from warpyard.core.arrays import MAX_ALIGNMENT
 
-from .. import binding, toolchain
-from ..call import Call
+from .. import toolchain
 from ..cuda_cpp.source import CudaSource
-from ..packaging import build_artifact
+from ..launching import binding
+from ..launching.call import Call
+from ..launching.packaging import build_artifact
 from ..wisdom import log
 from . import cuda_kernel
 from .data import DataWriter

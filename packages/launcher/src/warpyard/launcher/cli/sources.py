@@ -19,8 +19,8 @@ from warpyard.core import ArgumentError, ArraySpec, Artifact, CompileError, Stor
 from .. import frontends
 from ..frontends import Frontend, Request
 from ..kernel import Kernel
-from ..loaded import load
-from ..ptx_kernel import PtxKernel
+from ..prebuilt.artifact import load
+from ..prebuilt.ptx import PtxKernel
 
 KernelName = Annotated[str | None, typer.Option("--kernel", "-k", help="Which kernel, if the file has several.")]
 Arguments = Annotated[

@@ -1,8 +1,8 @@
 """One catalogue of operators and one contract, to which every frontend is held."""
 
 from .case import Case, Placed, Verdict
-from .catalogue import OPERATORS, Operator, operator_named
 from .comparison import Row, compare
+from .operators import OPERATORS, Operator, operator_named
 from .registry import Implementation, check, implementations, prebuild
 from .strategies import cases, fixed_cases
 

@@ -16,7 +16,7 @@ from warpyard.core import ArgumentError, dtype
 
 from .. import devices, settings
 from ..arrays import Array, View, to_device
-from .catalogue import Operator
+from .operators import Operator
 
 Layout = Literal["contiguous", "misaligned", "strided"]
 

@@ -12,14 +12,15 @@ from typing import Any
 
 from warpyard.core import Variant, WarpyardError, files
 
-from .. import devices, selection
+from .. import devices
 from ..arrays import to_device
 from ..kernel import Kernel
-from ..loaded import load
-from ..ptx_kernel import PtxKernel
+from ..launching import selection
+from ..prebuilt.artifact import load
+from ..prebuilt.ptx import PtxKernel
 from ..timer import benchmark
 from .case import Case, Placed
-from .catalogue import operator_named
+from .operators import operator_named
 from .registry import Implementation, implementations
 
 Extra = Kernel | Implementation | files.PathLike

@@ -17,12 +17,14 @@ import numpy as np
 
 from warpyard.core import ArgumentError, ArraySpec, SpaceError, TuningError, WarpyardError
 
-from .. import builds, capture, devices, selection, settings
+from .. import capture, devices, settings
 from ..arrays import zeros
+from ..building import builds
 from ..export import export_c
+from ..launching import selection
 from ..wisdom import WisdomSettings
 from .case import Case, Placed
-from .catalogue import operator_named
+from .operators import operator_named
 from .registry import Implementation, through_a_file
 from .strategies import fixed_cases
 

@@ -17,11 +17,12 @@ from typing import Any
 
 from warpyard.core import ArgumentError, ArraySpec, Artifact, Config, files
 
-from .. import devices, selection
+from .. import devices
 from ..kernel import Kernel
-from ..loaded import LoadedKernel, load
+from ..launching import selection
+from ..prebuilt.artifact import LoadedKernel, load
 from .case import Case, Placed, Verdict
-from .catalogue import operator_named
+from .operators import operator_named
 
 
 @dataclass(frozen=True)

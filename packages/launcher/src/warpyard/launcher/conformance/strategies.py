@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .case import Case
-from .catalogue import Operator
+from .operators import Operator
 
 
 def _nearest(operator: Operator, name: str, size: int) -> int:

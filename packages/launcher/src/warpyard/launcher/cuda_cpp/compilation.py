@@ -13,7 +13,8 @@ from warpyard.core import CompileError, Config, Launch, Scope, Target, Variant
 from warpyard.core.directives import as_text
 from warpyard.core.operators import Value
 
-from .. import cache, toolchain
+from .. import toolchain
+from ..building import cache
 from . import signature
 from .definition import Definition
 from .includes import Unit

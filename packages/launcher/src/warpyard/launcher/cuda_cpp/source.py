@@ -30,9 +30,10 @@ from warpyard.core import (
 )
 from warpyard.core.recipe import expressions
 
-from .. import binding, devices, settings
+from .. import devices, settings
 from ..arrays import is_array, view_of
-from ..source import Job, Source, Specialisation
+from ..building.source import Job, Source, Specialisation
+from ..launching import binding
 from . import includes
 from .compilation import Compilation, flags_and_macros, instantiation
 from .definition import Definition, with_names

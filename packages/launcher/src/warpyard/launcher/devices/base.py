@@ -12,7 +12,7 @@ from warpyard.core import Target
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..plan import Plan, Scratch
+    from .plan import Plan, Scratch
 
 
 class Memory:

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 from warpyard.core import CompileError, DeviceError, Target, Variant
 from warpyard.core.targets import DEVICE_ATTRIBUTES
 
-from .. import streams
-from ..plan import Plan
-from ..ptx_header import read_header
-from . import driver
+from ..toolchain.ptx_header import read_header
+from . import driver, streams
 from .base import Device, Memory
 from .driver import DriverError, api, call
 from .gpu_launch import GpuLaunch
 from .graph_memory import GraphMemory
+from .plan import Plan
 
 if TYPE_CHECKING:
     import numpy as np

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 from warpyard.core import ArraySpec, DeviceError, Target, TensorMapFields
 
 from .. import settings
-from ..binding import StructValue
-from ..plan import Plan, Scratch
 from .base import Device, Memory
+from .plan import Plan, Scratch, StructValue
 
 if TYPE_CHECKING:
     import numpy as np

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from warpyard.core import ArgumentError, TensorMapFields, dtype
 
-from ..plan import Plan, Scratch
 from . import driver
+from .plan import Plan, Scratch
 
 if TYPE_CHECKING:
     from .cuda_gpu import Gpu

@@ -19,10 +19,10 @@ from warpyard.core import CompileError, Config, Target, TuningError, Variant, Wa
 
 from .. import devices
 from ..arrays import View
-from ..builds import Builds
-from ..call import Call
+from ..building.builds import Builds
+from ..building.source import Job, Source, Specialisation
 from ..devices.emulated import Emulator
-from ..source import Job, Source, Specialisation
+from ..launching.call import Call
 from . import keeping, run
 from .bench.layout import Piece
 from .bench.protocol import Measurement, Request, Setup

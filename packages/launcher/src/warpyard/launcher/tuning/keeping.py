@@ -7,7 +7,7 @@ from pathlib import Path
 
 from warpyard.core import StorageError, WarpyardError
 
-from ..call import Call
+from ..launching.call import Call
 from ..wisdom import store
 from .options import TuneOptions
 from .results import Result, Results

@@ -13,8 +13,8 @@ from warpyard.core import ArgumentError, ArraySpec
 from ..arrays import View, is_array, to_numpy, view_of
 from ..arrays.dlpack import host_array
 from ..arrays.views import instance_of
-from ..call import Call
 from ..kernel import Kernel
+from ..launching.call import Call
 from .bench.layout import arrays_of
 from .bench.snapshot import copies_of
 

@@ -13,10 +13,11 @@ from typing import Any, Literal
 
 from warpyard.core import SpaceError, TuningError, Variant
 
-from .. import settings, streams
+from .. import settings
 from ..arrays import View
-from ..call import Call
-from ..selection import all_failed
+from ..devices import streams
+from ..launching.call import Call
+from ..launching.selection import all_failed
 from . import cache_file, journal, progress, search, verdicts
 from .bench.layout import Piece, lay_out
 from .bench.protocol import Runner, Setup

@@ -12,8 +12,8 @@ from typing import Any
 from warpyard.core import ArgumentError, DeviceError, TuningError, WarpyardError
 
 from .. import settings
-from ..call import Call
-from ..selection import MAX_ATTEMPTS
+from ..launching.call import Call
+from ..launching.selection import MAX_ATTEMPTS
 from ..wisdom import store
 from .bench.bench import Bench
 from .bench.layout import Piece, bare_addresses

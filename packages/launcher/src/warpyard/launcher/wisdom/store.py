@@ -22,8 +22,8 @@ from .selection import WisdomResult, rank, valid_records
 from .settings import default_wisdom_settings
 
 if TYPE_CHECKING:
-    from ..builds import Builds
-    from ..call import Call
+    from ..building.builds import Builds
+    from ..launching.call import Call
 
 _unwritten: weakref.WeakKeyDictionary[Builds, dict[Any, Config]] = weakref.WeakKeyDictionary()
 """Choices that no file holds, such as those made on the emulator. They last as long as the kernel."""

@@ -5,13 +5,12 @@ from typing import Any
 
 from warpyard.tile_dsl.layout import defaults, mma
 from warpyard.tile_dsl.layout.shared import SharedLayout, shared_row_major
+from warpyard.tile_dsl.settings.target import device_properties
 
 
 class Runtime:
     @staticmethod
     def get_device_properties(device_id: int = 0) -> Any:
-        from warpyard.tile_dsl.target import device_properties
-
         return device_properties(device_id)
 
 

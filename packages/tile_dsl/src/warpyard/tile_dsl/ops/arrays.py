@@ -11,8 +11,7 @@ import numpy as np
 
 from warpyard import core, launcher
 from warpyard.core import ArgumentError
-from warpyard.launcher.arrays import View, is_array, view_of
-from warpyard.launcher.arrays.views import instance_of
+from warpyard.launcher.frontends import View, instance_of, is_array, view_of
 
 Array = Any
 

@@ -12,7 +12,8 @@ from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from warpyard.launcher import Kernel, settings
+from warpyard.launcher import Kernel
+from warpyard.launcher.frontends import settings
 
 from .arrays import Array, empty_like, is_torch, view
 

@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from warpyard.core import ArgumentError
-from warpyard.launcher import devices, settings
-from warpyard.launcher.arrays import View
+from warpyard.launcher.frontends import View, devices, settings
 
 from .arrays import Array, contiguous, overlap, require, view
 from .calls import Work

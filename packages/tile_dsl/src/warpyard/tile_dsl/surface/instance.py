@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from warpyard.core import ArgumentError, Config, Variant
 from warpyard.launcher import Kernel
-from warpyard.launcher.selection import all_failed
+from warpyard.launcher.frontends import all_failed
 
 from .schedules import Schedules
 from .source import ScriptSource

@@ -12,15 +12,15 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from warpyard.core import ArgumentError, Config, Scope, Target, Variant, WarpyardError, expr, files
-from warpyard.launcher import settings, toolchain
-from warpyard.launcher.source import Job, Source, Specialisation
+from warpyard.launcher import Job, Source, Specialisation
+from warpyard.launcher.frontends import settings, toolchain
 
-from .. import option
 from ..codegen import CudaKernel, generate
 from ..infer import infer
 from ..program import Program, ScriptError, Where
 from ..program.errors import blaming
 from ..program.uses import Uses, uses
+from ..settings import option
 from ..translate import translate
 from .parameters import read_parameters
 from .schedules import Schedules, label

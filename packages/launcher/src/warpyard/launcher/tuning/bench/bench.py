@@ -13,7 +13,7 @@ from warpyard.core import ArraySpec, Scope, TuningError, Variant, WarpyardError
 from ...arrays import View
 from ...devices import Device
 from ...devices.driver import OUT_OF_MEMORY, DriverError
-from ...plan import make_plan
+from ...launching.planning import make_plan
 from ...timer import benchmark
 from .inspection import Comparison, as_real, inspector_for
 from .layout import moved

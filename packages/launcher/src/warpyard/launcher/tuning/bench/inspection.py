@@ -15,11 +15,10 @@ import numpy as np
 
 from warpyard.core import Argument, ArraySpec, Config, DType, UnsupportedError, Variant, archive
 
-from ... import cache as disk_cache
 from ...arrays.dlpack import host_array
-from ...binding import StructValue
+from ...building import cache as disk_cache
 from ...devices import Device, Memory
-from ...plan import Plan
+from ...devices.plan import Plan, StructValue
 
 MAX_RANK = 16
 

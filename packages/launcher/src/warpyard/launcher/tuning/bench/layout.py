@@ -16,7 +16,7 @@ from warpyard.core import Argument, ArraySpec
 from warpyard.core.arrays import MAX_ALIGNMENT
 
 from ...arrays import View
-from ...binding import StructValue
+from ...devices.plan import StructValue
 
 MARGIN = 1 << 16
 MARGIN_BYTE = 0xFE

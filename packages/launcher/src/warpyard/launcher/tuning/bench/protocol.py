@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 from warpyard.core import Argument, Variant
 
-from ...options import Options
+from ...launching.options import Options
 from ..results import Status
 from .layout import Layout
 

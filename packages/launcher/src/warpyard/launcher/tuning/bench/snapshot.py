@@ -13,9 +13,9 @@ from warpyard.core import ArraySpec, DeviceError
 
 from ...arrays import View
 from ...arrays.dlpack import host_array
-from ...binding import StructValue
-from ...call import Call
 from ...devices import Device, driver, gpu
+from ...devices.plan import StructValue
+from ...launching.call import Call
 from .layout import MARGIN_BYTE, Piece, lay_out
 
 Shared = bytes | np.ndarray

@@ -6,7 +6,7 @@ import math
 import numbers
 
 from warpyard.core import ArgumentError
-from warpyard.launcher.arrays import View
+from warpyard.launcher.frontends import View
 
 from ..arrays import Array, view
 from ..calls import Work, run

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from warpyard.core import ArgumentError
-from warpyard.launcher import devices, settings
-from warpyard.launcher.arrays import View
+from warpyard.launcher.frontends import View, devices, settings
 
 from ..arrays import Array, contiguous, overlap, require, view
 from ..calls import Work, prepared, run

@@ -1,0 +1,1 @@
+"""From a kernel's arguments to a launch: binding, choosing a variant, planning, and repeating it cheaply."""

@@ -1,0 +1,89 @@
+"""Which configuration a call runs: the one asked for, else wisdom's, else the tuner's, else the first that works."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from warpyard.core import ArgumentError, CompileError, Config, SpaceError, Variant, WarpyardError
+
+from .. import settings
+from . import services
+from .call import Call
+
+MAX_ATTEMPTS = 4096
+"""How many configurations are tried in search of one that builds and fits."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    variant: Variant
+    exact: bool
+    """Whether there is nothing left to tune for this device and problem size."""
+    lasting: bool = True
+    """Whether later calls with like arguments should repeat it."""
+
+
+def choose(call: Call) -> Choice:
+    if call.options.config is not None:
+        return Choice(call.variant(call.space.complete(call.options.config, call.device.attributes)), True)
+    if call.space.size == 1:
+        return Choice(untuned(call), True)
+    from .. import wisdom
+
+    known = next(_usable_records(call, wisdom.ranked(call)), None)
+    if known is not None and known.exact:
+        return known
+    wanted = settings.tune()
+    if wanted is None:
+        wanted = call.source.tunes_on_first_call and not call.device.is_emulator and not call.has_raw_addresses
+    if wanted and 0 not in call.problem_size and not call.device.is_capturing(call.stream):
+        return Choice(call.variant(services.connected.tune(call, automatic=True)[0].config), True)
+    return Choice(known.variant if known else untuned(call), False, lasting=not wanted)
+
+
+def _usable_records(call: Call, ranked: Iterable[tuple[Config, bool]]) -> Iterator[Choice]:
+    for config, exact in ranked:
+        try:
+            yield Choice(call.plan(call.variant(config)).variant, exact)
+        except WarpyardError:
+            continue
+
+
+def _default_first(call: Call) -> Iterator[Config]:
+    default = call.space.default_config()
+    if call.space.is_valid(default, call.device.attributes):
+        yield default
+    yield from (config for config in call.configs() if config != default)
+
+
+def untuned(call: Call) -> Variant:
+    """The default configuration, or else the first that builds and fits."""
+    failures: list[tuple[Config, WarpyardError]] = []
+    for config in itertools.islice(_default_first(call), MAX_ATTEMPTS):
+        try:
+            return call.plan(call.variant(config)).variant
+        except WarpyardError as error:
+            failures.append((config, error))
+            repeated = len(failures) >= 8 and len({str(reason) for _, reason in failures}) == 1
+            if not call.source.skips_failures and (repeated or not isinstance(error, ArgumentError)):
+                raise
+    raise all_failed(call.name, failures)
+
+
+def all_failed(kernel: str, failures: list[tuple[Config, WarpyardError]]) -> WarpyardError:
+    """One error that gives each distinct reason once."""
+    if not failures:
+        return SpaceError(f"no configuration of {kernel} meets its restrictions")
+    groups: dict[str, list[tuple[Config, WarpyardError]]] = {}
+    for failure in failures:  # Reasons that differ only in their figures are alike, unless those are line numbers.
+        groups.setdefault(re.sub(r"(?<![:\d])\d+", "#", str(failure[1])), []).append(failure)
+    if len({str(error) for _, error in failures}) == 1:
+        return failures[0][1]
+    ranked = sorted(groups.values(), key=len, reverse=True)
+    lines = [f"- {len(alike)} like ({alike[0][0]}): {alike[0][1]}" for alike in ranked[:6]]
+    lines += [f"- and {len(ranked) - 6} more reasons"] * (len(ranked) > 6)
+    kind = ArgumentError if all(isinstance(error, ArgumentError) for _, error in failures) else CompileError
+    return kind(f"none of the {len(failures)} configurations of {kernel} can run:\n" + "\n".join(lines))

@@ -1,0 +1,250 @@
+"""The warm path: a call like an earlier one is a dictionary look-up, a few stores and one call to the driver.
+
+Everything that the checks, the guards and the recipe can see of the arguments must match. Only
+addresses beyond their alignment, and scalars that go straight to the kernel, may differ from the earlier call.
+The code that reads the arguments is written out for each pattern of argument types, from the fixed pieces below:
+nothing of a kernel or an artifact becomes code.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import enum
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from warpyard.core import Pointer, Scalar, TensorMap
+from warpyard.core.recipe import expressions
+
+from ..arrays import Array
+from ..arrays.views import instance_of
+from ..devices import driver, streams
+from ..devices.gpu_launch import GpuLaunch, aligned_buffer
+from ..devices.plan import Plan, Scratch
+from .binding import STRUCT_CODES
+from .call import Call
+
+MAX_LAUNCHES = 4096
+MAX_PATTERNS = 16
+MAX_ALIKE = 64
+"""Launches under one key. The layout of torch tensors is matched after the look-up, not by it."""
+
+Attempt = Callable[[tuple[Any, ...]], bool]
+
+# kind: (the value handed to the kernel, the part of the key); `a` is the argument, `v` that value.
+_PIECES = {
+    "torch": ("a#.data_ptr()", "v# & 255"),
+    "cupy": ("a#.data.ptr", "v# & 255, a#.dtype, a#.shape, a#.strides, a#.data.device_id"),
+    "array": ("a#.address", "v# & 255, a#.dtype.name, a#.shape, a#.device"),
+    "address": ("a#", "v# & 255, not v#"),
+    "passed": ("a#", ""),
+    "float": ("", "a#.hex()"),
+    "value": ("", "a#"),
+}
+
+_TEMPLATE = """
+def attempt(args):
+    try:
+        [{names}] = args
+    except ValueError:
+        return otherwise(args)
+    if {mismatch}:
+        return otherwise(args)
+    try:
+        {reads}
+        key = ({stream}, {key})
+        if learning and learning[0] is args:
+            learning.append(key)
+            return False
+        for fits, graph_needs_own, launch, lock, pack, slots, maps, config, function, params in launches[key]:
+            if {fits} and not (graph_needs_own and graph_needs_own()):
+                break
+        else:
+            return otherwise(args)
+    except (KeyError, RuntimeError, TypeError):
+        return otherwise(args)
+    lock.acquire()
+    try:
+        pack(slots, 0, {live})
+        for descriptor, at, offset in maps:
+            if move_map(descriptor, void_p(({live})[at] + offset)):
+                return False
+        if function is not None and (status := start(config, function, params, None)):
+            launch.recover(status)
+    except (struct.error, OverflowError):
+        return False
+    finally:
+        lock.release()
+    return True
+"""
+
+
+def cold(args: tuple[Any, ...]) -> bool:
+    return False
+
+
+class WarmLaunches:
+    def __init__(self) -> None:
+        self.attempt: Attempt = cold
+        """Launches and returns true, or does nothing and returns false."""
+        self._patterns: dict[Any, dict[str, Any]] = {}
+        self._lock = threading.Lock()
+
+    def learn(self, call: Call, plan: Plan) -> None:
+        """Makes calls like `call` warm, if the types of its arguments allow."""
+        pinned = _pinned(call, plan)
+        kinds = [
+            _kind(value, entry.kind, entry.name in pinned or entry.dtype not in STRUCT_CODES)
+            for value, entry in zip(call.args, call.signature, strict=True)
+        ]
+        if None in kinds or call.foreign_streams or {"torch", "cupy"} <= set(kinds):
+            return
+        has_workspace = any(isinstance(param, Scratch) and param.nbytes for param in plan.params)
+        if has_workspace and call.device.is_capturing(call.stream):
+            return
+        capturing = _capture_test(call.stream) if has_workspace and call.stream else None
+        pattern = (tuple(map(type, call.args)), tuple(kinds), call.device.ordinal)
+        with self._lock:
+            if pattern not in self._patterns:
+                if len(self._patterns) == MAX_PATTERNS:
+                    self.attempt, self._patterns = cold, {}
+                self._patterns[pattern] = _write_attempt(call, [str(kind) for kind in kinds], self.attempt)
+                self.attempt = self._patterns[pattern]["attempt"]
+            names = self._patterns[pattern]
+            learning, launches = names["learning"], names["launches"]
+            learning.append(call.args)
+            names["attempt"](call.args)
+            if len(launches) >= MAX_LAUNCHES:
+                launches.clear()
+            key, tensors = learning[1], [value for value, kind in zip(call.args, kinds, strict=True) if kind == "torch"]
+            learning.clear()
+            entry = (_matcher(tensors), capturing, *_entry(call, plan, [str(kind) for kind in kinds]))
+            launches[key] = (entry, *launches.get(key, ())[: MAX_ALIKE - 1])
+
+
+def _capture_test(stream: int) -> Callable[[], bool]:
+    """A launch that is being captured into a graph must not use its stream's workspace."""
+    ask, handle = driver.library().cuStreamIsCapturing, ctypes.c_void_p(stream)
+
+    def capturing() -> bool:
+        status = ctypes.c_int()
+        return bool(ask(handle, ctypes.byref(status)) or status)
+
+    return capturing
+
+
+def _matcher(tensors: list[Any]) -> Callable[..., bool] | None:
+    """Tells whether torch tensors have the types, shapes, strides and devices of these."""
+
+    def facts(*given: Any) -> list[Any]:
+        return [(t.dtype, t.shape, t.stride(), t.get_device(), t.is_neg(), t.is_conj()) for t in given]
+
+    if not tensors:
+        return None
+    # The compiler's guard reads them all in one native call, a microsecond faster. It refuses a tensor given twice.
+    with contextlib.suppress(AttributeError, TypeError):
+        guards = sys.modules["torch"]._C._dynamo.guards
+        check = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        if check(*tensors):
+            return check
+    wanted = facts(*tensors)
+    return lambda *given: facts(*given) == wanted
+
+
+def _pinned(call: Call, plan: Plan) -> set[str]:
+    """The arguments whose values decide something. The rest only travel to the kernel, in their own type."""
+    types, recipe = {entry.name: entry.dtype for entry in call.signature}, plan.variant.launch
+    computed = tuple(param for param in recipe.params if _passed_through(param, types) is None)
+    deciding = (call.signature, call.specialisation.problem_size, plan.variant.guards, call.options, computed)
+    sizes = (recipe.grid, recipe.block, recipe.cluster, recipe.shared)
+    return {name for node in expressions((deciding, sizes)) for name in node.arguments()} | {
+        entry.name for entry in call.signature if entry.kind == "scalar" and entry.also
+    }
+
+
+def _passed_through(param: Any, types: dict[str, str | None]) -> str | None:
+    if isinstance(param, Pointer):
+        return param.argument
+    if isinstance(param, Scalar) and param.value.operator == "argument":
+        name = param.value.operands[0]
+        return name if types[name] == param.dtype else None
+    return None
+
+
+def _kind(value: Any, declared: str, pinned: bool) -> str | None:
+    if declared == "struct":
+        return "value" if type(value) is bytes else None
+    if instance_of(value, "torch", "Tensor"):
+        return "torch"
+    if instance_of(value, "cupy", "ndarray"):
+        return "cupy"
+    if type(value) is Array:
+        return "array"
+    if declared == "array" and type(value) is int:
+        return "address"
+    if not (isinstance(value, int | float | str | enum.Enum | None) or instance_of(value, "numpy", "integer")):
+        return "passed" if instance_of(value, "numpy", "floating") and declared == "scalar" and not pinned else None
+    if declared == "scalar" and not pinned:
+        return "passed"
+    return "float" if isinstance(value, float) else "value"
+
+
+def _write_attempt(call: Call, kinds: list[str], otherwise: Attempt) -> dict[str, Any]:
+    def pieces(column: int) -> dict[int, str]:
+        return {at: text.replace("#", str(at)) for at, kind in enumerate(kinds) if (text := _PIECES[kind][column])}
+
+    library = driver.library()
+    names: dict[str, Any] = {
+        **{f"t{at}": type(value) for at, value in enumerate(call.args)},
+        "otherwise": otherwise,
+        "launches": {},
+        "learning": [],
+        "struct": struct,
+        "void_p": ctypes.c_void_p,
+        "start": library.cuLaunchKernelEx,
+        "move_map": library.cuTensorMapReplaceAddress,
+        "ordinal": call.device.ordinal,
+        "stream_of": streams.current,
+    }
+    if "torch" in kinds:
+        names["stream_of"] = sys.modules["torch"]._C._cuda_getCurrentRawStream
+    elif "cupy" in kinds:
+        names["stream_of"] = lambda ordinal: sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
+    tensors = [f"a{at}" for at, kind in enumerate(kinds) if kind == "torch"]
+    text = _TEMPLATE.format(
+        fits=f"fits({', '.join(tensors)})" if tensors else "True",
+        names=", ".join(f"a{at}" for at in range(len(kinds))),
+        mismatch=" or ".join(f"type(a{at}) is not t{at}" for at in range(len(kinds))) or "False",
+        reads="; ".join(f"v{at} = {text}" for at, text in pieces(0).items()),
+        stream="stream_of(ordinal)" if call.options.stream is None else "0",
+        key=", ".join([*pieces(1).values(), *(f"{name}.numel()" for name in tensors[:1])]),
+        live="".join(f"v{at}, " for at in pieces(0)) or "*(),",
+    )
+    exec(compile(text, "<warpyard warm launch>", "exec"), names)
+    return names
+
+
+def _entry(call: Call, plan: Plan, kinds: list[str]) -> tuple[Any, ...]:
+    """Points the parameters that may change at a row of 8-byte slots, which one `struct` call fills."""
+    live = [entry for entry, kind in zip(call.signature, kinds, strict=True) if _PIECES[kind][0]]
+    codes = ["Q" if entry.kind == "array" else STRUCT_CODES[str(entry.dtype)] for entry in live]
+    layout = struct.Struct("<" + "".join(f"{code}{8 - struct.calcsize('<' + code)}x" for code in codes))
+    slots = aligned_buffer(bytes(layout.size))
+    launch = call.device.prepare(plan, call.stream)
+    assert isinstance(launch, GpuLaunch)
+    if plan.is_empty:
+        return launch, threading.Lock(), layout.pack_into, slots, (), None, None, None
+    position = {entry.name: at for at, entry in enumerate(live)}
+    types, maps = {entry.name: entry.dtype for entry in call.signature}, []
+    for index, param in enumerate(plan.variant.launch.params):
+        if (name := _passed_through(param, types)) in position:
+            launch.params[index] = ctypes.addressof(slots) + 8 * position[name]
+        elif isinstance(param, TensorMap):
+            offset = param.offset.evaluate(call.scope(plan.variant.config))
+            maps.append((launch.buffers[index], position[param.argument], offset))
+    addresses = ctypes.addressof(launch.config), launch.function.value, ctypes.addressof(launch.params)
+    return launch, threading.Lock(), layout.pack_into, slots, maps, *map(ctypes.c_void_p.from_param, addresses)

@@ -1,0 +1,1 @@
+"""Kernels that were compiled elsewhere: artifacts and plain PTX."""

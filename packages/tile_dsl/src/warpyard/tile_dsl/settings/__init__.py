@@ -1,0 +1,1 @@
+"""Choices that hold for the whole process: options, the target, and logging."""
