@@ -282,10 +282,68 @@ KERNEL(producer_ignores_consumers) {
     for (int i = 0; i < 3; i++) {
       wait(full + i % 2, i / 2);
       sum += s[i % 2][T];
+      proxy_fence();
       arrive(empty + i % 2);
     }
   }
   OUT = sum;
+}
+
+KERNEL(stage_freed_without_proxy_fence) {
+  __shared__ alignas(16) int s[96];
+  __shared__ u64 full, empty;
+  if (T == 0) init(&full, 1), init(&empty, 96);
+  __syncthreads();
+  int sum = 0;
+#pragma unroll 1
+  for (int i = 0; i < 2; i++) {
+    if (T == 96) {
+      if (i) wait(&empty, 0);
+      expect(&full, 384);
+      bulk_load(s, in + 96 * i, 384, &full);  // proxy
+    } else if (T < 96) {
+      wait(&full, i);
+      sum += s[T];
+      if (!BUG || T < 64) proxy_fence();
+      arrive(&empty);
+    }
+  }
+  OUT = sum;
+}
+
+KERNEL(refill_fenced_before_the_barrier) {
+  __shared__ alignas(16) int s[128];
+  __shared__ u64 bar;
+  if (T == 0) init(&bar, 1);
+  int sum = 0;
+#pragma unroll 1
+  for (int i = 0; i < 2; i++) {
+    if (BUG && T == 0) proxy_fence();
+    __syncthreads();
+    if (T == 0) {
+      if (!BUG) proxy_fence();
+      expect(&bar, 512);
+      bulk_load(s, in + 128 * i, 512, &bar);  // proxy
+    }
+    wait(&bar, i);
+    sum += s[T];
+  }
+  OUT = sum;
+}
+
+KERNEL(bulk_copy_over_unfenced_stores) {
+  __shared__ alignas(16) int s[128];
+  __shared__ u64 bar;
+  if (T == 0) init(&bar, 1);
+  s[T] = 7;
+  if (!BUG) proxy_fence();
+  __syncthreads();
+  if (T == 0) {
+    expect(&bar, 256);
+    bulk_load(s, in, 256, &bar);  // proxy
+  }
+  wait(&bar, 0);
+  OUT = s[T];
 }
 
 KERNEL(bulk_store_source_overwritten) {

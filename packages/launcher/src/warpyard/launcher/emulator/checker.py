@@ -25,8 +25,8 @@ from .types import U8, Array
 if TYPE_CHECKING:
     from .wave import Wave
 
-_KINDS = ("store", "atomic or volatile store", "cp.async", "bulk copy", "bulk reduction")
-_PLAIN, _STRONG = 0, 1
+_KINDS = ("store", "atomic or volatile store", "cp.async", "bulk copy", "bulk reduction", "st.async", "red.async")
+_PLAIN, _STRONG, _BULK = 0, 1, 3
 _MBARRIER_AGENTS = 128
 _IN_FLIGHT = 2**40
 
@@ -152,9 +152,12 @@ class Checker:
             earlier = self.write_record[pieces]
             other_thread = earlier >> _THREAD_SHIFT & _THREAD_MASK != (ids % self.width)[:, None]
             repeated = other_thread & (earlier >> _LINE_SHIFT == self.wave.line)
-        elif kind == "bulk reduction":
+        elif kind in ("bulk reduction", "red.async"):
             repeated = self.write_record[pieces] & _KIND_MASK == _KINDS.index(kind)
         self._check_write(ids, pieces, False, f"started a {kind} into", repeated)
+        if kind.startswith("bulk"):
+            self._check_fenced(ids, pieces, f"started a {kind} into")
+            self._check_reads_fenced(ids, pieces, f"started a {kind} into")
         self._note_write(pieces, self._record(ids, _KINDS.index(kind), self.wave.line), 0, _IN_FLIGHT)
 
     def land_copy(self, ids: Array, places: Array, size: int, kind: str, line: int, barrier: MBarrier | None) -> None:
@@ -177,6 +180,13 @@ class Checker:
         self._check_read(ids, pieces, False, "started a bulk copy from", needs_data=False)
         self._check_fenced(ids, pieces, "started a bulk copy from")
         self._note_read(ids, pieces, self.first_bulk + (ids >> 5) % self.warps, np.array([serial]), False)
+
+    def read_for_other_block(self, ids: Array, places: Array) -> None:
+        """A bulk copy between blocks, which the emulator reads at once."""
+        pieces, agents = self._pieces(places, 16), (ids >> 5) % self.warps
+        self._check_read(ids, pieces, False, "read")
+        self._note_read(ids, pieces, agents, self.seen[ids >> 5, agents] + 1, _BULK)
+        self.tick(ids >> 5)
 
     def finish_bulk_read(self, lane: int, serial: int) -> None:
         at = lane >> 5, self.first_bulk + (lane >> 5) % self.warps
@@ -216,12 +226,12 @@ class Checker:
             shadow[pieces] = np.reshape(value, (-1, 1))
         self.authors[pieces] = 0
 
-    def _note_read(self, ids: Array, pieces: Array, agents: Array, times: Array, strong: bool) -> None:
+    def _note_read(self, ids: Array, pieces: Array, agents: Array, times: Array, kind: int) -> None:
         if (unknown := self._column[agents] < 0).any():
             self.readers = np.concatenate([self.readers, np.unique(agents[unknown])])
             self._column[self.readers] = np.arange(len(self.readers))
             self.reads = np.pad(self.reads, ((0, 0), (0, len(self.readers) - self.reads.shape[1])))
-        records = times << _TIME_SHIFT | self._record(ids, int(strong), self.wave.line)
+        records = times << _TIME_SHIFT | self._record(ids, int(kind), self.wave.line)
         self.reads[pieces, self._column[agents][:, None]] = records[:, None]
 
     def _unordered_writes(self, ids: Array, pieces: Array, strong: bool) -> Array:
@@ -254,6 +264,18 @@ class Checker:
             row, column = np.argwhere(late)[0]
             piece, problem = pieces[row, column], "with no fence.proxy.async after a store to it by {}"
             raise self._report("proxy", action, ids[row % len(ids)], piece, problem, self.write_record[piece])
+
+    def _check_reads_fenced(self, ids: Array, pieces: Array, action: str) -> None:
+        """A barrier does not hold the copy engine back until an ordinary load has its data. A proxy fence does."""
+        ordinary = np.flatnonzero(self.readers < self.warps)
+        records = self.reads[pieces][..., ordinary]
+        late = records >> _TIME_SHIFT > self.seen[(ids >> 5)[:, None, None], self.first_proxy + self.readers[ordinary]]
+        if (late := late & (records & _KIND_MASK <= _STRONG)).any():
+            row, column, reader = np.argwhere(late)[0]
+            problem = "with no fence.proxy.async after a read of it by {}, which may then see the new bytes"
+            raise self._report(
+                "proxy", action, ids[row % len(ids)], pieces[row, column], problem, records[row, column, reader]
+            )
 
     def _check_write(self, ids: Array, pieces: Array, strong: bool, action: str, repeats: Array | None) -> Array:
         """`repeats` marks pieces that would get the bytes they have. Gives those that another thread is writing."""

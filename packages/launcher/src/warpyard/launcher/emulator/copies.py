@@ -114,9 +114,11 @@ class Copies:
                 self.wave.checker.release_to(barrier, lanes.warps[run])
             barrier.in_flight.append(partial(finish, barrier, ids))
 
-    def start_load(self, ids: Array, places: Array, data: Array, barrier: MBarrier, combine: Combine | None) -> None:
+    def start_load(
+        self, ids: Array, places: Array, data: Array, barrier: MBarrier, combine: Combine | None, kind: str
+    ) -> None:
         """A copy or a reduction into shared memory whose bytes are counted by an mbarrier."""
-        wave, line, kind = self.wave, self.wave.line, "bulk reduction" if combine else "bulk copy"
+        wave, line = self.wave, self.wave.line
         if wave.checker:
             wave.checker.start_copy(ids, places, data.itemsize, kind)
 

@@ -75,6 +75,8 @@ def _deliverer(
     destination, barrier = ins.address(0), ins.address(position)
     mask = ins.source(position + 1, "b16") if ins.flag("multicast::cluster") else None
 
+    kind = "bulk reduction" if combine else "bulk copy"
+
     def receivers(thread: Lanes) -> Iterator[tuple[Array, Array]]:
         to, at = destination(thread), barrier(thread)
         if mask is None:
@@ -92,7 +94,7 @@ def _deliverer(
         for to, at in receivers(thread):
             places = _box_places(thread, to, offsets, span, True, alignment)
             mbarrier = wave.mbarriers.find(int(wave.mbarriers.places(thread, at)[0]), lane)
-            wave.copies.start_load(thread.ids, places, data.reshape(-1).view(B128), mbarrier, combine)
+            wave.copies.start_load(thread.ids, places, data.reshape(-1).view(B128), mbarrier, combine, kind)
 
     return deliver
 
@@ -141,8 +143,7 @@ def _bulk_copy(ins: Instruction) -> Op:
             else:
                 places = _box_places(thread, source(thread), offsets, 0, False, 16)
                 if thread.wave.checker:
-                    thread.wave.checker.read(thread.ids, places, 16)
-                    thread.wave.checker.tick(thread.warps)
+                    thread.wave.checker.read_for_other_block(thread.ids, places)
                 data = thread.wave.shared.views[16].take(places >> 4)
             deliver(thread, data, offsets, 0, 16)
 
@@ -259,7 +260,7 @@ def _store_async(ins: Instruction) -> Op:
         data = columns([read(lanes) for read in readers], lanes.count).view(UNSIGNED[size])[:, 0]
         places = wave.shared.places(lanes, destination(lanes), size, True)
         for mbarrier, part in wave.mbarriers.runs(lanes, barrier(lanes)):
-            wave.copies.start_load(lanes.ids[part], places[part], data[part], mbarrier, combine)
+            wave.copies.start_load(lanes.ids[part], places[part], data[part], mbarrier, combine, ins.name)
 
     return run
 
