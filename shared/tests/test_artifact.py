@@ -74,7 +74,7 @@ DEEP = '{"operator":"-","operands":[' * 10**5 + "1" + "]}" * 10**5
     [
         (lambda: b"", "not an artifact"),
         (lambda: example().to_bytes()[:-30], "truncated"),
-        (lambda: rezipped(lambda m: m.update(version=2)), "version 2, and this release reads version 1"),
+        (lambda: rezipped(lambda m: m.update(version=3)), "version 3, and this release reads versions 1 to 2"),
         (lambda: rezipped(lambda m: m.pop("signature")), "should be an object with"),
         (lambda: rezipped(lambda m: m["variants"][1].update(entry=3)), r"variants\[1\].entry should be of type string"),
         (lambda: rezipped(lambda m: m["variants"][0].update(ptx="/etc/passwd")), "no member"),

@@ -205,7 +205,7 @@ def test_300_one_bit_corruptions(tmp_path):
 
 def test_a_killed_child_is_replaced():
     translate(module())
-    for child in client._idle:
+    for child in [idle.process for idle in client._pool._idle]:
         os.kill(child.pid, signal.SIGKILL)
         child.wait()
     assert ".entry kernel" in translate(module())

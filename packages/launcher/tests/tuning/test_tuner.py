@@ -96,7 +96,7 @@ def test_first_call_tuning_gives_way_to_a_plain_launch(axpy, monkeypatch):
     monkeypatch.setenv("WARPYARD_TUNE", "1")
     with pytest.raises(CompileError, match="no such thing"):
         axpy("a", "b", text="#error no such thing\n" + axpy.text)(*arguments())
-    monkeypatch.setattr(worker, "_take", worker._Process)
+    worker._pool.dismiss_all()
     monkeypatch.setattr(sys, "executable", "/bin/false")
     n, x, out = arguments()
     with pytest.warns(RuntimeWarning, match="runs untuned: the tuner's worker did not start"):

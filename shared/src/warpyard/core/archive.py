@@ -14,7 +14,7 @@ from . import codec
 from .errors import ArtifactError, WarpyardError
 
 FORMAT = "warpyard-artifact"
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 MAX_BYTES = 1 << 30
 """The limit on an archive, packed or unpacked."""
@@ -84,8 +84,10 @@ def _read(archive: zipfile.ZipFile, kind: type[Record]) -> Record:
     if not isinstance(manifest, dict) or manifest.pop("format", None) != FORMAT:
         raise ArtifactError("this zip file is not a Warpyard artifact")
     version = manifest.pop("version", None)
-    if version != VERSION:
+    if version not in (1, VERSION):
         raise ArtifactError(
-            f"it has format version {version!r}, and this release reads version {VERSION}; upgrade Warpyard"
+            f"it has format version {version!r}, and this release reads versions 1 to {VERSION}; upgrade Warpyard"
         )
+    if version == 1 and manifest.get("frontend") == "cuda":  # Version 1 had no field for it; the frontend implied it.
+        manifest["wisdom_rules"] = "volume"
     return codec.decode(manifest, kind, member, "manifest")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from . import archive, codec, files
 from .codec import Member
@@ -12,6 +12,8 @@ from .errors import ArtifactError
 from .recipe import ONE, Argument, Dim3, Guard, Launch, Pointer, Struct, TensorMap, dim3, expressions
 from .space import Config, Space
 from .targets import Target
+
+WisdomRules = Literal["axes", "volume"]
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Artifact:
     tuning_key: str = ""
     problem_size: Dim3 = (ONE, ONE, ONE)
     records: tuple[Record, ...] = ()
+    wisdom_rules: WisdomRules = "axes"
+    """How the nearest record is found: by the ratios of the problem size's axes, or by their product."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "problem_size", dim3(self.problem_size))

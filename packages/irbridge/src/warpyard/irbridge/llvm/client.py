@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import atexit
-import os
 import pickle
 import re
 import signal
-import subprocess
-import sys
 
 from warpyard.core import CompileError
+from warpyard.launcher.frontends import Pool
 
 from .messages import Refusal, Request, Result
 
-_idle: list[subprocess.Popen[bytes]] = []
+_pool = Pool(f"{__package__}.server:serve")
 
 # What LLVM prints as it dies, and what that means for a kernel.
 _HINTS = [
@@ -28,24 +25,15 @@ _HINTS = [
 
 def start() -> None:
     """Starts a child if none is waiting, so that it loads LLVM while a language's compiler runs."""
-    if not _idle:
-        _idle.append(_spawn())
+    _pool.rest(_pool.take())
 
 
 def ask(request: Request) -> Result:
     label = ", ".join(unit.name for unit in request.units)
-    child = _take()
-    assert child.stdin and child.stdout
     try:
-        pickle.dump(request, child.stdin)
-        child.stdin.flush()
-        code, log, answer = pickle.load(child.stdout)
-    except BaseException as error:
-        complaint = _stop(child)
-        if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
-            raise CompileError(f"{label}: the LLVM process ended unexpectedly. {complaint}".strip()) from None
-        raise
-    _idle.append(child)
+        code, log, answer = _pool.ask(request)
+    except EOFError as death:
+        raise CompileError(f"{label}: the LLVM process ended unexpectedly, with {death}") from None
     if code or not answer:
         raise CompileError(f"{label}: {_obituary(code, log)}")
     outcome = pickle.loads(answer)
@@ -63,39 +51,3 @@ def _obituary(code: int, log: str) -> str:
     if hint is None and not log.strip():
         hint = "the input is probably corrupt; compile it again"
     return f"LLVM stopped: {cause}" + (f"\nhint: {hint}" if hint else "")
-
-
-def _spawn() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", f"{__package__}.server"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-    )
-
-
-def _take() -> subprocess.Popen[bytes]:
-    while True:
-        try:
-            child = _idle.pop()
-        except IndexError:
-            return _spawn()
-        if child.poll() is None:
-            return child
-        _stop(child)
-
-
-def _stop(child: subprocess.Popen[bytes]) -> str:
-    """Returns the last line that it printed."""
-    child.kill()
-    return child.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
-
-
-@atexit.register
-def _stop_all() -> None:
-    while _idle:
-        _stop(_idle.pop())
-
-
-os.register_at_fork(after_in_child=_idle.clear)  # Two processes must not talk down one pipe.

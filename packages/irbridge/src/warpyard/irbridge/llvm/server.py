@@ -6,8 +6,8 @@ import os
 import pickle
 import resource
 import signal
-import sys
 import tempfile
+from multiprocessing.connection import Connection
 from typing import IO
 
 from . import pipeline
@@ -17,12 +17,11 @@ CPU_SECONDS = 300
 MEMORY_BYTES = 4 << 30
 
 
-def serve() -> None:
+def serve(connection: Connection) -> None:
     """Answers each request with (exit code, what LLVM printed, the pickled result or refusal)."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    requests = open(0, "rb")
-    while requests.peek(1):
-        request = pickle.load(requests)
+    while True:
+        request = connection.recv()
         with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as answer:
             worker = os.fork()
             if not worker:
@@ -33,8 +32,7 @@ def serve() -> None:
             code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
             log.seek(0)
             answer.seek(0)
-            pickle.dump((code, log.read(8000).decode(errors="replace"), answer.read()), sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+            connection.send((code, log.read(8000).decode(errors="replace"), answer.read()))
 
 
 def _work(request: Request, log: IO[bytes], answer: IO[bytes]) -> None:
@@ -56,7 +54,3 @@ def _work(request: Request, log: IO[bytes], answer: IO[bytes]) -> None:
         outcome = Refusal(f"LLVM cannot use this IR: {error or type(error).__name__}")
     pickle.dump(outcome, answer)
     answer.flush()
-
-
-if __name__ == "__main__":
-    serve()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from warpyard.core import Argument, ArgumentError, Config, Guard, Record, Space, Target, Variant, dim3
+from warpyard.core.artifact import WisdomRules
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Source(ABC):
     """Whether `specialise` sees NumPy scalars as they are, rather than as Python numbers."""
     records: Sequence[Record] = ()
     """Tuning results that ship with the kernel."""
+    wisdom_rules: WisdomRules = "axes"
+    """`axes` quietly takes the record that is nearest on each axis. `volume` is Kernel Launcher's way: it compares the
+    products of the axes, and warns where wisdom is missing."""
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """One value for each argument of the signature, in order."""

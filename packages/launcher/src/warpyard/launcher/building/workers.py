@@ -1,24 +1,20 @@
-"""Processes that run compile jobs. They start afresh, so the user's main module needs no import guard."""
+"""Compile jobs, run in child processes."""
 
 from __future__ import annotations
 
 import os
 import pickle
 import signal
-import subprocess
-import sys
-import threading
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from warpyard.core import CompileError, WarpyardError
 
-IDLE_SECONDS = 20.0
+from .processes import Pool
 
 Result = TypeVar("Result")
-_idle: dict[subprocess.Popen[bytes], threading.Timer] = {}
-_lock = threading.Lock()
-os.register_at_fork(after_in_child=_idle.clear)
+_pool = Pool(f"{__name__}:serve", quiet=False)
 
 
 def run(job: Callable[[], Result]) -> Result:
@@ -27,42 +23,13 @@ def run(job: Callable[[], Result]) -> Result:
         message = pickle.dumps(job)
     except (pickle.PicklingError, AttributeError, TypeError):
         return job()
-    worker = _take()
-    assert worker.stdin and worker.stdout
     try:
-        pickle.dump((os.getcwd(), dict(os.environ), message), worker.stdin)
-        worker.stdin.flush()
-        outcome, value = pickle.load(worker.stdout)
-    except (EOFError, BrokenPipeError):
-        worker.communicate()
-        raise CompileError(f"the compiler's process died with status {worker.returncode}") from None
-    _rest(worker)
+        outcome, value = _pool.ask((os.getcwd(), dict(os.environ), message))
+    except EOFError as death:
+        raise CompileError(f"the compiler's process died with {death}") from None
     if outcome == "raised":
         raise value
     return value if outcome == "returned" else job()
-
-
-def _take() -> subprocess.Popen[bytes]:
-    with _lock:
-        if _idle:
-            worker, timer = _idle.popitem()
-            timer.cancel()
-            return worker
-    start = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-    return subprocess.Popen([sys.executable, "-c", start, *sys.path], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-
-def _rest(worker: subprocess.Popen[bytes]) -> None:
-    def dismiss() -> None:
-        with _lock:
-            if _idle.pop(worker, None) is None:
-                return
-        worker.communicate()
-
-    with _lock:
-        timer = _idle[worker] = threading.Timer(IDLE_SECONDS, dismiss)
-        timer.daemon = True
-        timer.start()
 
 
 def _attempt(message: bytes) -> tuple[str, Any]:
@@ -81,16 +48,11 @@ def _attempt(message: bytes) -> tuple[str, Any]:
         return "left", None  # A fault of the frontend: the caller runs it again, and gets the traceback.
 
 
-def serve() -> None:
+def serve(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # What a compiler prints must not mix with the replies.
-    requests = open(0, "rb")
-    while requests.peek(1):
-        directory, environment, message = pickle.load(requests)
+    while True:
+        directory, environment, message = connection.recv()
         os.chdir(directory)
         os.environ.clear()
         os.environ.update(environment)
-        pickle.dump(_attempt(message), replies)
-        replies.flush()
+        connection.send(_attempt(message))

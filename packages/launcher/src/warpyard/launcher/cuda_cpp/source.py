@@ -58,6 +58,7 @@ class Instance:
 
 class CudaSource(Source):
     frontend = "cuda"
+    wisdom_rules = "volume"
 
     def __init__(self, define: Callable[[], Definition], wisdom_settings: WisdomSettings | None = None) -> None:
         self._define = define

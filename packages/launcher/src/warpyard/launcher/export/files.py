@@ -146,7 +146,7 @@ def _source(
     yield _table("wy_variant wy_variants", rows)
     if records:
         yield _table("wy_record wy_records", [_record(record, configs[record.config]) for record in records])
-    by_volume = int(artifact.frontend == "cuda")
+    by_volume = int(artifact.wisdom_rules == "volume")
     tables = f"{len(variants)}, {len(records)}, wy_variants, {'wy_records' if records else 'NULL'}"
     yield f"static const wy_kernel wy_this = {{{c_text.string(artifact.name)}, {by_volume}, {tables}, wy_check}};"
 

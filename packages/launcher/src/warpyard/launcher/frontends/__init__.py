@@ -3,7 +3,7 @@
 | To | Use |
 |---|---|
 | supply kernels | `Source`, `Specialisation`, `Job`, `Kernel`, `Builds`, `bind_by_name`, `broken_guard`, `all_failed` |
-| compile | `toolchain`, and `remember` for a step of its own that belongs in the cache |
+| compile | `toolchain`; `remember` for a step that belongs in the cache; `Pool` for one that may crash |
 | look at arguments | `View`, `view_of`, `is_array`, `instance_of` |
 | know where it runs | `devices`, `streams`, `settings` |
 | serve the command | `Frontend`, `Request`, `Finding` |
@@ -21,6 +21,7 @@ from ..arrays import View, is_array, view_of
 from ..arrays.views import instance_of
 from ..building.builds import Builds
 from ..building.cache import remember
+from ..building.processes import Pool
 from ..building.source import Job, Source, Specialisation, bind_by_name
 from ..devices import streams
 from ..export import Exported, c_text, export_c
@@ -40,6 +41,7 @@ __all__ = [
     "Implementation",
     "Job",
     "Kernel",
+    "Pool",
     "Request",
     "Source",
     "Specialisation",

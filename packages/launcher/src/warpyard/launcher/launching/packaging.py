@@ -69,4 +69,5 @@ def build_artifact(call: Call, configs: Iterable[Mapping[str, Any]] | None) -> A
         call.tuning_key,
         call.specialisation.problem_size,
         tuple(_records(call, set(wanted))),
+        call.source.wisdom_rules,
     )

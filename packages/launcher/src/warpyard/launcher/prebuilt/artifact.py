@@ -30,6 +30,7 @@ class ArtifactSource(Source):
     def __init__(self, artifact: Artifact) -> None:
         self.artifact = artifact
         self.name, self.frontend, self.records = artifact.name, artifact.frontend, artifact.records
+        self.wisdom_rules = artifact.wisdom_rules
         self.parameters = [argument.name for argument in artifact.signature]
         self._variants: dict[Config, list[Variant]] = {}
         for variant in artifact.variants:

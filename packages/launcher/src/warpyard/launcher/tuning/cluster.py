@@ -161,7 +161,7 @@ class ClusterSource(Source):
 
     def __init__(self, inner: Source) -> None:
         self.inner, self._task, self._generating = inner, ray.remote(_run_job), threading.Lock()
-        for name in ("name", "frontend", "parameters", "typed_scalars", "records", "wisdom_settings"):
+        for name in ("name", "frontend", "parameters", "typed_scalars", "records", "wisdom_rules", "wisdom_settings"):
             setattr(self, name, getattr(inner, name, None))
 
     def specialise(self, values: Sequence[Any], target: Target, general: bool) -> Specialisation:

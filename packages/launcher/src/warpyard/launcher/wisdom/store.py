@@ -10,10 +10,13 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from warpyard.core import Config, Record, StorageError, Target, __version__
+from warpyard.core import Config, Record, Space, StorageError, Target, __version__
 
+from ..building.builds import Builds
+from ..building.source import Source, Specialisation
+from ..devices import Device
 from ..settings import cache_dir
 from .directories import file_to_write, find
 from .file import sanitise, write_wisdom
@@ -21,9 +24,18 @@ from .messages import log
 from .selection import WisdomResult, rank, valid_records
 from .settings import default_wisdom_settings
 
-if TYPE_CHECKING:
-    from ..building.builds import Builds
-    from ..launching.call import Call
+
+class Call(Protocol):
+    """What wisdom needs to know of a call."""
+
+    builds: Builds
+    source: Source
+    specialisation: Specialisation
+    device: Device
+    space: Space
+    tuning_key: str
+    problem_size: tuple[int, int, int]
+
 
 _unwritten: weakref.WeakKeyDictionary[Builds, dict[Any, Config]] = weakref.WeakKeyDictionary()
 """Choices that no file holds, such as those made on the emulator. They last as long as the kernel."""
@@ -66,7 +78,7 @@ def records_of(call: Call) -> list[Record]:
 
 
 def _ranking(call: Call) -> list[tuple[Record, WisdomResult]]:
-    by_volume = call.source.frontend == "cuda"
+    by_volume = call.source.wisdom_rules == "volume"
     return rank(_origins(call), call.device.name, call.device.target, call.problem_size, by_volume)
 
 
@@ -76,7 +88,7 @@ def _say_once(level: int, text: str) -> None:
 
 
 def _announce(call: Call, record: Record | None, result: WisdomResult) -> None:
-    """Kernel Launcher's messages. Other frontends rest on the nearest record by design, and the emulator has none."""
+    """Kernel Launcher's messages. By the other rules the nearest record is the norm, and the emulator has none."""
     level = logging.WARNING
     if record is None:
         text = f"no wisdom for {call.tuning_key}; using the default configuration"
@@ -86,7 +98,7 @@ def _announce(call: Call, record: Record | None, result: WisdomResult) -> None:
         level, text = logging.INFO, f"no wisdom for {call.tuning_key} at this size; using that of {record.problem_size}"
     else:
         level, text = logging.DEBUG, f"wisdom for {call.tuning_key} at {record.problem_size}: {record.config}"
-    expected = call.source.frontend != "cuda" or (record is None and call.device.is_emulator)
+    expected = call.source.wisdom_rules == "axes" or (record is None and call.device.is_emulator)
     _say_once(logging.DEBUG if expected else level, text)
 
 
