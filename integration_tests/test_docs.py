@@ -20,7 +20,7 @@ import pytest
 from warpyard.launcher.devices import gpu_count
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'^(?:<!-- (.*) -->\n)?```(\w*)(?: title="([^"]+)")?\n((?:.*\n)*?)```$', re.MULTILINE)
 
 
