@@ -199,7 +199,7 @@ def test_arrays_within_a_struct_are_copied_too():
 
 
 def test_tuning_in_the_callers_process(axpy, monkeypatch):
-    monkeypatch.setattr(worker, "_take", None)
+    monkeypatch.setattr(worker._pool, "take", None)
     results = axpy("overrun", "right").tune(*arguments(), isolate=False)
     assert statuses(results) == {"overrun": "fault", "right": "ok"}
 
@@ -240,17 +240,17 @@ def test_an_interrupted_run_resumes(axpy, monkeypatch, cache):
 
 
 def test_a_worker_killed_from_outside_is_replaced(axpy, monkeypatch):
-    started, take = [], worker._take
-    monkeypatch.setattr(worker, "_take", lambda: started.append(take()) or started[-1])
-    results = axpy("right", "fast").tune(*arguments(), progress=lambda _: started[0].child.kill())
+    started, take = [], worker._pool.take
+    monkeypatch.setattr(worker._pool, "take", lambda: started.append(take()) or started[-1])
+    results = axpy("right", "fast").tune(*arguments(), progress=lambda _: started[0].process.kill())
     assert (len(results), len(started)) == (2, 2)
 
 
 KILLED = """
 from warpyard import launcher
 from warpyard.launcher.tuning.bench import worker
-take = worker._take
-worker._take = lambda: (process := take(), print(process.child.pid, flush=True))[0]
+take = worker._pool.take
+worker._pool.take = lambda: (child := take(), print(child.process.pid, flush=True))[0]
 text = "__global__ void k(int* x) { while (A == 2 && atomicAdd(x, 2) % 2 == 0) {} }"
 builder = launcher.KernelBuilder("k", launcher.KernelSource("k.cu", text))
 builder.tune_define("A", [0, 1, 2])
