@@ -3,10 +3,10 @@
 from . import aot, debugging, language, visualization
 from .ahead.library import build
 from .dtype import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
-from .kernel import ArrangedKernel, jit, make
-from .symbolic.evaluation import eval, subs
+from .kernel import ArrangedKernel
+from .making import jit, make
 from .symbolic.symbol import Symbol, block_size
-from .symbolic.tensor import Tensor
+from .symbolic.tensor import Tensor, eval, subs
 
 __all__ = [
     "ArrangedKernel",

@@ -7,7 +7,8 @@ from typing import Any
 
 from warpyard.core.files import PathLike
 
-from .kernel import annotations_of, for_caller, from_arranged
+from .kernel import annotations_of, from_arranged
+from .making import for_caller
 
 
 def aot(
@@ -19,5 +20,5 @@ def aot(
     num_stages: int | None = None,
 ) -> Any:
     """`make(..., caller="cuda")` for an application whose parameters are annotated with arranged tensors."""
-    kernel = from_arranged(func, annotations_of(func), kernel_name, num_warps, num_stages, None)
+    kernel = from_arranged(func, annotations_of(func), kernel_name, num_warps, num_stages)
     return for_caller(kernel, caller, output_dir)

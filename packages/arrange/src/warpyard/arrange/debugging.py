@@ -11,7 +11,8 @@ from warpyard.core import UnsupportedError
 from warpyard.launcher.frontends import devices
 
 from .errors import ArrangementError
-from .kernel import arrange, make
+from .kernel import arrange
+from .making import make
 from .symbolic.tensor import Tensor
 
 _BLOCK = 256

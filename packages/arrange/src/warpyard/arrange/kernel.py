@@ -1,10 +1,9 @@
-"""`make` and `jit`: from an arrangement and an application to a kernel."""
+"""The kernel of an arrangement and an application."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -37,48 +36,6 @@ class ArrangedKernel(Kernel):
         call = self.offline_call(*args, **kwargs)
         config = call.space.complete(self.options.config or {}, call.device.attributes)
         return self.source.module(call.specialisation, config).text
-
-
-def make(
-    arrangement: Callable[..., Any],
-    application: Callable[..., Any],
-    tensors: Iterable[Any],
-    caller: str = "torch",
-    kernel_name: str | None = None,
-    output_dir: str | os.PathLike[str] | None = None,
-    num_warps: Candidates = None,
-    num_stages: Candidates = None,
-    max_num_configs: int | None = None,
-) -> Any:
-    """A kernel that runs `application` on each element of the outermost level of `arrangement(*tensors)`.
-
-    With `caller="cuda"` it is built now, with a C interface, into `output_dir`.
-    """
-    arranged = arrange(arrangement, tensors)
-    kernel = from_arranged(application, arranged, kernel_name, num_warps, num_stages, max_num_configs, arrangement)
-    if inspect.isfunction(application):
-        application.__annotations__ = dict(zip(inspect.signature(application).parameters, arranged, strict=False))
-    return for_caller(kernel, caller, output_dir)
-
-
-def jit(
-    func: Callable[..., Any] | None = None,
-    *,
-    caller: str = "torch",
-    kernel_name: str | None = None,
-    num_warps: Candidates = None,
-    num_stages: Candidates = None,
-    max_num_configs: int | None = None,
-) -> Any:
-    """`make` as a decorator, for an application whose parameters are annotated with arranged tensors."""
-    if caller not in ("torch", "cuda"):
-        raise _unknown_caller(caller)
-
-    def decorate(application: Callable[..., Any]) -> ArrangedKernel:
-        arranged = annotations_of(application)
-        return from_arranged(application, arranged, kernel_name, num_warps, num_stages, max_num_configs)
-
-    return decorate if func is None else decorate(func)
 
 
 def arrange(arrangement: Callable[..., Any], tensors: Iterable[Any]) -> tuple[Any, ...]:
@@ -124,9 +81,9 @@ def from_arranged(
     application: Callable[..., Any],
     arranged: Iterable[Any],
     name: str | None,
-    num_warps: Candidates,
-    num_stages: Candidates,
-    max_num_configs: int | None,
+    num_warps: Candidates = None,
+    num_stages: Candidates = None,
+    max_num_configs: int | None = None,
     arrangement: Callable[..., Any] | None = None,
 ) -> ArrangedKernel:
     if name is not None and not (isinstance(name, str) and name.isidentifier()):
@@ -158,17 +115,3 @@ def _contents(cell: Any) -> Any:
         return cell.cell_contents
     except ValueError:  # The enclosing function has not assigned it yet.
         return None
-
-
-def _unknown_caller(caller: Any) -> ArrangementError:
-    return ArrangementError(f'caller must be "torch" or "cuda", not {caller!r}')
-
-
-def for_caller(kernel: ArrangedKernel, caller: str, output_dir: str | os.PathLike[str] | None) -> Any:
-    if caller == "torch":
-        return kernel
-    if caller != "cuda":
-        raise _unknown_caller(caller)
-    from .ahead.library import build_one
-
-    return build_one(kernel, output_dir)

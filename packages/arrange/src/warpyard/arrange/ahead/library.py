@@ -23,7 +23,7 @@ from warpyard.launcher.frontends import devices, settings
 
 from ..dtype import ENUMERATION, signature_name
 from ..errors import ArrangementError, ArrangementTypeError, LaunchError
-from ..kernel import ArrangedKernel, make
+from ..kernel import ArrangedKernel, arrange, from_arranged
 from . import c_library
 from .member import WHOLE, Member
 
@@ -213,7 +213,8 @@ def build(
     keys = [each for each in (*named, *options) if each not in (*hidden, *hidden_defaults)]
 
     def kernel_for(bound: inspect.BoundArguments, compilation: dict[str, Any]) -> ArrangedKernel:
-        return make(*premake(*bound.args, **bound.kwargs), kernel_name=name, **compilation)
+        arrangement, application, tensors = premake(*bound.args, **bound.kwargs)
+        return from_arranged(application, arrange(arrangement, tensors), name, arrangement=arrangement, **compilation)
 
     candidates, absent = [], dict[Key, list[bool]]()
     for bound, compilation, arguments in given:

@@ -7,11 +7,10 @@ goes between two accesses that may meet, unless both only read. In a loop it als
 
 from __future__ import annotations
 
+import ast
 from dataclasses import replace
 
-from .code import Statement, Touch, walk
-
-BARRIER = "tl.debug_barrier()"
+from .code import Statement, Touch, parsed, walk
 
 Pending = set[tuple[Touch, str | None]]
 """The accesses since the last barrier, each with the counter of the loop that has gone round since, if one has."""
@@ -19,7 +18,6 @@ Pending = set[tuple[Touch, str | None]]
 
 def insert(block: list[Statement], pending: Pending | None = None) -> Pending:
     pending = set(pending or ())
-    entry = pending
     for statement in list(block):
         if statement.is_loop:
             body, counter = statement.body or [], statement.counter
@@ -27,13 +25,14 @@ def insert(block: list[Statement], pending: Pending | None = None) -> Pending:
             left = insert(body, pending | earlier_turns)
             pending = pending | {(touch, None if since == counter else since) for touch, since in left}
         elif statement.body is not None:
-            entry = entry if statement.text == "else:" else pending
-            pending = pending | insert(statement.body, entry)
-        elif statement.text == BARRIER:
+            pending = pending.union(*(insert(suite, pending) for suite in statement.suites))
+        elif "debug_barrier" in statement.calls:
             pending = set()
         elif (touch := _touch(statement)) is not None:
             if any(_may_meet(touch, *earlier) for earlier in pending):
-                block.insert(block.index(statement), Statement(BARRIER, statement.origin))
+                block.insert(
+                    block.index(statement), Statement(ast.Expr(parsed("tl.debug_barrier()")), statement.origin)
+                )
                 pending = set()
             pending = pending | {(touch, None)}
     return pending

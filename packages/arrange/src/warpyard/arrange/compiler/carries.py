@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ast
 
-from .code import Statement, walk
+from .code import Statement, assignment, walk
 
 COPY = "carried"
 DEFINITION = (f"def {COPY}(value):", "    return value")
@@ -20,15 +20,13 @@ _COMPUTES = {"load", "dot", "where", "maximum", "minimum", "sum", "max", "min", 
 
 def protect(block: list[Statement], defined: set[str]) -> set[str]:
     """`defined` has the names that are in scope before the block. Gives those that may be after it."""
-    before_branch = defined
     for statement in block:
         if statement.is_loop:
             _protect_loop(statement, defined)
             inside = protect(statement.body or [], defined)
-            defined = inside if "static_range" in statement.text else defined
+            defined = inside if "static_range" in statement.calls else defined
         elif statement.body is not None:
-            before_branch = before_branch if statement.text == "else:" else defined
-            defined = defined | protect(statement.body, before_branch)
+            defined = defined.union(*(protect(suite, defined) for suite in statement.suites))
         elif statement.defines:
             defined = defined | {statement.defines}
     return defined
@@ -37,13 +35,13 @@ def protect(block: list[Statement], defined: set[str]) -> set[str]:
 def _protect_loop(loop: Statement, defined: set[str]) -> None:
     new, old = {loop.counter or ""}, set(defined)
     for each in walk(loop.body or []):
-        name, _, value = each.text.partition(" = ")
-        if name != each.defines:  # Not an assignment, or that of a constant.
+        name = each.defines
+        if name is None or isinstance(each.node, ast.AnnAssign):  # A constant is not carried.
             continue
-        if _is_new(ast.parse(value, mode="eval").body, new - old):
+        if _is_new(each.value, new - old):
             new.add(name)
         elif name in defined:
-            each.text = f"{name} = {COPY}({value})"
+            each.rewrite(assignment(name, ast.Call(ast.Name(COPY, ast.Load()), [each.value], [])))
         else:
             old.add(name)
 

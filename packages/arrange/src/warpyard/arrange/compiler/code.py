@@ -1,4 +1,4 @@
-"""The Triton text as it is being written: statements, their origins in the user's source, and fresh names."""
+"""The Triton function as it is being written: statements, their origins in the user's source, and fresh names."""
 
 from __future__ import annotations
 
@@ -6,23 +6,19 @@ import ast
 import keyword
 import linecache
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ..errors import ApplicationError
 from ..symbolic.algebra import Variable
 
-if TYPE_CHECKING:
-    from .addressing import Array
-
 MAX_STATEMENTS = 20_000
 
 _RESERVED = set("tl triton libdevice range float int min max len print isinstance carried zeros_as".split())
-_EFFECT = re.compile(r"\.(store\w*|scatter|atomic_\w+|inline_asm_elementwise|device_\w+)\(|^(print\(|assert )")
+_EFFECT = re.compile(r"store\w*|scatter|atomic_\w+|inline_asm_elementwise|device_\w+")
 
 
 @dataclass(frozen=True)
@@ -35,52 +31,97 @@ class Origin:
         return f"{self.file}:{self.line}: {message}" + (f"\n    {text}" if text else "")
 
 
+class Memory(Protocol):
+    """An array argument."""
+
+    exposed: bool
+    """Whether the application holds its bare pointer."""
+
+
 @dataclass(frozen=True)
 class Touch:
     """What a statement does to memory."""
 
     kind: str
     """`read`, `write`, or the name of an atomic whose order among its like does not matter."""
-    array: Array | None = None
+    array: Memory | None = None
     """`None` if it goes through a pointer of the application's own."""
     picks: tuple[tuple[Variable, int | str], ...] = ()
     """Axes along which different indices reach different elements, each with its constant or its loop's counter."""
 
 
-@dataclass(eq=False)
 class Statement:
-    text: str
-    origin: Origin
-    defines: str | None = None
-    body: list[Statement] | None = None
-    touch: Touch | None = None
+    """One `ast` node. That of a loop or a branch is only the header: its statements are in `body` and `orelse`."""
+
+    def __init__(
+        self,
+        node: ast.stmt,
+        origin: Origin,
+        touch: Touch | None = None,
+        body: list[Statement] | None = None,
+        orelse: list[Statement] | None = None,
+    ) -> None:
+        self.origin, self.touch, self.body, self.orelse = origin, touch, body, orelse
+        self.rewrite(node)
+
+    def rewrite(self, node: ast.stmt) -> None:
+        self.node = node
+        self.defines: str | None = None
+        match node:
+            case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+                self.defines = name
+        parts = list(ast.walk(node))
+        self.reads = [each.id for each in parts if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)]
+        self.calls = {_called(each) for each in parts if isinstance(each, ast.Call)}
+        """The last name of each function that it calls."""
+        self.has_effect = isinstance(node, ast.Assert) or any(
+            name == "print" or _EFFECT.fullmatch(name) for name in self.calls
+        )
+
+    @property
+    def value(self) -> ast.expr:
+        assert isinstance(self.node, ast.Assign | ast.AnnAssign) and self.node.value is not None
+        return self.node.value
+
+    @property
+    def suites(self) -> list[list[Statement]]:
+        return [each for each in (self.body, self.orelse) if each is not None]
 
     @property
     def is_loop(self) -> bool:
-        return self.text.startswith(("for ", "while "))
+        return isinstance(self.node, ast.For | ast.While)
 
     @property
     def counter(self) -> str | None:
-        return self.text.split()[1] if self.text.startswith("for ") else None
-
-    @property
-    def has_effect(self) -> bool:
-        return _EFFECT.search(self.text) is not None
+        return ast.unparse(self.node.target) if isinstance(self.node, ast.For) else None
 
 
-def words(text: str) -> list[str]:
-    return re.findall(r"(?<![\w.])[A-Za-z_]\w*", text)
+def _called(call: ast.Call) -> str:
+    return call.func.id if isinstance(call.func, ast.Name) else getattr(call.func, "attr", "")
+
+
+def parsed(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body
 
 
 def tidy(text: str) -> str:
     """An expression without the parentheses that it does not need."""
-    return ast.unparse(ast.parse(text, mode="eval"))
+    return ast.unparse(parsed(text))
+
+
+def names_in(node: ast.AST, context: type = ast.Load) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)}
+
+
+def assignment(name: str, value: ast.expr) -> ast.stmt:
+    return ast.Assign([ast.Name(name, ast.Store())], value, lineno=0)
 
 
 def walk(statements: list[Statement]) -> Iterator[Statement]:
     for statement in statements:
         yield statement
-        yield from walk(statement.body or [])
+        for suite in statement.suites:
+            yield from walk(suite)
 
 
 class Names:
@@ -101,7 +142,10 @@ class Names:
 
 
 class Code:
-    """The body of one function. Statements go to the innermost open block, under the current `origin`."""
+    """The body of one function. Statements go to the innermost open block, under the current `origin`.
+
+    Expressions arrive as text, and are parsed here, once.
+    """
 
     def __init__(self, names: Names, origin: Origin) -> None:
         self.names, self.origin = names, origin
@@ -109,16 +153,20 @@ class Code:
         self.block = self.root
         self._count = 0
 
-    def emit(self, text: str, body: list[Statement] | None = None, touch: Touch | None = None) -> None:
-        self._add(self.block, Statement(text, self.origin, body=body, touch=touch))
+    def emit(self, node: ast.stmt, body: list[Statement] | None = None, orelse: list[Statement] | None = None) -> None:
+        self._add(self.block, Statement(node, self.origin, None, body, orelse))
 
-    def assign(self, name: str, text: str, annotation: str = "") -> None:
-        self._add(self.block, Statement(f"{name}{annotation and ': '}{annotation} = {text}", self.origin, name))
+    def perform(self, text: str, touch: Touch | None = None) -> None:
+        """An expression that is there for its effect."""
+        self._add(self.block, Statement(ast.Expr(parsed(text)), self.origin, touch))
+
+    def assign(self, name: str, text: str) -> None:
+        self.emit(assignment(name, parsed(text)))
 
     def temporary(self, hint: str, text: str, hoist: bool = False, touch: Touch | None = None) -> str:
         """Names a value. A hoisted one is computed once, ahead of the loop or branch that is being written."""
         name = self.names.fresh(hint)
-        self._add(self.root if hoist else self.block, Statement(f"{name} = {text}", self.origin, name, touch=touch))
+        self._add(self.root if hoist else self.block, Statement(assignment(name, parsed(text)), self.origin, touch))
         return name
 
     def _add(self, block: list[Statement], statement: Statement) -> None:
@@ -135,53 +183,30 @@ class Code:
         finally:
             self.block = outer
 
-    def prune(self) -> set[str]:
-        """Drops assignments that nothing reads, and returns the names that are read."""
-        while True:
-            statements = list(walk(self.root))
-            read = Counter(word for each in statements for word in words(each.text)[each.defines is not None :])
-            dead = {id(each) for each in statements if each.defines and not read[each.defines] and not each.has_effect}
-            blocks = [self.root, *(each.body for each in statements if each.body)]
-            if not dead:
-                for each in statements:
-                    if each.defines and not read[each.defines]:  # It stays for its effect alone.
-                        each.text, each.defines = each.text.partition(" = ")[2], None
-                defined = Counter(each.defines for each in statements)
-                for block in blocks:
-                    _fold_copies(block, {name for name in read if read[name] == defined[name] == 1})
-                return set(read)
-            for block in blocks:
-                block[:] = [each for each in block if id(each) not in dead]
-
     def lines(self) -> list[tuple[str, Origin]]:
         """Indented lines, each marked with its origin where that changes."""
         lines: list[tuple[str, Origin]] = []
 
+        def add(text: str, depth: int, origin: Origin) -> None:
+            if not lines or lines[-1][1] != origin:
+                text += f"  # {Path(origin.file).name!a:.200}:{origin.line}".replace("'", "")
+            lines.append(("    " * depth + text, origin))
+
         def write(block: list[Statement], depth: int, origin: Origin) -> None:
-            for each in block or [Statement("pass", origin)]:
-                text = "    " * depth + (each.text if each.body is not None else _statement(each.text))
-                if not lines or lines[-1][1] != each.origin:
-                    text += f"  # {Path(each.origin.file).name!a:.200}:{each.origin.line}".replace("'", "")
-                lines.append((text, each.origin))
+            for each in block or [Statement(ast.Pass(), origin)]:
+                add(ast.unparse(_shortened(each.node)), depth, each.origin)
                 if each.body is not None:
                     write(each.body, depth + 1, each.origin)
+                if each.orelse is not None:
+                    add("else:", depth, each.origin)
+                    write(each.orelse, depth + 1, each.origin)
 
         write(self.root, 1, self.origin)
         return lines
 
 
-def _fold_copies(block: list[Statement], used_once: set[str]) -> None:
-    """`t = f(x)` and then `y = t` become `y = f(x)`."""
-    for at in reversed(range(1, len(block))):
-        first, second = block[at - 1 : at + 1]
-        if first.defines in used_once and second.text == f"{second.defines} = {first.defines}":
-            text = f"{second.defines} = {first.text.partition(' = ')[2]}"
-            block[at - 1 : at + 1] = [replace(first, text=text, defines=second.defines)]
-
-
-def _statement(text: str) -> str:
-    match ast.parse(text).body[0]:
+def _shortened(node: ast.stmt) -> ast.stmt:
+    match node:
         case ast.Assign([ast.Name(name) as target], ast.BinOp(ast.Name(left), operator, right)) if name == left:
-            return ast.unparse(ast.AugAssign(target, operator, right))
-        case node:
-            return ast.unparse(node)
+            return ast.AugAssign(target, operator, right)
+    return node

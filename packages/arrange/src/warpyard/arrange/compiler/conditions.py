@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from . import samples
-from .code import Statement, tidy, walk
+from .code import Statement, parsed, tidy, walk
 from .expressions import OPERATORS, Expressions, attempt, is_static
 from .functions import MISSING
 from .scopes import Local, Unusable
@@ -36,7 +36,7 @@ class Conditions(Expressions):
         self.code.origin = origin
 
     def choose(self, test: Any, when_true: Callable[[], None], when_false: Callable[[], None]) -> None:
-        header, at_run_time = f"if {self.text(test)}:", not self.triton_knows(test)
+        header, at_run_time = ast.If(parsed(self.text(test)), [], []), not self.triton_knows(test)
         self._tritons_choices += not at_run_time
         before = {local: local.state for local in self.locals}
         outer, self.in_tritons_choice = self.in_tritons_choice, not at_run_time
@@ -51,9 +51,7 @@ class Conditions(Expressions):
         for local in self.locals:
             local.join(after.get(local, (MISSING, True)), at_run_time)
         # Written only now, so that whatever either branch hoists comes before both.
-        self.code.emit(header, body)
-        if orelse:
-            self.code.emit("else:", orelse)
+        self.code.emit(header, body, orelse or None)
 
     @contextmanager
     def agreeing(self, outcomes: dict[Local, list[Any]]) -> Iterator[None]:
@@ -196,12 +194,11 @@ class Conditions(Expressions):
         with self.agreeing({chosen: values}):
             self.choose(test, lambda: take(node.body), lambda: take(node.orelse))
         result = self.usable(chosen, "the result of this condition")
-        match self.code.block[-2:]:
+        match self.code.block[-1]:
             # As one expression, a choice that Triton can make while it compiles stays a constant.
-            case [Statement(body=[first]), Statement("else:", body=[second])] if isinstance(result, Runtime):
-                del self.code.block[-2:]
-                yes, no = (each.text.partition(" = ")[2] for each in (first, second))
-                text = tidy(f"({yes}) if ({self.text(test)}) else ({no})")
+            case Statement(node=ast.If(condition), body=[first], orelse=[second]) if isinstance(result, Runtime):
+                del self.code.block[-1]
+                text = ast.unparse(ast.IfExp(condition, first.value, second.value))
                 return Runtime(text, scalar=result.scalar, static=result.static)
         return result
 
@@ -216,5 +213,5 @@ def _asks_identity(kind: ast.cmpop) -> bool:
 
 
 def _is_boolean(value: Any) -> bool:
-    node = ast.parse(value.text, mode="eval").body if isinstance(value, Runtime) else None
+    node = parsed(value.text) if isinstance(value, Runtime) else None
     return isinstance(node, ast.Compare | ast.BoolOp) or isinstance(getattr(node, "op", None), ast.Not)

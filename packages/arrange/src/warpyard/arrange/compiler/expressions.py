@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import UndefinedNameError
 from ..symbolic.symbol import Symbol
 from ..symbolic.tensor import Tensor
-from .code import Code, Statement, tidy, walk, words
+from .code import Code, Statement, assignment, names_in, parsed, tidy, walk
 from .facts import Facts, on_host
 from .functions import MISSING, Function, is_jit, is_users
 from .plan import Parameter
@@ -122,7 +122,7 @@ class Expressions(ABC):
         if not isinstance(value, Runtime):
             return is_static(value)
         constants = {local.name for local in self.locals if getattr(local.value, "static", False)}
-        return value.static or _is_constant(ast.parse(value.text, mode="eval").body, constants)
+        return value.static or _is_constant(parsed(value.text), constants)
 
     def lift(self, value: Any) -> Any:
         """The compiler's form of an object from outside the application."""
@@ -195,10 +195,12 @@ class Expressions(ABC):
                 value = self._load(value)
             self.code.block[position:position] = load
             return value
-        if not isinstance(value, Runtime) or not {each.defines for each in later} & set(words(value.text)):
+        if not (
+            later and isinstance(value, Runtime) and {each.defines for each in later} & names_in(parsed(value.text))
+        ):
             return value
         name = self.code.names.fresh("earlier")
-        self.code.block.insert(position, Statement(f"{name} = {value.text}", self.code.origin, name))
+        self.code.block.insert(position, Statement(assignment(name, parsed(value.text)), self.code.origin))
         return replace(value, text=name)
 
     def items(self, value: Any) -> list[Any]:

@@ -15,6 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from warpyard.core import CompileError
+from warpyard.core.definitions import definition_of
+
 from ..errors import ApplicationError
 from ..symbolic.algebra import Variable
 from ..symbolic.symbol import Symbol
@@ -148,29 +151,13 @@ def _body_nodes(node: ast.FunctionDef | ast.Lambda) -> Iterator[ast.AST]:
         yield from ast.walk(part)
 
 
-@functools.lru_cache(maxsize=32)
-def _definitions(text: str) -> list[ast.FunctionDef | ast.Lambda]:
-    return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef | ast.Lambda)]
-
-
 def _read(function: FunctionType, by_value: bool) -> Function:
     code = function.__code__
     try:
-        definitions = _definitions("".join(inspect.findsource(code)[0]))
-    except (OSError, SyntaxError):
-        definitions = []
-    matches = [
-        node
-        for node in definitions
-        if getattr(node, "name", "<lambda>") == code.co_name
-        and min(each.lineno for each in [node, *getattr(node, "decorator_list", [])]) == code.co_firstlineno
-    ]
-    if len(matches) != 1:
-        raise ApplicationError(
-            f"{code.co_filename}:{code.co_firstlineno}: the source of {function.__qualname__} cannot be found; "
-            "define it with `def` in a file or a notebook cell, and import the file again if it has changed"
-        )
-    free = {node.id for node in _body_nodes(matches[0]) if isinstance(node, ast.Name)}
+        definition = definition_of(function)
+    except CompileError as error:
+        raise ApplicationError(str(error)) from None
+    free = {node.id for node in _body_nodes(definition) if isinstance(node, ast.Name)}
     free -= {*code.co_varnames, *code.co_cellvars}
     captured = {name: function.__globals__[name] for name in free if name in function.__globals__}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -179,7 +166,7 @@ def _read(function: FunctionType, by_value: bool) -> Function:
     captured = {name: _snapshot(value) for name, value in captured.items()}
     signature = inspect.signature(function, follow_wrapped=False)
     wrapped = function.__name__ if hasattr(function, "__wrapped__") else ""
-    return Function(matches[0], code.co_filename, signature, captured, function.__globals__, None, by_value, wrapped)
+    return Function(definition, code.co_filename, signature, captured, function.__globals__, None, by_value, wrapped)
 
 
 def _snapshot(value: Any, depth: int = 8) -> Any:

@@ -13,12 +13,13 @@ from ..errors import ApplicationError, ArrangementError
 from ..symbolic.algebra import Call, Term
 from . import barriers, carries, samples
 from .addressing import MAX_TILE, Array
-from .code import Code, Names, Origin, walk, words
+from .code import Code, Names, Origin, walk
 from .facts import Facts, expression
 from .loops import Marks, Restart
 from .plan import Parameter, Plan
 from .printer import Printer
 from .programs import Programs
+from .pruning import prune
 from .scopes import Local
 from .statements import Translator
 from .tensor_maps import Box
@@ -195,26 +196,24 @@ class _Writer:
 
     def finish(self) -> Module:
         translator, origin = self.translator, self.plan.application.origin
-        used = self.code.prune()
+        used = prune(self.code.root)
         slots = self._slots(used)
-        functions = [
-            *translator.outlined.values(),
-            (f"def {self.entry}({', '.join(s.name for s in slots)}):", self.code),
-        ]
+        functions = translator.outlined | {self.entry: ([slot.name for slot in slots], self.code)}
         chosen = {name: self.config[name] for name in self.plan.tunables}
         chosen |= {name: self.facts.values[name] for name in self.plan.constants}
         lines = [(f"# {name} = {value}", origin) for name, value in chosen.items()]
         lines += [(line, origin) for line in _IMPORTS]
-        for header, code in functions:
-            code.prune()
-            carries.protect(code.root, set(words(header)))
+        for parameters, code in functions.values():
+            prune(code.root)
+            carries.protect(code.root, set(parameters))
         barriers.insert(self.code.root)
-        mentioned = {word for _, code in functions for each in walk(code.root) for word in words(each.text)}
+        mentioned = {name for _, code in functions.values() for each in walk(code.root) for name in each.reads}
         if "libdevice" in mentioned:
             lines.append(("from triton.language.extra import libdevice", origin))
         for name, definition in (carries.COPY, carries.DEFINITION), (samples.ZEROS, samples.DEFINITION):
             lines += [(line, origin) for line in ("", "", "@triton.jit", *definition) if name in mentioned]
-        for header, code in functions:
+        for name, (parameters, code) in functions.items():
+            header = f"def {name}({', '.join(parameters)}):"
             lines += [(line, origin) for line in ("", "", "@triton.jit", header)] + code.lines()
 
         statements = list(walk(self.code.root))
@@ -237,6 +236,6 @@ class _Writer:
             access,
             tuple(parameter.name for parameter in translator.streamed),
             translator.decided,
-            any("tl.dot(" in each.text for loop in loops for each in walk(loop.body or [])),
+            any("dot" in each.calls for loop in loops for each in walk(loop.body or [])),
             not loops and not translator.widens,
         )

@@ -7,7 +7,7 @@ import inspect
 from abc import abstractmethod
 from typing import Any
 
-from .code import Code, Origin
+from .code import Code, Origin, names_in, parsed
 from .conditions import Conditions
 from .facts import Facts
 from .functions import MISSING, Function
@@ -22,8 +22,8 @@ MAX_CALL_DEPTH = 32
 class Helpers(Conditions):
     def __init__(self, code: Code, facts: Facts, printer: Printer) -> None:
         super().__init__(code, facts, printer)
-        self.outlined: dict[Function, tuple[str, Code]] = {}
-        """Functions that Triton itself calls, such as the operator of a scan, with their headers."""
+        self.outlined: dict[str, tuple[list[str], Code]] = {}
+        """Functions that Triton itself calls, such as the operator of a scan, with their parameters."""
         self._outlined_names: dict[Function, str] = {}
         self._call_depth = self._inlined = 0
         self._expressions: dict[Local, Substituted] = {}
@@ -70,7 +70,7 @@ class Helpers(Conditions):
             if isinstance(value, Runtime):  # Computed once, and before the arguments that follow.
                 values[at] = argument = self.new_local("argument")
                 self.set_local(argument, value)
-                if pure and inner is node and not value.stable and places & _names_in(node):
+                if pure and inner is node and not value.stable and places & names_in(node):
                     self._expressions[argument] = Substituted(node, self.frame)
         return values
 
@@ -150,8 +150,8 @@ class Helpers(Conditions):
             for local in locals_.values():
                 local.value = Runtime(local.name)
             result = self.enter(Frame(function, None, dict(locals_), base_depth=self.depth))
-            self.code.emit(f"return {self.text(result)}")
-            self.outlined[function] = f"def {name}({', '.join(each.name for each in locals_.values())}):", self.code
+            self.code.emit(ast.Return(parsed(self.text(result))))
+            self.outlined[name] = [each.name for each in locals_.values()], self.code
             self.code = outer
         return self._outlined_names[function]
 
@@ -165,7 +165,3 @@ def _place_in(node: ast.expr) -> str | None:
     while isinstance(node, ast.Subscript):
         node = node.value
     return node.id if isinstance(node, ast.Name) else None
-
-
-def _names_in(node: ast.expr) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import samples
 from .calls import Calls, Range
-from .code import Code
+from .code import Code, parsed
 from .exits import COMPILED, RESULT, Leaving
 from .expressions import is_static
 from .facts import Facts
@@ -155,7 +155,7 @@ class Loops(Calls):
                 self.run(node.body)
             if stable and counter.value is not value:
                 self._mark(node, counter)
-            self.code.emit(f"for {turn} in {header}:", body)
+            self.code.emit(ast.For(ast.Name(turn, ast.Store()), parsed(header), [], [], lineno=0), body)
         ended = self.frame.slots[name] = shadowed if isinstance(shadowed, Local) else counter
         ended.value = Unusable("is the variable of a loop that has ended; copy it to another variable in the loop")
 
@@ -182,7 +182,7 @@ class Loops(Calls):
             # Triton's `while` takes neither a number nor a constant.
             text = self.text(test)
             plain = isinstance(node.test, ast.Compare) and not self.triton_knows(test)
-            self.code.emit(f"while {text if plain else f'tl.cast({text}, tl.int1)'}:", body)
+            self.code.emit(ast.While(parsed(text if plain else f"tl.cast({text}, tl.int1)"), [], []), body)
 
 
 def _loop_bounds(start: Bounds, stop: Bounds, step: Any) -> Bounds:

@@ -16,10 +16,11 @@ Triton removes the rest:
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Iterable
 from typing import Any
 
-from .code import Code, Origin, Statement, tidy, walk, words
+from .code import Code, Origin, Statement, assignment, names_in, parsed, tidy, walk
 
 ZEROS = "zeros_as"
 DEFINITION = (
@@ -38,22 +39,18 @@ def declare(code: Code, position: int, name: str, value: Any) -> None:
     definition = next((each for each in walk(code.block[position:]) if each.defines == name), None)
     if definition is not None and definition not in code.block:
         at, sample = _sample(code, position, definition)
-        code.block.insert(at, Statement(f"{name} = {_zeros(sample, value)}", definition.origin, name))
+        code.block.insert(at, Statement(assignment(name, parsed(_zeros(sample, value))), definition.origin))
 
 
 def unify(code: Code, position: int, name: str) -> bool:
     """Gives the plain numbers that are assigned to `name` the type of its other values."""
     definitions = [each for each in walk(code.block[position:]) if each.defines == name]
-    numbers = [each for each in definitions if set(words(_value(each))) <= {"float", "inf", "nan"}]
+    numbers = [each for each in definitions if set(each.reads) <= {"float"}]
     typed = [each for each in definitions if each not in numbers]
     zero = _zeros(_sample(code, position, typed[0], definitions[0])[1], None) if numbers and typed else "0.0"
     for each in numbers:
-        each.text = f"{name} = {zero} + {_value(each)}"
+        each.rewrite(assignment(name, ast.BinOp(parsed(zero), ast.Add(), each.value)))
     return bool(numbers)
-
-
-def _value(statement: Statement) -> str:
-    return statement.text.partition(" = ")[2]
 
 
 def _zeros(sample: str, value: Any) -> str:
@@ -66,44 +63,37 @@ def _sample(code: Code, position: int, definition: Statement, before: Statement 
     """Repeats what `definition` needs, ahead of the statement that holds `before`. Gives the end, and the name."""
     block = code.block
     at = next(at for at in range(position, len(block)) if (before or definition) in walk([block[at]]))
-    at -= block[at].text == "else:"
     earlier = list(walk(block[at:]))
     needed = {definition.defines}
     taken: list[tuple[ast.stmt, Origin]] = []
     for statement in reversed(earlier[: earlier.index(definition) + 1]):
         node = _without_effects(statement)
-        if node is not None and (stored := _names(node, ast.Store)) & needed:
-            needed = (needed - stored) | _names(node, ast.Load)
-            taken.insert(0, (node, statement.origin))
+        if node is not None and (stored := names_in(node, ast.Store)) & needed:
+            needed = (needed - stored) | names_in(node)
+            taken.insert(0, (copy.deepcopy(node), statement.origin))
     renamed: dict[str, str] = {}
     for node, origin in taken:
         names = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
-        fresh = {name: code.names.fresh(f"{name}_sample") for name in sorted(_names(node, ast.Store))}
+        fresh = {name: code.names.fresh(f"{name}_sample") for name in sorted(names_in(node, ast.Store))}
         for each in names:
             each.id = (fresh if isinstance(each.ctx, ast.Store) else renamed).get(each.id, each.id)
         renamed |= fresh
-        plain = isinstance(node, ast.Assign) and len(fresh) == 1
-        block.insert(at, Statement(ast.unparse(node), origin, next(iter(fresh.values())) if plain else None))
+        block.insert(at, Statement(node, origin))
         at += 1
     return at, renamed[str(definition.defines)]
 
 
-def _names(node: ast.AST, context: type) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)}
-
-
 def _without_effects(statement: Statement) -> ast.stmt | None:
     """An assignment that gives the same names the same types."""
-    if statement.body is not None and not statement.counter:
-        return None
-    match ast.parse(statement.text + " pass" * (statement.body is not None)).body[0]:
+    match statement.node:
         case ast.For(ast.Name(counter), ast.Call(args=bounds)):
-            return ast.parse(f"{counter} = {counter_like(map(ast.unparse, bounds))}").body[0]
-        case ast.Assign(value=ast.Call(ast.Attribute(owner, name), args)) if name.startswith("atomic_"):
+            return assignment(counter, parsed(counter_like(map(ast.unparse, bounds))))
+        case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(owner, called), args)) if called.startswith("atomic_"):
             pointer = args[0] if args and ast.unparse(owner) == "tl" else owner
-            return ast.parse(f"{statement.defines} = tl.load({ast.unparse(pointer)})").body[0]
-        case ast.Assign(value=ast.Call() as call) as node:
-            call.keywords = [each for each in call.keywords if each.arg != "volatile"]  # Triton would keep that load.
-            return node
-        case node:
-            return node
+            return assignment(name, ast.Call(parsed("tl.load"), [pointer], []))
+        case ast.Assign(targets, ast.Call(function, args, keywords)):
+            kept = [each for each in keywords if each.arg != "volatile"]  # Triton would keep that load.
+            return ast.Assign(targets, ast.Call(function, args, kept), lineno=0)
+        case ast.Assign() | ast.AnnAssign():
+            return statement.node
+    return None

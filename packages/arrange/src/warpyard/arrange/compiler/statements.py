@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import ApplicationError
 from .calls import Range
-from .code import Origin, words
+from .code import Origin, names_in, parsed
 from .exits import RESULT, Leaving
 from .expressions import attempt, is_static
 from .functions import MISSING
@@ -44,7 +44,7 @@ class Translator(Loops):
                 self.discarded = value
                 result = self.test(value) if isinstance(value, ast.BoolOp) else self.evaluate(value)
                 if isinstance(result, Runtime) and not result.text.isidentifier():
-                    self.code.emit(result.text)
+                    self.code.perform(result.text)
             case ast.If(test, body, orelse):
                 self._branch(self.test(test), body, orelse)
             case ast.For():
@@ -82,7 +82,7 @@ class Translator(Loops):
         value = self.loaded(value)
         if not isinstance(value, Runtime | View | int | float):
             raise Refusal(f"only a number or a block can be stored in {view}, not {type(value).__name__}")
-        self.code.emit(view.store(value if isinstance(value, float) else self.text(value)), touch=view.touch("write"))
+        self.code.perform(view.store(value if isinstance(value, float) else self.text(value)), view.touch("write"))
 
     def _place(self, target: ast.expr) -> Local | View:
         if isinstance(target, ast.Name):
@@ -99,7 +99,8 @@ class Translator(Loops):
     def _unpack(self, targets: list[ast.expr], value: Any) -> None:
         if isinstance(value, Runtime):
             names = [self.code.names.fresh("part") for _ in targets]
-            self.code.emit(f"{', '.join(names)}, = {value.text}")
+            parts = ast.Tuple([ast.Name(name, ast.Store()) for name in names], ast.Store())
+            self.code.emit(ast.Assign([parts], parsed(value.text), lineno=0))
             items: list[Any] = [Runtime(name) for name in names]
         else:
             items = list(self.loaded(tuple(self.items(value))))
@@ -107,7 +108,7 @@ class Translator(Loops):
             slots = [self.frame.slots.get(each.id) if isinstance(each, ast.Name) else each for each in targets]
             for at, item in enumerate(items):
                 earlier = [slot for slot in slots[:at] if slot is not None]
-                mentioned = words(item.text) if isinstance(item, Runtime) else []
+                mentioned = names_in(parsed(item.text)) if isinstance(item, Runtime) else ()
                 if isinstance(item, tuple) or any(not isinstance(s, Local) or s.name in mentioned for s in earlier):
                     items[: at + 1] = self.set_aside(tuple(items[: at + 1]))
         star = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
@@ -129,7 +130,8 @@ class Translator(Loops):
         elif isinstance(known(value), Runtime) or (self.in_tritons_choice and place.value is MISSING):
             # Such as a block's shape, or what depends on its type: only Triton knows them.
             place.name = self.code.names.fresh(place.name) if place.value is not MISSING else place.name
-            self.code.assign(place.name, self.text(known(value)), "tl.constexpr")
+            name = ast.Name(place.name, ast.Store())
+            self.code.emit(ast.AnnAssign(name, parsed("tl.constexpr"), parsed(self.text(known(value))), simple=1))
             place.value = Runtime(place.name, scalar=True, static=True) if not is_static(known(value)) else known(value)
         else:
             self.set_local(place, known(value), constant=True)
@@ -148,7 +150,7 @@ class Translator(Loops):
     def _assert(self, test: Any, message: ast.expr) -> None:
         text = str(message.value) if isinstance(message, ast.Constant) else ast.unparse(message)
         if isinstance(test, Runtime):
-            self.code.emit(f"assert {test.text}, {text!r}")
+            self.code.emit(ast.Assert(parsed(test.text), ast.Constant(text)))
         elif not test:
             raise Refusal(f"assertion failed: {text}")
 

@@ -9,16 +9,15 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
+
+import numpy as np
 
 from ..errors import ArrangementError, ArrangementTypeError, MissingShapeError
-from . import operations
+from . import evaluation, operations
 from .algebra import ZERO, Term, Variable, term
 from .index_map import Axis, IndexMap, Requirement, Step
 from .symbol import Symbol, declare, public, size_of
-
-if TYPE_CHECKING:
-    import numpy as np
 
 MAX_RANK = 64
 MAX_STEPS = 500
@@ -210,15 +209,19 @@ class Tensor:
 
     def eval(self, subs: Mapping[Any, Any] | None = None) -> np.ndarray:
         """The flat source position of every element of every level, and -1 where it is masked."""
-        from .evaluation import eval
-
-        return eval(self, subs)
+        return evaluation.positions(self.subs(subs or {}).index_map())
 
     def subs(self, subs: Mapping[Any, Any]) -> Tensor:
         """The same levels, with shapes given to source tensors and integers to symbols."""
-        from .evaluation import subs as substitute
-
-        return substitute(self, subs)
+        values: dict[Variable, Term] = {}
+        for key, value in subs.items():
+            if isinstance(key, Tensor):
+                _bind_shape(values, key.source, value)
+            elif isinstance(key, Symbol) and isinstance(key.term.atom, Variable):
+                values[key.term.atom] = size_of(value, f"the value of {key}")
+            else:
+                raise ArrangementTypeError(f"the keys of subs are tensors and named symbols, not {key!r}")
+        return self.substitute(values)
 
     def substitute(self, values: Mapping[Variable, Term]) -> Tensor:
         result = self._copy()
@@ -282,6 +285,32 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({self.name}: {' / '.join(str(level.shape) for level in self.levels())})"
+
+
+def subs(tensor: Tensor, subs: Mapping[Any, Any]) -> Tensor:
+    """`tensor` with values put in.
+
+    `subs` maps a source tensor to `Tensor(shape=...)` or `{"shape": ...}`, and a symbol to an integer.
+    """
+    return tensor.subs(subs)
+
+
+def eval(tensor: Tensor, subs: Mapping[Any, Any] | None = None) -> np.ndarray:
+    """Each element's position in a contiguous source, or -1 where it is masked. The shape is that of all levels."""
+    return tensor.eval(subs)
+
+
+def _bind_shape(values: dict[Variable, Term], source: Tensor, replacement: Any) -> None:
+    shape = replacement.get("shape") if isinstance(replacement, Mapping) else getattr(replacement, "shape", None)
+    if shape is None or len(shape) != source.ndim:
+        raise ArrangementError(f"{source} needs a shape of {source.ndim} sizes, not {replacement!r}")
+    for current, declared, given in zip(source.shape, source.declared_sizes, shape, strict=True):
+        size = size_of(given, "a size")
+        if isinstance(current, int) and size.constant not in (None, current):
+            raise ArrangementError(f"{source} cannot take the shape {tuple(shape)}")
+        for atom in (size_of(current, "a size").atom, declared.atom):
+            if isinstance(atom, Variable) and values.setdefault(atom, size) != size:
+                raise ArrangementError(f"{atom} cannot be both {values[atom]} and {size}")
 
 
 def _caller() -> str:
