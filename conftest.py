@@ -1,6 +1,7 @@
 """Settings common to every package's tests."""
 
 import os
+import re
 import shutil
 import tempfile
 
@@ -11,6 +12,10 @@ settings.register_profile(
     "warpyard", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("warpyard")
+
+MISSING_COMPILER = re.compile(
+    r"(needs clang, which Zig includes|Rust needs rustc|Zig's compiler was not found); install"
+)
 
 
 def pytest_addoption(parser):
@@ -27,6 +32,16 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Skips a test that stopped for want of a C, Rust or Zig compiler, here or in a subprocess. CI must have them."""
+    report = yield
+    if report.failed and call.excinfo and not os.environ.get("CI"):
+        if found := MISSING_COMPILER.search(f"{call.excinfo.value} {report.capstdout} {report.capstderr}"):
+            report.outcome, report.longrepr = "skipped", (*item.location[:2], f"a compiler is missing: {found[1]}")
+    return report
 
 
 @pytest.fixture(autouse=True)

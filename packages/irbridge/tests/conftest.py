@@ -4,15 +4,12 @@ import numpy as np
 import pytest
 
 from warpyard import irbridge, launcher
-from warpyard.core import CompileError
 from warpyard.irbridge.languages import language_of
 
 
 def require_compiler(name):
-    try:
-        language_of(str(name)).compiler()
-    except CompileError as error:
-        pytest.skip(str(error))
+    """The error of a missing one skips the test, except in CI."""
+    language_of(str(name)).compiler()
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,112 @@
+"""Every configuration of every operator gives equal bits beside a kernel that keeps shared memory busy.
+
+The rival's bank conflicts hold up our reads of shared memory, so a stage that is freed too early really is overwritten.
+Each operator has its cases in `CASES`: a function that returns its `prepare` and the arguments for it.
+"""
+
+from functools import cache, partial
+
+import pytest
+
+from warpyard import launcher
+from warpyard.core import WarpyardError
+from warpyard.tile_dsl import ops
+from warpyard.tile_dsl.ops.calls import prepared
+from warpyard.tile_dsl.ops.dense import attention, matmul, rows
+from warpyard.tile_dsl.ops.lowbit import matmul as lowbit
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.gpu
+
+RIVAL = """
+#pragma kernel problem_size(threads) block_size(512)
+__global__ void rival(float* sink, const volatile int* stop, int threads) {
+    extern __shared__ float banks[];
+    const volatile float* column = banks + 32 * (threadIdx.x & 31);
+    float sum = 0;
+    for (long long start = clock64(); !*stop && clock64() - start < 20000000;)
+        for (int read = 0; read < 256; ++read) sum += column[read & 15];
+    if (sum == 0.125f) *sink = sum;
+}"""
+COPIES, ROUNDS = 25, 8
+
+
+def randn(*shape, dtype=torch.float16):
+    return torch.randn(shape, device="cuda", dtype=dtype)
+
+
+def quantized(dtype, m, k=8192, n=8192):
+    return lowbit.prepare, randn(m, k), ops.quantize(randn(n, k), dtype)
+
+
+def product(m, n, k):
+    return matmul.prepare, randn(m, k), randn(k, n)
+
+
+def prompt(size, causal):
+    return attention.prepare, *randn(3, 1, 8, 1024, size), causal
+
+
+def by_rows(operator, columns):
+    return rows.prepare, randn(512, columns), operator, None, None, 1e-6, True
+
+
+CASES = {
+    **{f"{t} M={m}": partial(quantized, t, m, 28672) for t in ("int2", "int3", "float4_e2m1") for m in (1, 8)},
+    **{f"int4 M={m}": partial(quantized, "int4", m) for m in (1, 16, 32, 64, 128, 256)},
+    **{f"matmul M={m}": partial(product, m, 2048, 2048) for m in (8, 512)},
+    **{f"attention {size} {causal=}": partial(prompt, size, causal) for size in (64, 128) for causal in (False, True)},
+    **{f"{op} {n}": partial(by_rows, op, n) for op in ("softmax", "rms_norm", "layer_norm") for n in (4096, 70000)},
+}
+
+
+@cache
+def rival(kib):
+    """A large one leaves room for one block of ours where two would fit. A small one fits beside a large block."""
+    return launcher.PragmaKernel("rival", launcher.KernelSource("rival.cu", RIVAL)).using(shared=kib << 10)
+
+
+def choices(work):
+    """Each configuration that can run, as the place of its launch and the kernel fixed to it."""
+    for place, (kernel, arguments) in enumerate(work.launches):
+        call = kernel.call(*arguments)
+        for config, variant in call.variants(call.configs()):
+            if not isinstance(variant, WarpyardError):
+                yield place, kernel.using(config=config)
+
+
+def bits(work, place, chosen):
+    for at, (kernel, arguments) in enumerate(work.launches):
+        (chosen if at == place else kernel)(*arguments)
+    results = work.result if isinstance(work.result, tuple) else (work.result,)
+    return [each.view(torch.uint8) for each in results]
+
+
+def differing(works, place, chosen):
+    """How many runs beside the rival differ from one without it."""
+    threads = 512 * torch.cuda.get_device_properties().multi_processor_count
+    sink, stop = randn(1, dtype=torch.float32), torch.zeros(1, dtype=torch.int32, device="cuda")
+    wrong, ours, theirs = stop.clone(), torch.cuda.Stream(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(ours):
+        expected = [each.clone() for each in bits(works[0], place, chosen)]
+        for turn in range(ROUNDS + 1):  # The first round has no rival. It loads every kernel, which would wait for one.
+            stop.zero_()
+            torch.cuda.synchronize()
+            with torch.cuda.stream(theirs):
+                rival(100 if turn % 4 else 4)(sink, stop, threads if turn else 0)
+            found = [bits(work, place, chosen) for work in works]
+            stop.fill_(1)
+            for results, wanted in zip(zip(*found, strict=True), expected, strict=True):
+                wrong += (torch.stack(results) != wanted).flatten(1).any(1).sum()
+        return int(wrong)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_equal_bits_under_contention(name):
+    torch.manual_seed(0)
+    request = CASES[name]()
+    works = [prepared(*request) for _ in range(COPIES)]
+    found = {(place, str(k.options.config)): differing(works, place, k) for place, k in choices(works[0])}
+    assert found
+    assert {choice: count for choice, count in found.items() if count} == {}
