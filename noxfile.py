@@ -1,4 +1,4 @@
-"""`nox -s tests` and `nox -s lint` are what CI runs; `nox -s full` adds the long sweeps and the install matrix."""
+"""CI runs `tests`, `lint` and `docs`; `nox -s full` adds the long sweeps and the install matrix."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["tests", "lint"]
+nox.options.sessions = ["tests", "lint", "docs"]
 nox.options.default_venv_backend = "venv"
 nox.options.reuse_existing_virtualenvs = True
 
 ROOT = Path(__file__).parent.resolve()
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 GROUPS = PROJECT["dependency-groups"]
+# What reading the source takes, which is less than running it.
+LIGHT = [name for name in PROJECT["project"]["dependencies"] if not name.startswith(("cuda", "triton", "sci"))]
+SOURCES = {"PYTHONPATH": ":".join(PROJECT["tool"]["mypy"]["mypy_path"])}
 FOLDERS = {
     "core": "shared",
     **{name: f"packages/{name}" for name in ("launcher", "tile_dsl", "arrange", "irbridge")},
@@ -47,12 +50,18 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff on all code, mypy on the source, and the direction of imports."""
-    typed = [name for name in PROJECT["project"]["dependencies"] if not name.startswith(("cuda", "triton", "sci"))]
-    session.install("-q", *GROUPS["lint"], *typed)
+    session.install("-q", *GROUPS["lint"], *LIGHT)
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
-    session.run("lint-imports", env={"PYTHONPATH": ":".join(PROJECT["tool"]["mypy"]["mypy_path"])})
+    session.run("lint-imports", env=SOURCES)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Builds the manual into `site/`, failing on any warning. `nox -s docs -- serve` shows it as it is edited."""
+    session.install("-q", *GROUPS["docs"], *LIGHT)
+    session.run("mkdocs", *(session.posargs or ["build"]), "--strict", env=SOURCES)
 
 
 @nox.session

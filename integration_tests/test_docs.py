@@ -65,8 +65,8 @@ def test_links_resolve(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    written = [page for page in PAGES[1:] if page.parent.name != "api"]
+    assert [page.name for page in written if str(page.relative_to(ROOT)) not in PAGES[0].read_text()] == []
 
 
 def test_ci_runs_the_test_command_of_the_readme():

@@ -8,7 +8,6 @@ A default that is not a literal is written `...`.
 import importlib
 import inspect
 import re
-from functools import reduce
 from importlib import metadata
 from inspect import Parameter
 from pathlib import Path
@@ -36,8 +35,11 @@ def find(home, path):
     if home == "command":
         options = typer.main.get_command(application()).commands[first].params
         return {flag: option for option in options for flag in option.opts + option.secondary_opts}[rest[0]]
-    start = entries()[first] if home == "self" else getattr(importlib.import_module(home), first)
-    return reduce(getattr, rest, start)
+    found = entries()[first] if home == "self" else getattr(importlib.import_module(home), first)
+    for name in rest:  # A property of an instruction group can be read only inside a kernel.
+        held = inspect.getattr_static(found, name, None)
+        found = held if isinstance(held, property) else getattr(found, name)
+    return found
 
 
 def breaks(before, now):

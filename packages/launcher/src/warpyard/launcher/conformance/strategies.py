@@ -37,7 +37,7 @@ def fixed_cases(operator: Operator) -> list[Case]:
 
 
 def cases(operator: Operator) -> Any:
-    """A Hypothesis strategy of small cases, with sizes drawn towards the edges of tiles."""
+    """A Hypothesis strategy of small cases, with sizes drawn towards the edges of tiles. It needs `[hypothesis]`."""
     from hypothesis import strategies as st
 
     most = {1: 5000, 2: 300, 3: 140}[len(operator.sizes)]
