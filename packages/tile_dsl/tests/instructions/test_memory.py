@@ -10,9 +10,9 @@ from warpyard import launcher
 from warpyard.core import ArraySpec
 from warpyard.tile_dsl import float16, float32, int32, uint8
 from warpyard.tile_dsl.codegen.shared_access import SharedAccess
-from warpyard.tile_dsl.infer import infer
 from warpyard.tile_dsl.instructions.shared import LoadShared, StoreShared
 from warpyard.tile_dsl.layout import global_column_major, global_compose, global_row_major
+from warpyard.tile_dsl.passes import run_passes
 
 
 def ptx_of(kernel, *args, target="sm_90a"):
@@ -214,12 +214,12 @@ def test_inferred_shared_layouts_have_no_bank_conflicts(run, rng, columns):
     kernel, x = Epilogue(columns), rng.normal(size=(64, columns)).astype(np.float16)
     call = kernel.offline_call(x)
     program = kernel.source.translate(call.specialisation.payload, {}, call.target)
-    facts = infer(program)
+    run_passes(program)
     transfers = [each for each in program.instructions if isinstance(each, LoadShared | StoreShared)]
     assert len(transfers) == 4
     for each in transfers:
         view = (each.inputs if isinstance(each, LoadShared) else each.outputs)[0]
-        access = SharedAccess(facts, view, each.tiles[0].layout)
+        access = SharedAccess(program.facts, view, each.tiles[0].layout)
         plan = access.plan(matrices=True)
         assert (plan.width, plan.matrices in (0, 4)) == (128, True)
         for rows in view.layout.optional_swizzle(access.starts(plan)[:32]).T.reshape(-1, 8):

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from warpyard.core import Expr, Param
-
 from ..dtypes import boolean, int32
-from ..program import Code, Const, Fact, Facts, Group, Program, RegisterTensor, Scalar, SharedTensor, Var, Where
+from ..program import Code, Const, Fact, Program, RegisterTensor, Scalar, SharedTensor, Var, Where
+from ..program.builder import Scratch
 from ..program.scalar import wrap
-from . import barriers, host
+from .barriers import barrier
 from .expressions import Printer
 from .registers import Registers
 from .values import constraint, ctype
@@ -25,28 +24,24 @@ _HIGHEST_SHARED = 1 << 29  # In a cluster, the top byte of a shared address is t
 
 
 class Emitter:
-    def __init__(self, program: Program, facts: Facts) -> None:
+    def __init__(self, program: Program) -> None:
         assert program.warps is not None
-        self.program, self.facts, self.target = program, facts, program.target
-        self.printer = Printer(facts, program.target, program.wide)
+        self.program, self.facts, self.target = program, program.facts, program.target
+        self.printer = Printer(program.facts, program.target, program.wide)
         self.where = program.where
-        self.block_group = self.group = Group(0, 32 * program.warps)
+        self.block_group = self.group = program.block_group
         self.block_thread = Var("thread", int32, fact=Fact(1, 0, self.group.size - 1))
         self.block_warp: Scalar = Var("warp", int32, fact=Fact(1, 0, program.warps - 1))
         """The warp's number, in a form that the assembler knows to be the same in all its lanes."""
         self.thread: Scalar = self.block_thread
         """The thread's number within `group`."""
         self.shared_base = Var("shared", int32, fact=Fact(1024, 0, _HIGHEST_SHARED))
-        self.shared_bytes = program.shared_bytes
-        self.loop_depth = 0
-        self.flags: set[str] = set()
-        """Launch flags: `dependent`, `cooperative`."""
-        self.parameters: list[tuple[str, str, Param]] = []
         self.body: list[Line] = []
         self.opening: list[Line] = []
-        self.state: dict[Any, Any] = {}
-        """For what a family of instructions must remember from one to the next."""
-        self.scratches: dict[Group, tuple[Var, int]] = {}
+        self.hoisted: dict[str, str] = {}
+        """The names of the values that were printed `at_start`."""
+        self.granted: Scratch | None = None
+        """The scratch memory of the instruction being printed."""
         self._registers: dict[RegisterTensor, Registers] = {}
         self._depth = 1
 
@@ -159,19 +154,20 @@ class Emitter:
 
     def sync(self) -> None:
         """A barrier for the current group."""
-        barriers.sync(self)
-
-    def reserve(self, nbytes: int, alignment: int = 16) -> Scalar:
-        """The 32-bit address of shared memory that nothing else ever uses."""
-        start = -(-self.shared_bytes // alignment) * alignment
-        self.shared_bytes = start + nbytes
-        return self.shared_base + start
+        if self.group.size > 1:
+            statement, definition = barrier(self.program, self.group, self.expr(self.shared_base))
+            self.line(statement)
+            if definition is not None:
+                self.need("counting_barrier", definition)
 
     def scratch(self, nbytes: int) -> Scalar:
-        """The address of shared memory that the group's instructions take turns with; `sync` before writing it."""
-        var, size = self.scratches.get(self.group) or (Var("scratch", int32, fact=Fact(128, 0, _HIGHEST_SHARED)), 0)
-        self.scratches[self.group] = var, max(size, nbytes)
-        return var
+        """The address of the memory that `scratch_bytes` asked for, once the group has finished reading it."""
+        granted = self.granted
+        assert granted is not None and nbytes <= granted.nbytes, "scratch_bytes() must declare what emit uses"
+        if not granted.private:
+            self.sync()
+        self.granted = granted._replace(private=False)
+        return self.shared_base + granted.start
 
     def shared_start(self, root: SharedTensor) -> Scalar:
         if root.parent is not None:
@@ -187,25 +183,8 @@ class Emitter:
         offset = wrap(layout(*place) if swizzled else layout.offset(*place))
         return self.shared_start(tensor.root) + (offset * (nbits // 8) if nbits >= 8 else offset * nbits // 8)
 
-    def host(self, value: Any, what: str) -> Expr:
-        """A scalar as the launcher computes it. `what` names it in the error if only the device can."""
-        return host.host_expression(value, self.program, what)
-
-    def host_pointer(self, pointer: Scalar, what: str) -> tuple[str, Expr]:
-        """(argument name, byte offset)."""
-        return host.host_pointer(pointer, self.program, what)
-
-    def parameter(self, held: str, recipe: Param, hint: str = "") -> str:
-        """Adds a kernel parameter of the C++ type `held`, and returns its name."""
-        name = self.printer.fresh(hint)
-        self.parameters.append((held, name, recipe))
-        return name
-
     def note(self, text: str) -> None:
-        """Tells the user, through `warpyard inspect`, of something done on their behalf."""
-        note = f"{self.where.file}:{self.where.line}: {text}" if self.where else text
-        if note not in self.program.notes:
-            self.program.notes.append(note)
+        self.program.note(text, self.where)
 
     def elect(self) -> Scalar:
         """True in one thread of the group. In a warp, `elect.sync` lets the assembler use its uniform registers."""

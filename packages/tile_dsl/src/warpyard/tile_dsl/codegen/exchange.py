@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..layout import RegisterLayout, SharedLayout
-from ..program import SharedTensor, distribution
+from ..program import RegisterTensor, SharedTensor, distribution
 from ..program.shared_layouts import candidates
 from .emitter import Emitter
 from .registers import Registers
@@ -15,12 +15,27 @@ from .shared_access import SharedAccess, slot_map
 _MOST_CHOICES = 8
 
 
+def staged_bytes(*tiles: RegisterTensor) -> int:
+    """The scratch memory that `stage` needs for these tiles."""
+    return sum(_padded(SharedTensor(tile.dtype, tile.shape)) for tile in tiles)
+
+
+def _padded(tensor: SharedTensor) -> int:
+    return -(-tensor.nbytes // 128) * 128
+
+
+def crosses_threads(held: RegisterLayout, wanted: RegisterLayout) -> bool:
+    """Whether `exchange` goes through shared memory."""
+    picks = distribution.period(held) == 1 and distribution.period(wanted) <= _MOST_CHOICES
+    return not picks and not distribution.same_threads(held, wanted)
+
+
 def exchange(out: Emitter, source: Registers, held: RegisterLayout, result: Registers, wanted: RegisterLayout) -> str:
     """Returns how the data was moved, or "" if it stayed in its thread."""
     if distribution.same_threads(held, wanted):
         result.copy(source, slot_map(wanted, held))
         return ""
-    if distribution.period(held) == 1 and distribution.period(wanted) <= _MOST_CHOICES:
+    if not crosses_threads(held, wanted):
         _pick(out, source, held, result, wanted)
         return ""
     (staged,) = stage(out, [(source, held, wanted)])
@@ -31,9 +46,8 @@ def exchange(out: Emitter, source: Registers, held: RegisterLayout, result: Regi
 def stage(out: Emitter, tiles: Sequence[tuple[Registers, RegisterLayout, RegisterLayout | None]]) -> list[SharedTensor]:
     """Puts tiles in scratch memory for the group to read. Each comes with its layout, and its readers' if known."""
     staged = [SharedTensor(source.dtype, held.shape) for source, held, _ in tiles]
-    sizes = [-(-tensor.nbytes // 128) * 128 for tensor in staged]
+    sizes = [_padded(tensor) for tensor in staged]
     memory = out.scratch(sum(sizes))
-    out.sync()
     for at, (tensor, (source, held, wanted)) in enumerate(zip(staged, tiles, strict=True)):
         options = candidates(tensor)
         tensor.root_layout = (

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from warpyard import core
 
 from ..dtypes import int32
-from ..program import Fact, Facts, Group, Instruction, Program, RegisterTensor, ScriptError, Var
+from ..program import Fact, Group, Instruction, Program, Var
 from ..program.errors import blaming
+from ..program.host import host_expression
 from ..program.scalar import is_pointer, wrap
 from ..program.statements import Assign, If, InGroup, Jump, Loop, Statement
 from .emitter import Emitter, Line
-from .printing import print_result
 from .values import TYPEDEFS, ctype, parameter_type, string
+
+_TENSOR_MAP = "struct __align__(64) TensorMap { u64 opaque[16]; };"
 
 
 @dataclass(frozen=True)
@@ -30,35 +32,30 @@ class CudaKernel:
     notes: tuple[str, ...]
 
 
-def generate(program: Program, facts: Facts) -> CudaKernel:
-    out = Emitter(program, facts)
-    if program.attributes.get("dependent_launch") and program.target.number >= 90:
-        out.flags.add("dependent")
-    _declare_parameters(out)
+def generate(program: Program) -> CudaKernel:
+    """Prints a program that has been through all the passes."""
+    out = Emitter(program)
+    parameters = _declare_parameters(out)
     for (result, rest), name in program.definitions.items():
         out.need(name, f"static __device__ __forceinline__ {result} {name}{rest}")
     _statements(out, program.body)
     out.where = program.where
     body = _opening(out) + out.opening + out.body
-    limit = program.target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
-    if out.shared_bytes > limit:
-        raise ScriptError(
-            f"the kernel needs {out.shared_bytes} bytes of shared memory, but {program.target} has {limit} for a block",
-            program.where,
-        )
     assert program.blocks is not None
     with blaming(program.blocks_at):
-        grid = core.dim3([out.host(axis, "self.attrs.blocks") for axis in program.blocks])
+        grid = core.dim3([host_expression(axis, program, "self.attrs.blocks") for axis in program.blocks])
     launch = core.Launch(
         grid,
         core.dim3(out.block_group.size),
         core.dim3(program.cluster),
-        core.expr.wrap(out.shared_bytes),
-        tuple(out.flags),  # type: ignore[arg-type]
-        tuple(recipe for _, _, recipe in out.parameters),
+        core.expr.wrap(program.shared_bytes),
+        tuple(sorted(program.flags)),  # type: ignore[arg-type]
+        tuple(recipe for _, recipe in parameters),
     )
     entry = re.sub(r"[^A-Za-z0-9]+", "_", f"tile_{program.name}").rstrip("_")
-    head = "\n".join([TYPEDEFS, *out.printer.definitions.values(), "", _signature(out, entry)])
+    head = "\n".join(
+        [TYPEDEFS, *out.printer.definitions.values(), "", _signature(out, entry, [text for text, _ in parameters])]
+    )
     return CudaKernel(
         entry,
         f"{head}\n{_for_people(body)}\n}}\n",
@@ -69,37 +66,43 @@ def generate(program: Program, facts: Facts) -> CudaKernel:
     )
 
 
-def _declare_parameters(out: Emitter) -> None:
+def _declare_parameters(out: Emitter) -> list[tuple[str, core.Param]]:
+    """The declaration of each parameter, and how the launcher makes it."""
     program, names = out.program, out.printer.names
+    recipes: dict[Var, core.Param] = {}
     for var, argument in program.arguments.items():
         if is_pointer(var.dtype):
-            names[var] = out.parameter("char*", core.Pointer(argument), argument)
+            recipes[var] = core.Pointer(argument)
         else:
             dtype = "float32" if var.dtype.name == "tfloat32" else var.dtype.name
-            name = out.parameter(parameter_type(var.dtype), core.Scalar(dtype, core.expr.argument(argument)), argument)
-            names[var] = name if var.dtype.nbits >= 32 else f"({ctype(var.dtype)}){name}"
-    for var, value in program.computed.items():
-        names[var] = out.parameter(parameter_type(var.dtype), core.Scalar(var.dtype.name, value), var.name)
+            recipes[var] = core.Scalar(dtype, core.expr.argument(argument))
+    recipes |= {var: core.Scalar(var.dtype.name, value) for var, value in program.computed.items()}
+    declared = []
+    for var, recipe in (recipes | program.parameters).items():
+        name, held = out.printer.name(var), parameter_type(var.dtype)
+        if isinstance(recipe, core.TensorMap):
+            held, names[var] = f"const __grid_constant__ {out.need('TensorMap', _TENSOR_MAP)}", f"(char*)&{name}"
+        elif not is_pointer(var.dtype) and var.dtype.nbits < 32:
+            names[var] = f"({ctype(var.dtype)}){name}"
+        declared.append((f"{held} {name}", recipe))
     for var in (*program.block_index, *program.grid_size):
         names[var] = f"(int){var.name}"
+    return declared
 
 
 def _opening(out: Emitter) -> list[Line]:
     rest, out.body = out.body, []
-    scratches = [(var, out.reserve(nbytes, 128)) for var, nbytes in out.scratches.values()]
     out.line(f"const int {out.expr(out.block_thread)} = threadIdx.x;")
     if out.block_warp in out.printer.names:
         out.line(f"const int {out.expr(out.block_warp)} = __shfl_sync(0xffffffffu, threadIdx.x >> 5, 0);")
-    if out.shared_bytes:
+    if out.program.shared_bytes:
         out.need("shared_memory", "extern __shared__ __align__(1024) char shared_memory[];")
         out.line(f"const int {out.expr(out.shared_base)} = (int)__cvta_generic_to_shared(shared_memory);")
-    for var, address in scratches:
-        out.define(var, out.expr(address))
     lines, out.body = out.body, rest
     return lines
 
 
-def _signature(out: Emitter, entry: str) -> str:
+def _signature(out: Emitter, entry: str, declarations: list[str]) -> str:
     program = out.program
     resident = program.attributes.get("min_blocks_per_sm")
     bounds = f"__launch_bounds__({out.block_group.size}{f', {resident}' if resident else ''})"
@@ -107,7 +110,7 @@ def _signature(out: Emitter, entry: str) -> str:
         bounds = f"__maxnreg__({program.attributes['max_registers']})"
     if program.cluster != (1, 1, 1):
         bounds += f" __cluster_dims__{program.cluster}"
-    parameters = ",".join(f"\n    {held} {name}" for held, name, _ in out.parameters)
+    parameters = ",".join(f"\n    {text}" for text in declarations)
     return f'extern "C" __global__ void {bounds} {entry}({parameters}) {{'
 
 
@@ -149,11 +152,8 @@ def _statement(out: Emitter, statement: Statement) -> None:
     if isinstance(statement, Instruction):
         for tile in statement.tiles:
             out.registers(tile)
+        out.granted = out.program.scratch.get(statement)
         statement.emit(out)
-        if out.program.debug_block is not None and statement.has_result:
-            for result in statement.outputs:
-                if isinstance(result, RegisterTensor):
-                    print_result(out, result)
     elif isinstance(statement, Assign):
         held = f"{ctype(statement.var.dtype)} " if statement.declares else ""
         out.line(f"{held}{out.expr(statement.var)} = {out.expr(statement.value)};")
@@ -183,10 +183,8 @@ def _loop(out: Emitter, loop: Loop) -> None:
         header = f"for ({ctype(loop.var.dtype)} {name} = {start}; {test}; {name} += {step})"
     if loop.unroll is not None:
         out.line("#pragma unroll" if loop.unroll == "all" else f"#pragma unroll {loop.unroll}")
-    out.loop_depth += 1
     with out.block(header):
         _statements(out, loop.body)
-    out.loop_depth -= 1
 
 
 def _membership(out: Emitter, inner: Group) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..dtypes import float64, int32
-from ..program import RegisterTensor, Scalar
-from ..program.scalar import cast, conjunction, is_pointer, wrap
+from ..program import RegisterTensor
+from ..program.scalar import cast, is_pointer, wrap
 from .emitter import Emitter
 from .exchange import stage
 from .shared_access import read_element
@@ -29,11 +29,11 @@ def printf(out: Emitter, text: str, values: Sequence[Any] = ()) -> None:
     out.line(f"printf({', '.join([string(text), *map(promoted, values)])});")
 
 
-def print_elements(out: Emitter, message: str, tensor: Any, read: Any, form: str | None, when: Any = True) -> None:
+def print_elements(out: Emitter, message: str, tensor: Any, read: Any, form: str | None) -> None:
     """One thread prints a row to a line. `read` gives the element at a list of indices."""
     dtype, shape = tensor.dtype, tensor.shape
     form = form or _FORMATS.get(dtype.name, "%6.3f" if dtype.kind == "float" else "%5d")
-    with out.only_if(conjunction([out.thread == 0, when])):
+    with out.only_if(out.thread == 0):
         printf(out, f"%s{dtype}[{', '.join(['%d'] * len(shape))}]\n", [message, *(cast(n, int32) for n in shape)])
         with out.repeat(math.prod(shape)) as flat:
             indices = [flat // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape)]
@@ -42,15 +42,6 @@ def print_elements(out: Emitter, message: str, tensor: Any, read: Any, form: str
             out.line(f'if ({last}) printf("\\n"); else printf(" ");')
 
 
-def print_tile(out: Emitter, message: str, tile: RegisterTensor, form: str | None, when: Any = True) -> None:
+def print_tile(out: Emitter, message: str, tile: RegisterTensor, form: str | None) -> None:
     (staged,) = stage(out, [(out.registers(tile), tile.layout, None)])
-    print_elements(out, message, tile, lambda indices: read_element(out, staged, indices), form, when)
-
-
-def print_result(out: Emitter, tile: RegisterTensor) -> None:
-    """What `debug_block` asks for after each instruction."""
-    program = out.program
-    chosen: Scalar = conjunction(a == b for a, b in zip(program.block_index, program.debug_block or (), strict=False))
-    place = f"line {out.where.line}: {out.where.text.strip()}\n" if out.where else ""
-    with out.only_if(chosen):
-        print_tile(out, place, tile, None)
+    print_elements(out, message, tile, lambda indices: read_element(out, staged, indices), form)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ..dtypes import uint32
 from .values import constraint, ctype, from_bits, to_bits
-
-if TYPE_CHECKING:
-    from .emitter import Emitter
 
 Piece = tuple[str, int]
 """Some bits of a stream: a `u32` with zeros above them, and how many they are."""
@@ -19,6 +16,15 @@ _TWICE = """\
 static __device__ __forceinline__ u32 {name}(u32 x) {{
   asm("{{ .reg .b16 l, h; mov.b32 {{l, h}}, %0; mov.b32 %0, {{{half}, {half}}}; }}" : "+r"(x)); return x;
 }}"""
+
+
+class Output(Protocol):
+    """The part of an `Emitter` that registers are written with."""
+
+    def lines(self, statements: Sequence[str]) -> None: ...
+    def temp(self, held: str, text: str | None = None, hint: str = "") -> str: ...
+    def need(self, name: str, definition: str) -> str: ...
+    def new_registers(self, dtype: Any, count: int, hint: str = "") -> Registers: ...
 
 
 def join_bits(pieces: Sequence[Piece]) -> list[str]:
@@ -41,7 +47,7 @@ class Registers:
     Booleans have a cell each, which lets the compiler keep them in predicates.
     """
 
-    def __init__(self, out: Emitter, name: str, dtype: Any, count: int, cell: Any = None) -> None:
+    def __init__(self, out: Output, name: str, dtype: Any, count: int, cell: Any = None) -> None:
         self.out, self.name, self.dtype, self.count = out, name, dtype, count
         self.cell = cell or (dtype if dtype.nbits >= 32 or dtype.kind == "bool" else uint32)
         self.nbits = count * dtype.nbits

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import dtypes
 from ..codegen import Emitter, transfers
-from ..codegen.exchange import stage
+from ..codegen.exchange import stage, staged_bytes
 from ..codegen.shared_access import SharedAccess
 from ..codegen.values import from_bits, to_bits
 from ..dtypes import DataType
-from ..program import Code, GlobalTensor, RegisterTensor, ScriptError, SharedTensor, add, checks, namespace
+from ..program import Code, Effect, GlobalTensor, RegisterTensor, ScriptError, SharedTensor, add, checks, namespace
+from ..program.effects import MEMORY
 from ..program.scalar import is_value
 from .elementwise import register_tensor
 from .scatter import ByElement
@@ -58,11 +59,24 @@ class Atomic(ByElement):
         by_design = any(each.pinned_at for each in self.given) or (tile.size < threads and threads % tile.size == 0)
         return not by_design and tile.layout.local_size * threads > tile.size
 
+    @property
+    def also(self) -> Sequence[Effect]:
+        return () if self.sem == "relaxed" else MEMORY
+
+    def scratch_bytes(self) -> int:
+        return (
+            staged_bytes(self.tiles[-1]) if len(self.outputs) > 1 and self.has_idle_copies() and self.is_read() else 0
+        )
+
+    def is_read(self) -> bool:
+        """Whether anything uses the previous values."""
+        return any(tile.users != [self] or tile.storage is not tile for tile in self.outputs[1:])
+
     def emit(self, out: Emitter) -> None:
         dtype, results = self.memory.dtype, [t for t in self.outputs if isinstance(t, RegisterTensor)]
         held, letter = f"u{dtype.nbits}", {16: "h", 32: "r", 64: "l"}[dtype.nbits]
         operands = [out.registers(tile) for tile in self.inputs[1 : 3 if self.op == "cas" else 2]]
-        unread = all(tile.users == [self] and tile.storage is tile for tile in results) and not out.program.debug_block
+        unread = not self.is_read()
         silent = unread and self.op not in ("exch", "cas") and self.sem in ("relaxed", "release")
         space = "global" if isinstance(self.memory, GlobalTensor) else "shared"
         opcode = f"{'red' if silent else 'atom'}.{self.sem}.{self.scope}.{space}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,6 @@ from warpyard import core
 from warpyard.core import Guard, expr
 
 from ..codegen import Emitter
-from ..codegen.host import NotOnHostError, host_value
 from ..dtypes import int32, uint32, uint64
 from ..program import (
     Code,
@@ -19,6 +19,7 @@ from ..program import (
     Fact,
     Group,
     Instruction,
+    Program,
     Scalar,
     ScriptError,
     Var,
@@ -28,16 +29,20 @@ from ..program import (
     current,
     instruction,
 )
+from ..program.host import NotOnHostError, host_value
 from ..program.scalar import cast, constant, index, is_integral, limits, wrap
+from .ordering import Ordering
 
 
 @attribute
 def blockIdx() -> Dim3:
+    """This block's place in the grid, as `.x`, `.y` and `.z`."""
     return current().program.block_index
 
 
 @attribute
 def gridDim() -> Dim3:
+    """How many blocks the grid has along `.x`, `.y` and `.z`."""
     return current().program.grid_size
 
 
@@ -55,26 +60,31 @@ def multiprocessors() -> Scalar:
 
 @attribute
 def compute_capability() -> tuple[int, int]:
+    """That of the target, such as (9, 0). It is a constant."""
     return current().target.capability
 
 
 @attribute
 def current_thread_begin() -> int:
+    """The first thread of the current group, counted within the block."""
     return current().group.begin
 
 
 @attribute
 def current_thread_end() -> int:
+    """One past the last thread of the current group."""
     return current().group.begin + current().group.size
 
 
 @attribute
 def current_num_threads() -> int:
+    """The size of the current group."""
     return current().group.size
 
 
 @instruction
 def thread_group(thread_begin: int, num_threads: int) -> Group:
+    """For `with`: only these threads, counted within the enclosing group, run the body."""
     outer = current().group
     begin, size = checks.integer(thread_begin, "a group's start"), checks.integer(num_threads, "a group's size")
     if begin < 0 or size < 1 or begin + size > outer.size:
@@ -84,25 +94,34 @@ def thread_group(thread_begin: int, num_threads: int) -> Group:
 
 @instruction
 def warp_group(warp_begin: int, num_warps: int) -> Group:
+    """A `thread_group` of whole warps."""
     return thread_group(32 * warp_begin, 32 * num_warps)
 
 
 @instruction
 def single_warp(warp: int = 0) -> Group:
+    """A `thread_group` of one warp."""
     return warp_group(warp, 1)
 
 
 @instruction
 def single_thread(thread: int = -1) -> Group:
+    """A `thread_group` of one thread; by default, whichever the hardware picks in the first warp."""
     if checks.integer(thread, "thread") == -1:
         return Group(current().group.begin, 1, elected=True)
     return thread_group(thread, 1)
 
 
 class _GroupIndex(Instruction):
+    repeatable = False
+
     def __init__(self, var: Var, size: int) -> None:
         super().__init__()
         self.var, self.size = var, size
+
+    @property
+    def defines(self) -> Sequence[Var]:
+        return (self.var,)
 
     def emit(self, out: Emitter) -> None:
         by_warp = self.size % 32 == 0 and out.group.whole_warps
@@ -119,13 +138,30 @@ def group_index(num_threads: int) -> Scalar:
     return add(_GroupIndex(Var("part", int32, fact=Fact(1, 0, threads // size - 1)), size)).var
 
 
-class Sync(Instruction):
+class Sync(Ordering):
+    def synchronises(self) -> bool:
+        return True
+
     def emit(self, out: Emitter) -> None:
         out.sync()
 
 
+class ZeroCounters(Ordering):
+    """Those that stand in for the hardware's barriers."""
+
+    def __init__(self, starts: list[int]) -> None:
+        super().__init__()
+        self.starts = starts
+
+    def emit(self, out: Emitter) -> None:
+        with out.only_if(out.thread == 0):
+            for start in self.starts:
+                out.asm("st.shared.u32 [%0], 0;", inputs=[out.shared_base + start])
+
+
 @instruction
 def sync() -> None:
+    """A barrier for the current group: each thread waits for the others, and then sees what they have stored."""
     add(Sync())
 
 
@@ -162,6 +198,7 @@ def static_range(*bounds: int) -> list[int]:
 
 @instruction
 def static_assert(cond: Any, msg: str = "") -> None:
+    """Refuses this schedule unless the constant `cond` holds."""
     if isinstance(constant(cond), Scalar):
         raise ScriptError("the condition of static_assert must be a constant")
     if not cond:
@@ -204,21 +241,31 @@ class _FastDivide(Instruction):
     def __init__(self, quotient: Var, a: Scalar, b: Scalar) -> None:
         super().__init__()
         self.quotient, self.a, self.b = quotient, a, b
+        self.reciprocal: Var | None = None
+
+    @property
+    def defines(self) -> Sequence[Var]:
+        return (self.quotient,)
+
+    def request(self, program: Program) -> None:
+        try:
+            divisor = expr.maximum(host_value(self.b, program, "the divisor", {}), 1)
+        except NotOnHostError:
+            return
+        self.reciprocal, power = Var("reciprocal", uint32), expr.next_power_of_2(divisor)
+        program.parameters[self.reciprocal] = core.Scalar("uint32", expr.div_ceil(power * 2**31, divisor))
 
     def emit(self, out: Emitter) -> None:
-        try:
-            divisor = expr.maximum(host_value(self.b, out.program, "the divisor", {}), 1)
-        except NotOnHostError:
+        if self.reciprocal is None:
             out.define(self.quotient, out.expr(cast(cast(self.a, uint32) // cast(self.b, uint32), int32)))
             return
-        power = expr.next_power_of_2(divisor)
-        factor = out.parameter("u32", core.Scalar("uint32", expr.div_ceil(power * 2**31, divisor)), "reciprocal")
-        product = cast(cast(self.a, uint32), uint64) * Code(f"(u64){factor}", uint64)
+        product = cast(cast(self.a, uint32), uint64) * cast(self.reciprocal, uint64)
         out.define(self.quotient, out.expr(cast(product >> Code("63 - __clz({0} - 1)", int32, self.b), int32)))
 
 
 @instruction
 def fast_divmod(a: Any, b: Any) -> tuple[Scalar, Scalar]:
+    """`divmod` for 0 <= a and 0 < b below 2^31. If `b` follows from the arguments, it takes one multiplication."""
     top, bottom = cast(index(a, "a"), int32), cast(index(b, "b"), int32)
     if isinstance(bottom, Const):
         return divmod(top, bottom)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..codegen import Emitter
@@ -10,7 +11,7 @@ from ..program import Dim3, Fact, Instruction, RegisterTensor, Scalar, ScriptErr
 from ..program.registry import lookup
 from ..program.scalar import wrap
 from .mbarrier import MapAddresses, integer_operand
-from .ordering import Ptx
+from .ordering import Ordering
 
 MAX_BLOCKS = 16
 
@@ -21,13 +22,24 @@ class ReadSpecial(Instruction):
         checks.capability(90, "self.cluster")
         self.register, self.var = register, Var(register, int32, fact=Fact(1, least, MAX_BLOCKS - 1 + least))
 
+    @property
+    def defines(self) -> Sequence[Var]:
+        return (self.var,)
+
     def emit(self, out: Emitter) -> None:
         out.asm(f"mov.u32 %0, %%{self.register};", [("=r", out.define(self.var))], pure=True)
 
 
-def _barrier(text: str) -> None:
-    checks.capability(90, "self.cluster")
-    add(Ptx(f"barrier.cluster.{text};"))
+class ClusterBarrier(Ordering):
+    """One half of a barrier for every thread of the cluster: "arrive" or "wait"."""
+
+    def __init__(self, half: str, sem: str) -> None:
+        super().__init__()
+        checks.capability(90, "self.cluster")
+        self.half, self.sem = half, sem
+
+    def emit(self, out: Emitter) -> None:
+        out.asm(f"barrier.cluster.{self.half}.{self.sem};")
 
 
 @namespace("cluster")
@@ -39,21 +51,23 @@ class Cluster:
 
     @property
     def clusterDim(self) -> Dim3:  # noqa: N802
+        """How many blocks a cluster has along each axis."""
         if (blocks := current().program.cluster) != (1, 1, 1):
             return Dim3(*map(wrap, blocks))
         return Dim3(*(add(ReadSpecial(f"cluster_nctaid.{axis}", 1)).var for axis in "xyz"))
 
     @property
     def blockRank(self) -> Scalar:  # noqa: N802
+        """This block's number within its cluster, with x counting fastest."""
         return add(ReadSpecial("cluster_ctarank", 0)).var
 
     def arrive(self, sem: str = "release") -> None:
         """The first half of `sync`."""
-        _barrier(f"arrive.{checks.choice(sem, ('release', 'relaxed'), 'sem')}")
+        add(ClusterBarrier("arrive", checks.choice(sem, ("release", "relaxed"), "sem")))
 
     def wait(self) -> None:
         """The second half of `sync`."""
-        _barrier("wait.acquire")
+        add(ClusterBarrier("wait", "acquire"))
 
     def sync(self, sem: str = "release") -> None:
         """A barrier for all the threads of the cluster."""

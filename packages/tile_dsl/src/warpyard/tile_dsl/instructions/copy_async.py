@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..codegen import Emitter
@@ -11,6 +12,7 @@ from ..dtypes import int32
 from ..layout import RegisterLayout
 from ..program import (
     Const,
+    Effect,
     GlobalTensor,
     Instruction,
     Scalar,
@@ -22,6 +24,7 @@ from ..program import (
     instruction,
     scalar,
 )
+from .ordering import ORDERED_BY, Commit, Ordering
 
 _POLICY = """\
 static __device__ __forceinline__ u64 evict_first() {
@@ -103,47 +106,49 @@ class CopyAsync(Instruction):
 def copy_async(
     src: Any, dst: Any, offsets: Any, dims: Any = None, evict: Any = None, check_bounds: bool = True
 ) -> None:
+    """Starts filling the shared `dst` from the global `src` at `offsets`. Elements outside `src` become zeros."""
     checks.same_dtype(checks.tensor(src, GlobalTensor, "src"), checks.tensor(dst, SharedTensor, "dst"))
     checks.choice(evict, [None, "evict_normal", "evict_first"], "evict")
     add(CopyAsync(src, dst, offsets, dims, evict, bool(check_bounds)))
 
 
-class Plain(Instruction):
-    """One PTX instruction with no operands."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self.text = text
-
-    def emit(self, out: Emitter) -> None:
-        out.asm(self.text)
-
-
 @instruction
 def copy_async_commit_group() -> None:
-    add(Plain("cp.async.commit_group;"))
+    """Closes a batch of the copies that each thread has started."""
+    add(Commit("copies"))
 
 
-class _WaitGroup(Instruction):
-    def __init__(self, pending: Scalar) -> None:
+class WaitForCopies(Ordering):
+    """Until at most `pending` batches are unfinished; with `None`, until every copy is done, committed or not."""
+
+    def __init__(self, pending: Scalar | None) -> None:
         super().__init__()
         self.pending = pending
 
+    @property
+    def also(self) -> Sequence[Effect]:
+        return ORDERED_BY["copies"]
+
     def emit(self, out: Emitter) -> None:
         """The count is an immediate, so a run-time one becomes a choice. Waiting for more than was asked is safe."""
+        if self.pending is None:
+            return out.asm("cp.async.wait_all;")
         fact = out.facts.of(self.pending)
         counts = [max(fact.low, 0)] if fact.low == fact.high else range(min(max(fact.high, 0), 8), -1, -1)
         for at, count in enumerate(counts):
             test = "" if at == len(counts) - 1 else f"if ({out.expr(self.pending >= count)})"
             with out.block(f"{'else ' * bool(at)}{test}".strip()) if len(counts) > 1 else out.only_if(True):
                 out.asm(f"cp.async.wait_group {count};")
+        return None
 
 
 @instruction
 def copy_async_wait_group(n: Any) -> None:
-    add(_WaitGroup(scalar.index(n, "n")))
+    """Each thread waits until at most its newest `n` batches are unfinished. To read the others' copies, `sync`."""
+    add(WaitForCopies(scalar.index(n, "n")))
 
 
 @instruction
 def copy_async_wait_all() -> None:
-    add(Plain("cp.async.wait_all;"))
+    """Each thread waits for all its copies. To read those of the others, `sync`."""
+    add(WaitForCopies(None))

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ..codegen import Emitter, Registers
-from ..codegen.exchange import stage
+from ..codegen.exchange import stage, staged_bytes
 from ..codegen.shared_access import SharedAccess
 from ..codegen.transfers import operand_list
 from ..codegen.values import ctype
@@ -150,6 +150,9 @@ class PlainDot(_Dot):
         run = math.gcd(n // columns, distribution.full_run(self.inputs[1].dtype.nbits))
         return self._from(distribution.complete((m, n), [(rows, _M, 1), (columns, _N, run)]))
 
+    def scratch_bytes(self) -> int:
+        return 0 if self._fits(self.outputs[0].layout) else staged_bytes(*self.inputs[:2])
+
     def emit(self, out: Emitter) -> None:
         a, b, c, d = map(out.registers, self.tiles)
         layout, depth = self.outputs[0].layout, self.extents[2]
@@ -201,6 +204,7 @@ def _atom(operand: DataType, total: DataType, m: int, n: int, k: int) -> AtomicM
 
 @instruction
 def dot(a: Any, b: Any, c: Any = None, *, acc_dtype: DataType | None = None, out: Any = None) -> RegisterTensor:
+    """`a @ b + c`, on tensor cores where types and shapes allow. Without `c`, the sum has the type `acc_dtype`."""
     checks.same_dtype(checks.tile(a, "a"), checks.tile(b, "b"))
     if a.rank != 2 or b.rank != 2 or a.shape[1] != b.shape[0]:
         raise ScriptError(f"dot multiplies (m, k) by (k, n), not {a!r} by {b!r}")

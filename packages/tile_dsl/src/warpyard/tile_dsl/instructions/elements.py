@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..codegen import Emitter, transfers
@@ -9,6 +10,7 @@ from ..codegen.global_access import element_offset
 from ..codegen.shared_access import read_element, write_element
 from ..program import (
     Code,
+    Effect,
     GlobalTensor,
     Instruction,
     MemoryTensor,
@@ -23,6 +25,7 @@ from ..program import (
     instruction,
     scalar,
 )
+from ..program.effects import ordering
 from .elementwise import like, register_tensor
 from .global_memory import store_global
 from .indexing import ReadElements
@@ -39,6 +42,15 @@ class LoadElement(Instruction):
         super().__init__([view])
         self.var = current().variable(view.root.name, view.dtype)
         self.order = ".volatile" if current().polling else ""
+
+    @property
+    def defines(self) -> Sequence[Var]:
+        return (self.var,)
+
+    @property
+    def also(self) -> Sequence[Effect]:
+        """A read that polls is waiting for a write, so it stays where it is."""
+        return ordering(self.inputs[0].space) if self.order else ()
 
     def emit(self, out: Emitter) -> None:
         view = self.inputs[0]
@@ -90,6 +102,10 @@ class _SharedPointer(Instruction):
     def __init__(self, view: SharedTensor) -> None:
         super().__init__([view])
         self.var = Var("pointer", ~view.dtype)
+
+    @property
+    def defines(self) -> Sequence[Var]:
+        return (self.var,)
 
     def emit(self, out: Emitter) -> None:
         generic = Code("(char*)__cvta_shared_to_generic({0})", self.var.dtype, out.shared_address(self.inputs[0]))

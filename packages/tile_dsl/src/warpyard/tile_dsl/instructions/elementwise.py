@@ -53,6 +53,11 @@ class Map(Instruction):
         self.axes = list(axes) if any(axis in used for axis in axes) else []
         self.uniform = not inputs and not self.axes
 
+    @property
+    def uses(self) -> list[Var]:
+        own = {*self.elements, *self.axes}
+        return [var for var in scalar.variables(self.value) if var not in own]
+
     def _from(self, layout: Any) -> Layouts:
         return [*(distribution.broadcast_source(layout, tile.shape) for tile in self.inputs), layout]
 

@@ -16,6 +16,7 @@ from ..program import (
     GlobalTensor,
     Instruction,
     Layouts,
+    Program,
     RegisterTensor,
     Scalar,
     ScriptError,
@@ -26,6 +27,7 @@ from ..program import (
     instruction,
     scalar,
 )
+from ..program.host import host_expression
 from .layouts import annotate_layout
 
 _LOAD_HINTS = {None: "", "streaming": ".cs", "l2_only": ".cg", "read_only": ".nc", "no_allocate": ".L1::no_allocate"}
@@ -64,13 +66,22 @@ def global_view(
 
 
 class _Workspace(Instruction):
+    repeatable = False
+
     def __init__(self, pointer: Var, nbits: Scalar, zeroed: bool) -> None:
         super().__init__()
         self.pointer, self.nbits, self.zeroed = pointer, nbits, zeroed
 
+    @property
+    def defines(self) -> Sequence[Var]:
+        return (self.pointer,)
+
+    def request(self, program: Program) -> None:
+        nbytes = core.expr.div_ceil(host_expression(self.nbits, program, "the shape of a global_tensor"), 32) * 4
+        program.parameters[self.pointer] = core.Workspace(nbytes, self.zeroed)
+
     def emit(self, out: Emitter) -> None:
-        nbytes = core.expr.div_ceil(out.host(self.nbits, "the shape of a global_tensor"), 32) * 4
-        out.printer.names[self.pointer] = out.parameter("char*", core.Workspace(nbytes, self.zeroed), "workspace")
+        pass
 
 
 @instruction

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..codegen import Emitter
-from ..codegen.exchange import stage
+from ..codegen.exchange import stage, staged_bytes
 from ..codegen.shared_access import SharedAccess
 from ..layout import RegisterLayout
 from ..program import (
@@ -130,6 +130,9 @@ class _Part(Instruction):
                 return self._from(layout)
         return None
 
+    def scratch_bytes(self) -> int:
+        return staged_bytes(self.tiles[0]) if self._misfits(self.tiles[0].layout) else 0
+
     def _staged(self, out: Emitter) -> tuple[SharedTensor, SharedAccess] | None:
         """`whole` in shared memory, and the way to the box there, unless registers will do."""
         whole, part = self.tiles[:2]
@@ -161,10 +164,23 @@ class _Part(Instruction):
 
 
 class Extract(_Part):
+    def _formula(self) -> Map | None:
+        """The init function of a tile that is never written again, from which one element can be computed afresh."""
+        tile = self.inputs[0]
+        writers = [
+            user
+            for user in tile.users
+            if any(each is tile or getattr(each, "storage", None) is tile for each in user.outputs)
+        ]
+        only = writers[0] if len(writers) == 1 and self.outputs[0].size == 1 else None
+        return only if isinstance(only, Map) and not only.inputs and self.facts.steady(only.value) else None
+
+    def scratch_bytes(self) -> int:
+        return 0 if self._formula() else super().scratch_bytes()
+
     def emit(self, out: Emitter) -> None:
         whole, part = map(out.registers, self.tiles)
-        formula = _formula(self.inputs[0], out)
-        if formula is not None and self.outputs[0].size == 1:
+        if (formula := self._formula()) is not None:
             value = scalar.substitute(formula.value, dict(zip(formula.axes, self.starts, strict=False)))
             return part.set([out.expr(value)])
         if staged := self._staged(out):
@@ -173,17 +189,6 @@ class Extract(_Part):
             with out.only_if(at == 0 or condition):
                 part.copy(whole, slots)
         return None
-
-
-def _formula(tile: RegisterTensor, out: Emitter) -> Map | None:
-    """The init function of a tile that is never written again, from which an element can be computed afresh."""
-    writers = [
-        user
-        for user in tile.users
-        if any(each is tile or getattr(each, "storage", None) is tile for each in user.outputs)
-    ]
-    only = writers[0] if len(writers) == 1 else None
-    return only if isinstance(only, Map) and not only.inputs and out.facts.steady(only.value) else None
 
 
 class Insert(_Part):
@@ -242,6 +247,7 @@ def _insert(tile: RegisterTensor, key: Any, value: Any) -> None:
 
 @instruction
 def concat(tiles: Sequence[Any], *, dim: int = 0) -> RegisterTensor:
+    """The tiles joined along `dim`. They must agree in type and in their other extents."""
     parts = [checks.tile(part) for part in checks.sequence(tiles, "tiles")]
     if not parts:
         raise ScriptError("concat needs at least one tile")
@@ -268,6 +274,10 @@ class ReadElements(Instruction):
     def __init__(self, tile: RegisterTensor) -> None:
         super().__init__([tile])
         self.variables = [current().variable(tile.name, tile.dtype) for _ in range(tile.size)]
+
+    @property
+    def defines(self) -> Sequence[Var]:
+        return self.variables
 
     def follow(self) -> Layouts:
         tile = self.inputs[0]

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ..codegen import Emitter
-from ..codegen.exchange import exchange
+from ..codegen.exchange import crosses_threads, exchange, staged_bytes
 from ..codegen.registers import join_bits
 from ..dtypes import DataType
 from ..layout import RegisterLayout, SharedLayout
@@ -31,6 +31,10 @@ class Convert(Instruction):
     def __init__(self, source: RegisterTensor, result: RegisterTensor) -> None:
         super().__init__([source], [result])
 
+    def scratch_bytes(self) -> int:
+        source, result = self.tiles
+        return staged_bytes(source) if crosses_threads(source.layout, result.layout) else 0
+
     def emit(self, out: Emitter) -> None:
         source, result = self.tiles
         if way := exchange(out, out.registers(source), source.layout, out.registers(result), result.layout):
@@ -48,6 +52,7 @@ def convert_layout(x: Any, layout: Any = None) -> RegisterTensor:
 
 @instruction
 def annotate_layout(tensor: Any, layout: Any) -> None:
+    """Fixes the layout of a tile or a shared tensor, which is otherwise inferred."""
     kind = SharedLayout if isinstance(tensor, SharedTensor) else RegisterLayout
     if not isinstance(tensor, RegisterTensor | SharedTensor) or not isinstance(layout, kind):
         raise ScriptError(
@@ -158,6 +163,7 @@ def _rescaled(known: RegisterTensor, other: RegisterTensor) -> RegisterLayout | 
 
 @instruction
 def view(x: Any, *, layout: Any = None, dtype: DataType | None = None) -> RegisterTensor:
+    """Each thread's bits of `x`, or of several tiles in a row, under another type or layout. Nothing moves."""
     sources = [checks.tile(each) for each in (x if isinstance(x, list | tuple) and x else [x])]
     first = sources[0]
     dtype = first.dtype if dtype is None else checks.data_type(dtype)

@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..codegen import Emitter, transfers
 from ..dtypes import int32, uint32
-from ..program import Instruction, RegisterTensor, Scalar, ScriptError, add, checks, current, distribution, namespace
-from ..program.proxies import unfenced
-from ..program.scalar import cast, describe, index, is_integral, is_value, substitute, truth, variables, wrap
-from .ordering import ProxyFence
+from ..program import (
+    Effect,
+    Instruction,
+    RegisterTensor,
+    Scalar,
+    ScriptError,
+    add,
+    checks,
+    current,
+    distribution,
+    namespace,
+)
+from ..program.effects import ordering
+from ..program.scalar import cast, describe, index, is_integral, is_value, truth, wrap
+from .ordering import Ordering
 
 BARRIER_BYTES = 8
 MAX_BARRIERS = 1024
@@ -26,12 +39,25 @@ def integer_operand(value: Any, what: str) -> Scalar:
     return cast(value, int32)
 
 
+@dataclass(frozen=True, eq=False)
+class Family:
+    """The barriers of one `alloc`. An address alone does not say which it is, so a `Barriers` tile has this too."""
+
+    fenced: bool
+    name = "barriers"
+
+
+def family_of(barrier: Any) -> Family | None:
+    """`None` for an address that was computed, which may be that of any barrier."""
+    return barrier.family if isinstance(barrier, Barriers) else None
+
+
 class Barriers(RegisterTensor):
     """Addresses of consecutive barriers. Indexing adds to the first, where any other tile selects among registers."""
 
-    def __init__(self, shape: tuple[int, ...], fenced: bool) -> None:
+    def __init__(self, shape: tuple[int, ...], family: Family) -> None:
         super().__init__(uint32, shape, distribution.replicated(shape))
-        self.fenced = fenced
+        self.family = family
 
     def __getitem__(self, key: Any) -> RegisterTensor:
         if self.rank != 1 or not is_value(key):
@@ -50,7 +76,7 @@ class PickBarrier(Instruction):
     uniform = True
 
     def __init__(self, barriers: Barriers, position: Scalar) -> None:
-        super().__init__([barriers], [Barriers((), barriers.fenced)])
+        super().__init__([barriers], [Barriers((), barriers.family)])
         self.position = cast(position, int32)
 
     def emit(self, out: Emitter) -> None:
@@ -61,41 +87,30 @@ class PickBarrier(Instruction):
 class AllocateBarriers(Instruction):
     """All the barriers of a kernel are initialised when it starts, wherever they are asked for."""
 
-    uniform = True
+    uniform, repeatable = True, False
+    start: int
+    """Their place in shared memory, which a pass chooses."""
 
     def __init__(self, counts: list[Scalar], fenced: bool) -> None:
-        super().__init__([], [Barriers((len(counts),), fenced)])
+        super().__init__([], [Barriers((len(counts),), Family(fenced))])
         self.counts = counts
 
-    def at_start(self, out: Emitter, count: Scalar) -> Scalar:
-        """The count in terms of the arguments, since no other variable exists yet."""
-        while inner := [var for var in variables(count) if var not in out.program.arguments]:
-            if any(len(var.values) != 1 for var in inner):
-                raise ScriptError("an arrival count must follow from constants and the arguments alone", self.where)
-            count = substitute(count, {var: var.values[0] for var in inner})
-        if out.facts.of(count).high < 1 or out.facts.of(count).low > MAX_COUNT:
-            raise ScriptError(f"an arrival count must be from 1 to {MAX_COUNT}, not {count}", self.where)
-        return count
-
     def emit(self, out: Emitter) -> None:
-        if self not in out.state:
-            _initialise_all(out)
-        addresses = (out.state[self] + at * BARRIER_BYTES for at in range(len(self.counts)))
+        addresses = (out.shared_base + (self.start + at * BARRIER_BYTES) for at in range(len(self.counts)))
         out.registers(self.outputs[0]).set([f"(u32){out.expr(address)}" for address in addresses])
 
 
-def _initialise_all(out: Emitter) -> None:
-    with out.at_start():
+class InitialiseBarriers(Ordering):
+    def __init__(self, starts: list[int], counts: list[Scalar]) -> None:
+        super().__init__()
+        self.starts, self.counts = starts, counts
+
+    def emit(self, out: Emitter) -> None:
         with out.only_if(out.thread == 0):
-            for each in out.program.instructions:
-                if isinstance(each, AllocateBarriers):
-                    out.state[each] = first = out.reserve(BARRIER_BYTES * len(each.counts), BARRIER_BYTES)
-                    for at, count in enumerate(each.counts):
-                        operands = [first + at * BARRIER_BYTES, each.at_start(out, count)]
-                        out.asm("mbarrier.init.shared.b64 [%0], %1;", inputs=operands)
+            for start, count in zip(self.starts, self.counts, strict=True):
+                out.asm("mbarrier.init.shared.b64 [%0], %1;", inputs=[out.shared_base + start, count])
             if out.target.number >= 90:
                 out.asm("fence.mbarrier_init.release.cluster;")
-        out.sync()
 
 
 def _ordering(sem: str, default: str, scope: str) -> str:
@@ -124,17 +139,16 @@ class Arrive(Instruction):
     ) -> None:
         super().__init__()
         self.opcode, self.per_warp, self.when = opcode, per_warp, truth(when)
-        self.proxy = "fence" if isinstance(barrier, Barriers) and barrier.fenced else None
+        self.family, self.may_be_remote = family_of(barrier), False
         self.barrier, self.amount = integer_operand(barrier, "barrier"), integer_operand(amount, "the count")
         self.rank = None if rank is None else integer_operand(rank, "the rank")
         self.mask = None if mask is None else integer_operand(mask, "multicast_mask")
 
+    @property
+    def also(self) -> Sequence[Effect]:
+        return (Effect("writes", "barriers", self.family), *ordering("shared", "global"))
+
     def emit(self, out: Emitter) -> None:
-        if self.proxy == "fence":
-            if unfenced not in out.state:
-                out.state[unfenced] = unfenced(out.program)
-            if self in out.state[unfenced]:
-                out.asm(ProxyFence().text)
         if self.per_warp:
             if not out.group.whole_warps:
                 raise ScriptError("per_warp needs a thread group of whole warps")
@@ -152,8 +166,9 @@ class Arrive(Instruction):
                 transfers.guarded(out, f"{self.opcode}.shared.b64 _, [%0];", [], [self.barrier], taking_part)
             return
         address = out.expr(self.barrier) if rank is None else map_address(out, out.expr(self.barrier), rank)
-        may_be_remote = rank is not None or any(isinstance(each, MapAddresses) for each in out.program.instructions)
-        text = f"{self.opcode}.shared::{'cluster' if may_be_remote else 'cta'}.b64 _, [%0], %1;"
+        text = (
+            f"{self.opcode}.shared::{'cluster' if rank is not None or self.may_be_remote else 'cta'}.b64 _, [%0], %1;"
+        )
         transfers.guarded(out, text, [], [("r", address), self.amount], taking_part)
 
 
@@ -169,7 +184,7 @@ class MapAddresses(Instruction):
 
     def __init__(self, addresses: RegisterTensor, rank: Scalar) -> None:
         shape = addresses.shape
-        result = Barriers(shape, addresses.fenced) if isinstance(addresses, Barriers) else RegisterTensor(uint32, shape)
+        result = Barriers(shape, addresses.family) if isinstance(addresses, Barriers) else RegisterTensor(uint32, shape)
         super().__init__([addresses], [result])
         self.rank = rank
 
@@ -183,9 +198,14 @@ class MapAddresses(Instruction):
 
 
 class Wait(Instruction):
-    def __init__(self, barrier: Scalar, phase: Scalar, ordering: str) -> None:
+    def __init__(self, barrier: Any, phase: Any, ordering: str) -> None:
         super().__init__()
-        self.barrier, self.phase, self.ordering = barrier, phase, ordering
+        self.barrier, self.phase = integer_operand(barrier, "barrier"), integer_operand(phase, "phase")
+        self.family, self.ordering = family_of(barrier), ordering
+
+    @property
+    def also(self) -> Sequence[Effect]:
+        return (Effect("reads", "barriers", self.family), *ordering("shared", "global"))
 
     def emit(self, out: Emitter) -> None:
         known = out.facts.of(self.phase)
@@ -261,6 +281,4 @@ class Mbarrier:
 
     def wait(self, barrier: Any, phase: Any, sem: str = "acquire", scope: str = "cta") -> None:
         """Blocks for as long as the barrier's phase bit equals `phase`."""
-        add(
-            Wait(integer_operand(barrier, "barrier"), integer_operand(phase, "phase"), _ordering(sem, "acquire", scope))
-        )
+        add(Wait(barrier, phase, _ordering(sem, "acquire", scope)))

@@ -3,31 +3,84 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from ..codegen import Emitter
 from ..dtypes import int32, uint32
-from ..program import GlobalTensor, Instruction, Scalar, ScriptError, add, checks, current, instruction, namespace
+from ..program import (
+    Effect,
+    GlobalTensor,
+    Instruction,
+    Program,
+    Scalar,
+    ScriptError,
+    add,
+    checks,
+    current,
+    instruction,
+    namespace,
+)
+from ..program.effects import MEMORY, ordering
 from ..program.scalar import cast, describe, is_pointer
 
+Queue = Literal["copies", "bulk stores", "products"]
+"""A kind of work that finishes in batches, in the order in which they were committed."""
 
-class Ptx(Instruction):
-    """One PTX statement on scalars, run by every thread of the group, or by the first one `alone`."""
+_COMMITS = {
+    "copies": "cp.async.commit_group;",
+    "bulk stores": "cp.async.bulk.commit_group;",
+    "products": "wgmma.commit_group.sync.aligned;",
+}
+ORDERED_BY = {
+    "copies": ordering("shared", "global", proxy="deferred"),
+    "bulk stores": ordering("shared", "global", proxy="async"),
+    "products": ordering("shared", "registers", proxy="async"),
+}
 
-    def __init__(self, text: str, operands: Sequence[Any] = (), alone: bool = False) -> None:
+
+class Ordering(Instruction):
+    """Unless a subclass says less, no access to memory moves across it."""
+
+    @property
+    def also(self) -> Sequence[Effect]:
+        return MEMORY
+
+
+class Commit(Ordering):
+    """Closes a batch of the work that this thread has started."""
+
+    def __init__(self, queue: Queue) -> None:
         super().__init__()
-        self.text, self.operands, self.alone = text, operands, alone
+        self.queue = queue
+
+    @property
+    def also(self) -> Sequence[Effect]:
+        return ORDERED_BY[self.queue]
 
     def emit(self, out: Emitter) -> None:
-        with out.only_if(not self.alone or out.thread == 0):
-            out.asm(self.text, inputs=self.operands)
+        out.asm(_COMMITS[self.queue])
 
 
-class ProxyFence(Ptx):
-    proxy = "fence"
+class ProxyFence(Ordering):
+    def __init__(self, space: Literal["shared", "global"] = "shared") -> None:
+        super().__init__()
+        self.space = space
 
-    def __init__(self) -> None:
-        super().__init__("fence.proxy.async.shared::cta;")
+    @property
+    def also(self) -> Sequence[Effect]:
+        return ordering(self.space) + ordering(self.space, proxy="async")
+
+    def emit(self, out: Emitter) -> None:
+        out.asm(f"fence.proxy.async.{'shared::cta' if self.space == 'shared' else 'global'};")
+
+
+class MemoryFence(Ordering):
+    def __init__(self, scope: str) -> None:
+        super().__init__()
+        self.scope = scope
+
+    def emit(self, out: Emitter) -> None:
+        out.asm(f"fence.acq_rel.{self.scope};")
 
 
 def pending_groups(n: Any) -> int:
@@ -42,8 +95,7 @@ class Fence:
     def proxy_async(self, space: str = "shared") -> None:
         """Orders this thread's ordinary accesses against those of TMA and `wgmma`, both ways."""
         checks.capability(90, "fence.proxy_async")
-        checks.choice(space, ("shared", "global"), "space")
-        add(ProxyFence() if space == "shared" else Ptx("fence.proxy.async.global;"))
+        add(ProxyFence(checks.choice(space, ("shared", "global"), "space")))
 
     def proxy_async_release(self) -> None:
         """Orders earlier ordinary writes to shared memory before later asynchronous reads."""
@@ -53,7 +105,7 @@ class Fence:
         """An acquire-release fence."""
         if checks.choice(scope, ("cta", "cluster", "gpu", "sys"), "scope") == "cluster":
             checks.capability(90, "cluster scope")
-        add(Ptx(f"fence.acq_rel.{scope};"))
+        add(MemoryFence(scope))
 
 
 def _semaphore(semaphore: Any) -> Scalar:
@@ -64,10 +116,26 @@ def _semaphore(semaphore: Any) -> Scalar:
     return address
 
 
-class Lock(Instruction):
-    def __init__(self, address: Scalar, value: Scalar) -> None:
+class _Semaphore(Ordering):
+    def __init__(self, semaphore: Any, value: Any, adds: bool = False) -> None:
         super().__init__()
-        self.address, self.value = address, value
+        self.address, self.value, self.adds = _semaphore(semaphore), cast(value, int32), adds
+
+    @property
+    def also(self) -> Sequence[Effect]:
+        return (*MEMORY, Effect("writes", "global"))
+
+
+class Signal(_Semaphore):
+    def emit(self, out: Emitter) -> None:
+        opcode = "red.release.gpu.global.add" if self.adds else "st.release.gpu.global"
+        with out.only_if(out.thread == 0):
+            out.asm(f"{opcode}.s32 [%0], %1;", inputs=[self.address, self.value])
+
+
+class Lock(_Semaphore):
+    def synchronises(self) -> bool:
+        return True
 
     def emit(self, out: Emitter) -> None:
         with out.only_if(out.thread == 0), out.block("while (true)"):
@@ -80,26 +148,41 @@ class Lock(Instruction):
 @instruction
 def lock_semaphore(semaphore: Any, value: Any) -> None:
     """The group waits until the global int32 equals `value`."""
-    add(Lock(_semaphore(semaphore), cast(value, int32)))
+    add(Lock(semaphore, value))
 
 
 @instruction
 def release_semaphore(semaphore: Any, value: Any) -> None:
     """One thread stores `value`. A `sync()` before it publishes the writes of the whole group."""
-    add(Ptx("st.release.gpu.global.s32 [%0], %1;", [_semaphore(semaphore), cast(value, int32)], alone=True))
+    add(Signal(semaphore, value))
 
 
 @instruction
 def signal_semaphore(semaphore: Any, count: Any = 1) -> None:
     """Like `release_semaphore`, but adds `count`, so that blocks can signal in any order."""
-    add(Ptx("red.release.gpu.global.add.s32 [%0], %1;", [_semaphore(semaphore), cast(count, int32)], alone=True))
+    add(Signal(semaphore, count, adds=True))
 
 
-class WaitForPrevious(Ptx):
+class WaitForPrevious(Ordering):
+    @property
+    def also(self) -> Sequence[Effect]:
+        return ordering("global")
+
+    def request(self, program: Program) -> None:
+        if program.attributes.get("dependent_launch", True):
+            program.flags.add("dependent")
+
     def emit(self, out: Emitter) -> None:
-        if out.program.attributes.get("dependent_launch", True):
-            out.flags.add("dependent")
-        super().emit(out)
+        out.asm("griddepcontrol.wait;")
+
+
+class LaunchNext(Ordering):
+    @property
+    def also(self) -> Sequence[Effect]:
+        return ordering("global")
+
+    def emit(self, out: Emitter) -> None:
+        out.asm("griddepcontrol.launch_dependents;")
 
 
 @namespace("dependent")
@@ -109,9 +192,9 @@ class Dependent:
     def wait(self) -> None:
         """Lets this kernel start early; the calling threads stop here until the previous kernel's writes are done."""
         if current().target.number >= 90:
-            add(WaitForPrevious("griddepcontrol.wait;"))
+            add(WaitForPrevious())
 
     def launch(self) -> None:
         """Lets the next kernel start, once every block has called this or ended."""
         if current().target.number >= 90:
-            add(Ptx("griddepcontrol.launch_dependents;"))
+            add(LaunchNext())

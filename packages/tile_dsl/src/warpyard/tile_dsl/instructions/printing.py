@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from ..codegen import Emitter, printing, transfers
+from ..codegen.exchange import staged_bytes
 from ..codegen.global_access import element_offset
 from ..codegen.shared_access import read_element
 from ..dtypes import float64, int32, int64, uint64
-from ..program import Instruction, RegisterTensor, ScriptError, SharedTensor, Tensor, add, instruction
+from ..program import Effect, Instruction, RegisterTensor, ScriptError, SharedTensor, Tensor, add, instruction
+from ..program.effects import MEMORY
 from ..program.scalar import cast, describe
 
 MAX_ARGUMENTS = 32
@@ -39,6 +42,10 @@ class Printf(Instruction):
         super().__init__()
         self.text, self.values = text, values
 
+    @property
+    def also(self) -> Sequence[Effect]:
+        return (Effect("writes", "console"),)
+
     def emit(self, out: Emitter) -> None:
         with out.only_if(out.thread == 0):
             printing.printf(out, self.text, self.values)
@@ -59,6 +66,16 @@ class PrintTensor(Instruction):
     def __init__(self, message: str, tensor: Tensor, form: str | None) -> None:
         super().__init__([tensor])
         self.message, self.form = message, form
+
+    @property
+    def also(self) -> Sequence[Effect]:
+        return (Effect("writes", "console"), *(() if self.tiles else MEMORY))
+
+    def scratch_bytes(self) -> int:
+        return staged_bytes(*self.tiles)
+
+    def synchronises(self) -> bool:
+        return True
 
     def emit(self, out: Emitter) -> None:
         tensor = self.inputs[0]

@@ -59,6 +59,23 @@ class Reduce(Instruction):
             values = merged + values[2 * len(merged) :]
         return values[0]
 
+    def _steps(self) -> tuple[list[int], list[tuple[int, int]]]:
+        """The distance of each shuffle, and the (size, weight) of each digit of the thread number that is left."""
+        weight, rest, shuffled = 1, [], []
+        for size, axis, _ in reversed(distribution.thread_digits(self.inputs[0].layout)):
+            inner, by_lanes = 1, axis in self.axes and self.group.whole_warps
+            while by_lanes and 16 % (weight * inner) == 0 and size // inner % 2 == 0:
+                shuffled.append(weight * inner)
+                inner *= 2
+            if axis in self.axes and size > inner:
+                rest.append((size // inner, weight * inner))
+            weight *= size
+        return shuffled, rest
+
+    def scratch_bytes(self) -> int:
+        count = math.prod(size for size, _ in self._steps()[1])
+        return self.outputs[0].size * count * self.inputs[0].dtype.nbits // 8 if count > 1 else 0
+
     def emit(self, out: Emitter) -> None:
         source, result = self.tiles
         held, dtype = out.registers(source), source.dtype
@@ -71,15 +88,7 @@ class Reduce(Instruction):
                     target[axis] = at
             members[numbers[tuple(target)]].append(held.get(slot))
         partial = [out.temp(ctype(dtype), self._combine(out, values), "partial") for values in members]
-        weight, rest, shuffled = 1, [], []
-        for size, axis, _ in reversed(distribution.thread_digits(source.layout)):
-            inner = 1
-            while axis in self.axes and out.group.whole_warps and 16 % (weight * inner) == 0 and size // inner % 2 == 0:
-                shuffled.append(weight * inner)
-                inner *= 2
-            if axis in self.axes and size > inner:
-                rest.append((size // inner, weight * inner))
-            weight *= size
+        shuffled, rest = self._steps()
         for distance in shuffled:
             for name in partial:
                 other = out.printer.fresh("other")
@@ -96,8 +105,7 @@ class Reduce(Instruction):
         for size, place in digits:
             column, weight = column + out.thread // place % size * weight, weight * size
         nbytes = source.dtype.nbits // 8
-        small = result.size * count * nbytes <= 256 and not out.loop_depth
-        memory = (out.reserve if small else out.scratch)(result.size * count * nbytes)
+        memory = out.scratch(self.scratch_bytes())
         strides = [math.prod(result.shape[axis + 1 :]) * count for axis in range(result.rank)]
 
         def offset(indices: Any) -> Any:
@@ -105,8 +113,6 @@ class Reduce(Instruction):
 
         first = out.let(memory + offset(distribution.position(result.layout, out.thread)) * nbytes, "row")
         rows = [offset(place) for place in result.layout.slot_table]
-        if not small:
-            out.sync()
         writes = (distribution.copy_number(source.layout, out.thread, out.group.size) == 0) & (out.thread & lanes == 0)
         with out.only_if(writes):
             for name, row in zip(partial, rows, strict=True):
@@ -143,6 +149,12 @@ def reduce(op: str, x: Any, dim: Any, keepdim: bool, out: Any) -> RegisterTensor
     return result if out is None else out
 
 
+_RESULTS = {
+    **{"sum": "sum", "prod": "product", "max": "greatest element", "min": "least element"},
+    **{"any": "logical or", "all": "logical and"},
+}
+
+
 def _offer(name: str, op: str) -> None:
     def function(x: Any, *, dim: Any = None, keepdim: bool = False, out: Any = None) -> RegisterTensor:
         if name in ("any", "all") and checks.tile(x).dtype != boolean:
@@ -150,6 +162,7 @@ def _offer(name: str, op: str) -> None:
         return reduce(op, x, dim, keepdim, out)
 
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"The {_RESULTS[name]} along the axes `dim`, or along all. `keepdim` leaves them with extent 1."
     instruction(function)
 
 

@@ -69,6 +69,19 @@ class Scan(Instruction):
                 yield from (part for part in parts if part.size > 1)
             weight *= size
 
+    def in_warp(self, size: int, weight: int) -> bool:
+        return self.group.whole_warps and 32 % (size * weight) == 0
+
+    def scratch_bytes(self) -> int:
+        """The first digit that crosses warps has the most runs left to exchange."""
+        runs = self.inputs[0].layout.local_size
+        for _, size, weight in sorted(self.levels()):
+            if weight is None:
+                runs //= size
+            elif not self.in_warp(size, weight):
+                return runs * self.group.size * self.identity.dtype.nbytes
+        return 0
+
     def combine(self, out: Emitter, earlier: Scalar, later: Scalar) -> Scalar:
         if earlier is self.identity or later is self.identity:
             return later if earlier is self.identity else earlier
@@ -90,7 +103,6 @@ class Scan(Instruction):
     def by_memory(self, out: Emitter, totals: list[Scalar], size: int, weight: int) -> list[tuple[Scalar, Scalar]]:
         dtype, threads, found = self.identity.dtype, out.group.size, []
         memory, digit = out.scratch(len(totals) * threads * dtype.nbytes), out.let(out.thread // weight % size, "digit")
-        out.sync()
         for row, total in enumerate(totals):
             transfers.store_element(out, memory, row * threads + out.thread, dtype, out.expr(total))
         out.sync()
@@ -111,8 +123,7 @@ class Scan(Instruction):
         for step, size, weight in sorted(self.levels()):
             merged: dict[Any, tuple[list[int], Scalar]] = {}
             if weight is not None:
-                in_warp = out.group.whole_warps and 32 % (size * weight) == 0
-                exchange = self.by_shuffles if in_warp else self.by_memory
+                exchange = self.by_shuffles if self.in_warp(size, weight) else self.by_memory
                 exchanged = iter(exchange(out, [runs[place][1] for place in sorted(runs)], size, weight))
             for place, (slots, total) in sorted(runs.items()):
                 if weight is None:
@@ -149,9 +160,11 @@ def scan(x: Any, *, dim: int, op: str, exclusive: bool = False, out: Any = None)
 
 @instruction
 def cumsum(x: Any, *, dim: int, exclusive: bool = False, out: Any = None) -> RegisterTensor:
+    """The running sum along `dim`. With `exclusive`, each element is left out of its own."""
     return scan(x, dim=dim, op="add", exclusive=exclusive, out=out)
 
 
 @instruction
 def cumprod(x: Any, *, dim: int, exclusive: bool = False, out: Any = None) -> RegisterTensor:
+    """The running product along `dim`. With `exclusive`, each element is left out of its own."""
     return scan(x, dim=dim, op="mul", exclusive=exclusive, out=out)

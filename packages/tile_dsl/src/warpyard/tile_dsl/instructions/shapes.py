@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..codegen import Emitter
-from ..codegen.exchange import stage
+from ..codegen.exchange import stage, staged_bytes
 from ..codegen.shared_access import SharedAccess
 from ..layout import LayoutOperationError, RegisterLayout, shared_row_major
 from ..layout import permute as permute_layout
@@ -46,6 +46,9 @@ class _Reindex(Instruction):
                 return [self.backward(result.layout), result.layout]
         return None
 
+    def scratch_bytes(self) -> int:
+        return staged_bytes(self.inputs[0]) if self.follow() is None else 0
+
     def emit(self, out: Emitter) -> None:
         source, result = self.tiles
         if self.follow() is not None:
@@ -58,7 +61,7 @@ class _Reindex(Instruction):
         return SharedAccess(out.facts, reshaped, result.layout).load(out, out.registers(result))
 
 
-class _Permute(_Reindex):
+class Permute(_Reindex):
     dims: list[int]
 
     def forward(self, layout: RegisterLayout) -> RegisterLayout:
@@ -77,6 +80,7 @@ def _into(result: RegisterTensor, out: Any) -> RegisterTensor:
 
 @instruction
 def reshape(tensor: Any, shape: Sequence[int]) -> RegisterTensor:
+    """The same elements, in row-major order, under another shape. One extent may be -1."""
     tile, extents = checks.tile(tensor), [checks.integer(n, "shape") for n in checks.sequence(shape, "shape")]
     if extents.count(-1) == 1 and math.prod(extents) < 0:
         extents[extents.index(-1)] = tile.size // -math.prod(extents)
@@ -87,11 +91,13 @@ def reshape(tensor: Any, shape: Sequence[int]) -> RegisterTensor:
 
 @instruction
 def flatten(x: Any) -> RegisterTensor:
+    """The elements in row-major order, along one axis."""
     return reshape(x, [-1])
 
 
 @instruction
 def squeeze(x: Any, *, dim: Any, out: Any = None) -> RegisterTensor:
+    """Removes the axes `dim`, which must have extent 1."""
     axes = checks.axes(dim, checks.tile(x).rank)
     if any(x.shape[axis] != 1 for axis in axes):
         raise ScriptError(f"only axes of extent 1 can be squeezed, not dim={dim} of {x!r}")
@@ -100,6 +106,7 @@ def squeeze(x: Any, *, dim: Any, out: Any = None) -> RegisterTensor:
 
 @instruction
 def unsqueeze(x: Any, *, dim: Any, out: Any = None) -> RegisterTensor:
+    """Inserts axes of extent 1, so that they are the axes `dim` of the result."""
     rank = checks.tile(x).rank + (len(dim) if isinstance(dim, list | tuple) else 1)
     axes, extents = checks.axes(dim, rank), iter(x.shape)
     return _into(reshape(x, [1 if axis in axes else next(extents) for axis in range(rank)]), out)
@@ -107,6 +114,7 @@ def unsqueeze(x: Any, *, dim: Any, out: Any = None) -> RegisterTensor:
 
 @instruction
 def permute(x: Any, dims: Sequence[int]) -> Any:
+    """Axis k of the result is axis `dims[k]` of `x`. Of a shared or global tensor this makes a view."""
     tensor = x if isinstance(x, MemoryTensor) else checks.tile(x)
     axes = checks.axes(dims, tensor.rank, "dims")
     if len(axes) != tensor.rank:
@@ -114,13 +122,14 @@ def permute(x: Any, dims: Sequence[int]) -> Any:
     shape = [tensor.shape[axis] for axis in axes]
     if isinstance(tensor, MemoryTensor):
         return tensor.window([0] * tensor.rank, axes, shape)
-    permuted = _Permute([tensor], [RegisterTensor(tensor.dtype, shape)])
+    permuted = Permute([tensor], [RegisterTensor(tensor.dtype, shape)])
     permuted.dims = axes
     return add(permuted).outputs[0]
 
 
 @instruction
 def transpose(x: Any) -> Any:
+    """Swaps the two axes of a tile, or of a view of memory."""
     return (x if isinstance(x, MemoryTensor) else checks.tile(x)).transpose()
 
 
@@ -136,9 +145,11 @@ def _repeated(x: Any, repeats: Sequence[int], out: Any, copies_first: bool) -> R
 
 @instruction
 def repeat(x: Any, repeats: Sequence[int], *, out: Any = None) -> RegisterTensor:
+    """Copies of the whole tile side by side, `repeats[k]` of them along axis k."""
     return _repeated(x, repeats, out, copies_first=True)
 
 
 @instruction
 def repeat_interleave(x: Any, repeats: Sequence[int], *, out: Any = None) -> RegisterTensor:
+    """Each element `repeats[k]` times in a row along axis k."""
     return _repeated(x, repeats, out, copies_first=False)

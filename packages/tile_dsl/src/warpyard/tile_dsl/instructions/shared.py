@@ -16,6 +16,7 @@ from ..program import (
     RegisterTensor,
     ScriptError,
     SharedTensor,
+    Tensor,
     add,
     checks,
     current,
@@ -25,27 +26,33 @@ from ..program import (
 from .layouts import annotate_layout, root_layout
 
 
-class _Bookkeeping(Instruction):
-    proxy = None
+class Bookkeeping(Instruction):
+    """It counts as a use of its tensors, so that none moves across it, but touches no memory."""
+
+    repeatable = False
 
     def emit(self, out: Emitter) -> None:
         pass
 
 
-class AllocateShared(_Bookkeeping):
+class AllocateShared(Bookkeeping):
+    def creates(self, tensor: Tensor) -> bool:
+        return True
+
+
+class FreeShared(Bookkeeping):
     pass
 
 
-class FreeShared(_Bookkeeping):
-    pass
-
-
-class ReshapeShared(_Bookkeeping):
+class ReshapeShared(Bookkeeping):
     """A second tensor in the memory of a view: the same elements in row-major order, or else just its bytes."""
 
     def __init__(self, parent: SharedTensor, result: SharedTensor, same_elements: bool) -> None:
         super().__init__([parent], [result])
         result.parent, self.same_elements = parent, same_elements
+
+    def creates(self, tensor: Tensor) -> bool:
+        return tensor is self.outputs[0]
 
     def reshaped(self) -> SharedLayout | None:
         """The result's layout under the one being tried for the parent, if that allows one."""
@@ -91,6 +98,7 @@ class ReshapeShared(_Bookkeeping):
 
 @instruction
 def shared_tensor(dtype: DataType, shape: Any = None, layout: Any = None) -> SharedTensor:
+    """Shared memory with undefined contents. Without `layout`, it gets the one that suits its uses best."""
     tensor = SharedTensor(
         checks.data_type(dtype), checks.shape(getattr(layout, "shape", None) if shape is None else shape)
     )
@@ -101,6 +109,7 @@ def shared_tensor(dtype: DataType, shape: Any = None, layout: Any = None) -> Sha
 
 @instruction
 def free_shared(tensor: Any) -> None:
+    """Lets later tensors reuse the memory. `sync` first if other threads may still be using it."""
     root = checks.tensor(tensor, SharedTensor, "what is freed").root
     if root.size != tensor.size or (root.parent is not None and root.parent.nbytes != root.nbytes):
         raise ScriptError(f"{tensor!r} is only a part of a shared tensor; free the whole")
@@ -113,6 +122,7 @@ def free_shared(tensor: Any) -> None:
 
 @instruction
 def reshape_shared(tensor: Any, shape: Sequence[int]) -> SharedTensor:
+    """The same memory and elements, in row-major order, under another shape."""
     result = SharedTensor(checks.tensor(tensor, SharedTensor, "the operand").dtype, checks.shape(shape))
     if result.size != tensor.size:
         raise ScriptError(f"{tensor!r} cannot be reshaped to {list(result.shape)}, which has another size")
@@ -177,6 +187,7 @@ def _window(memory: SharedTensor, shape: Sequence[int], offsets: Any, dims: Any)
 def load_shared(
     src: Any, *, out: Any = None, layout: Any = None, offsets: Any = None, shape: Any = None, dims: Any = None
 ) -> RegisterTensor:
+    """A shared tensor as a tile; or, with `offsets` and `shape`, a part of it."""
     checks.tensor(src, SharedTensor, "the source of load_shared")
     tile = checks.result(out, src.dtype, src.shape if shape is None else checks.shape(shape))
     if layout is not None:
@@ -186,5 +197,6 @@ def load_shared(
 
 @instruction
 def store_shared(dst: Any, src: Any, *, offsets: Any = None, dims: Any = None) -> None:
+    """Writes a tile to a shared tensor, or to the part of it at `offsets`. Other threads see it after a `sync`."""
     checks.same_dtype(checks.tensor(dst, SharedTensor, "dst"), checks.tile(src, "src"))
     add(StoreShared([src], [_window(dst, src.shape, offsets, dims)]))

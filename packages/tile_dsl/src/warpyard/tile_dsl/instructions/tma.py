@@ -11,19 +11,31 @@ from warpyard.core import Guard, TensorMap, expr
 from ..codegen import Emitter
 from ..codegen.emitter import Operand
 from ..codegen.global_access import element_offset
-from ..dtypes import int32, uint64
+from ..dtypes import int32, uint64, void_p
 from ..layout import LayoutOperationError
 from ..layout.boxes import BOX_ALIGNMENT, Boxes, cover_with_boxes
-from ..program import GlobalTensor, Instruction, Scalar, ScriptError, SharedTensor, add, checks, namespace
+from ..program import (
+    Effect,
+    GlobalTensor,
+    Instruction,
+    Program,
+    Scalar,
+    ScriptError,
+    SharedTensor,
+    Var,
+    add,
+    checks,
+    namespace,
+)
+from ..program.host import host_expression, host_pointer
 from ..program.scalar import advance, cast, constant, index
 from .async_views import cost_or_refusal, layouts_along, require_alignment, window_layout
-from .mbarrier import integer_operand
-from .ordering import Ptx, pending_groups
+from .mbarrier import family_of, integer_operand
+from .ordering import ORDERED_BY, Commit, Ordering, pending_groups
 
 MAX_RANK = 5
 MAX_PIECES = 256
 _POLICIES = ("evict_first", "evict_normal", "evict_last")
-_TENSOR_MAP = "struct __align__(64) TensorMap { u64 opaque[16]; };"
 
 
 class Copy(Instruction):
@@ -44,9 +56,14 @@ class Copy(Instruction):
         super().__init__(*(([memory], [shared]) if self.loads else ([shared], [memory])))
         self.starts, self.dims = checks.placement(memory, shared.rank, offsets, dims)
         self.barrier = integer_operand(barrier, "mbarrier") if self.loads else None
+        self.family = family_of(barrier)
         self.mask = None if mask is None else integer_operand(mask, "multicast_mask")
         named = policy is None or isinstance(policy, str)
         self.policy = checks.choice(policy, (None, *_POLICIES), "cache_policy") if named else cast(policy, uint64)
+
+    @property
+    def also(self) -> Sequence[Effect]:
+        return [Effect("writes", "barriers", self.family, "async")] * self.loads
 
     def place(self, origin: Sequence[int]) -> list[Any]:
         """The index in `memory` of an element of `shared`."""
@@ -77,17 +94,25 @@ class Copy(Instruction):
         out.asm(f"{opcode} {text};", inputs=operands)
 
 
+def _barrier(given: Any) -> Any:
+    """`None` would make the copy a store."""
+    return integer_operand(given, "mbarrier") if given is None else given
+
+
 def _policy(out: Emitter, policy: str | Scalar) -> Operand:
     if not isinstance(policy, str):
         return policy
-    if policy not in out.state:
+    if policy not in out.hoisted:
         with out.at_start():
-            out.state[policy] = out.temp("u64", hint=policy)
-            out.asm(f"createpolicy.fractional.L2::{policy}.b64 %0, 1.0;", [("=l", out.state[policy])], pure=True)
-    return "l", out.state[policy]
+            out.hoisted[policy] = out.temp("u64", hint=policy)
+            out.asm(f"createpolicy.fractional.L2::{policy}.b64 %0, 1.0;", [("=l", out.hoisted[policy])], pure=True)
+    return "l", out.hoisted[policy]
 
 
 class TensorCopy(Copy):
+    tensor_map: Var
+    """The kernel parameter that describes the root of `memory`."""
+
     @property
     def inner(self) -> int:
         """The axis of `shared` that is contiguous in global memory; the last, if no stride is known to be 1."""
@@ -112,19 +137,26 @@ class TensorCopy(Copy):
     def shared_cost(self, tensor: SharedTensor) -> float:
         return cost_or_refusal(self, tensor, lambda: 2 * len(self.boxes().origins))
 
-    def tensor_map(self, out: Emitter, boxes: Boxes, axes: list[int]) -> str:
-        """The kernel parameter that describes the root of `memory`, with its `axes` innermost first."""
+    def axes(self) -> list[int]:
+        """Those of the root of `memory`, innermost first."""
+        boxed = [self.memory.dims[self.dims[axis]] for axis in self.boxes().axes]
+        return boxed + [axis for axis in reversed(range(self.memory.root.rank)) if axis not in boxed]
+
+    def request(self, program: Program) -> None:
         root, nbits, what = self.memory.root, self.memory.dtype.nbits, "the global tensor of a TMA copy"
+        if root.rank > MAX_RANK:
+            raise ScriptError(f"TMA takes global tensors of up to {MAX_RANK} axes, not {root!r}")
+        boxes, axes = self.boxes(), self.axes()
         for axis, extent in zip(self.memory.dims, self.memory.shape, strict=True):
             if not (self.facts.at_most(root.shape[axis], extent) and self.facts.value(self.memory.offsets[axis]) == 0):
                 raise ScriptError("TMA checks bounds against the whole view, not a slice; use offsets in its place")
-        sizes = [out.host(root.shape[axis], what) for axis in axes]
-        strides = [out.host(root.strides[axis], what) for axis in axes]
-        argument, offset = out.host_pointer(self.memory.pointer, what)
+        sizes = [host_expression(root.shape[axis], program, what) for axis in axes]
+        strides = [host_expression(root.strides[axis], program, what) for axis in axes]
+        argument, offset = host_pointer(self.memory.pointer, program, what)
         box = [*boxes.extents, *[1] * (len(axes) - len(boxes.extents))]
         unit_stride = self.facts.value(root.strides[axes[0]])
         if unit_stride is None:
-            out.program.guards.append(Guard(strides[0] == 1, f"TMA needs a stride of 1 along axis {axes[0]}"))
+            program.guards.append(Guard(strides[0] == 1, f"TMA needs a stride of 1 along axis {axes[0]}"))
         elif unit_stride != 1:
             raise ScriptError("one of the axes that TMA copies must be contiguous in global memory")
         for axis, stride in zip(axes[1:], strides[1:], strict=True):
@@ -132,27 +164,18 @@ class TensorCopy(Copy):
                 message = f"TMA needs the rows of {argument} to lie a multiple of 16 bytes apart"
                 if self.facts.value(root.strides[axis]) is not None:
                     raise ScriptError(message)
-                out.program.guards.append(Guard(stride * nbits % 128 == 0, message))
+                program.guards.append(Guard(stride * nbits % 128 == 0, message))
         if nbits < 8:
             sizes[0], box[0] = sizes[0] * nbits // 8, box[0] * nbits // 8
         apart = tuple(stride * (nbits // 8) if nbits >= 8 else stride * nbits // 8 for stride in strides[1:])
         swizzle: Any = boxes.swizzle
         recipe = TensorMap(argument, f"uint{max(nbits, 8)}", tuple(sizes), apart, tuple(box), swizzle, offset)
-        key = repr(recipe)
-        if key not in out.state:
-            held = f"const __grid_constant__ {out.need('TensorMap', _TENSOR_MAP)}"
-            out.state[key] = out.parameter(held, recipe, f"{argument}_map")
-            with out.at_start(), out.only_if(out.thread == out.group.size - 1):
-                out.asm("prefetch.tensormap [%0];", inputs=[("l", f"&{out.state[key]}")])
-        return out.state[key]
+        alike = (var for var, other in program.parameters.items() if repr(other) == repr(recipe))
+        self.tensor_map = next(alike, Var(f"{argument}_map", void_p))
+        program.parameters[self.tensor_map] = recipe
 
     def emit(self, out: Emitter) -> None:
-        boxes, memory, nbits = self.boxes(), self.memory, self.memory.dtype.nbits
-        if memory.root.rank > MAX_RANK:
-            raise ScriptError(f"TMA takes global tensors of up to {MAX_RANK} axes, not {memory.root!r}")
-        axes = [memory.dims[self.dims[axis]] for axis in boxes.axes]
-        axes += [axis for axis in reversed(range(memory.root.rank)) if axis not in axes]
-        name = self.tensor_map(out, boxes, axes)
+        boxes, axes, memory, nbits = self.boxes(), self.axes(), self.memory, self.memory.dtype.nbits
         where = f"[%1, {{{', '.join(f'%{at + 2}' for at in range(len(axes)))}}}]"
         with out.only_if(out.elect()):
             for origin in boxes.origins:
@@ -162,14 +185,17 @@ class TensorCopy(Copy):
                 if nbits < 8:
                     place[axes[0]] = place[axes[0]] * nbits // 8
                 coordinates = [cast(place[axis], int32) for axis in axes]
-                self.issue(out, f".tensor.{len(axes)}d", origin, where, [("l", f"&{name}"), *coordinates], "")
+                self.issue(out, f".tensor.{len(axes)}d", origin, where, [self.tensor_map, *coordinates], "")
 
 
-def _global_address(out: Emitter, memory: GlobalTensor, place: Sequence[Any]) -> Scalar:
-    if out.facts.divisor(memory.pointer) % 16 and memory.pointer in out.program.arguments:
-        argument = out.program.arguments[memory.pointer]  # type: ignore[index]
+def _guard_alignment(program: Program, memory: GlobalTensor) -> None:
+    if program.facts.divisor(memory.pointer) % 16 and memory.pointer in program.arguments:
+        argument = program.arguments[memory.pointer]  # type: ignore[index]
         message = f"a bulk copy needs {argument} to start at a multiple of 16 bytes"
-        out.program.guards.append(Guard(expr.alignment(argument) % 16 == 0, message))
+        program.guards.append(Guard(expr.alignment(argument) % 16 == 0, message))
+
+
+def _global_address(memory: GlobalTensor, place: Sequence[Any]) -> Scalar:
     offset, nbits = element_offset(memory, place), memory.dtype.nbits
     return advance(memory.pointer, offset * (nbits // 8) if nbits >= 8 else offset * nbits // 8)
 
@@ -195,13 +221,14 @@ class BulkCopy(Copy):
     def shared_cost(self, tensor: SharedTensor) -> float:
         return cost_or_refusal(self, tensor, lambda: 2 * len(self.runs()[1]))
 
+    def request(self, program: Program) -> None:
+        _guard_alignment(program, self.memory)
+
     def emit(self, out: Emitter) -> None:
         nbytes, origins = self.runs()
         with out.only_if(out.elect()):
             for origin in origins:
-                self.issue(
-                    out, "", origin, "[%1]", [_global_address(out, self.memory, self.place(origin))], f", {nbytes}"
-                )
+                self.issue(out, "", origin, "[%1]", [_global_address(self.memory, self.place(origin))], f", {nbytes}")
 
 
 class Prefetch(Instruction):
@@ -209,10 +236,37 @@ class Prefetch(Instruction):
         super().__init__([memory])
         self.starts, self.nbytes = starts, nbytes
 
+    def request(self, program: Program) -> None:
+        _guard_alignment(program, self.inputs[0])
+
     def emit(self, out: Emitter) -> None:
         with out.only_if(out.elect()):
-            address = _global_address(out, self.inputs[0], self.starts)
+            address = _global_address(self.inputs[0], self.starts)
             out.asm("cp.async.bulk.prefetch.L2.global [%0], %1;", inputs=[address, self.nbytes])
+
+
+class PrefetchTensorMaps(Instruction):
+    def __init__(self, maps: list[Var]) -> None:
+        super().__init__()
+        self.maps = maps
+
+    def emit(self, out: Emitter) -> None:
+        with out.only_if(out.thread == out.group.size - 1):
+            for each in self.maps:
+                out.asm("prefetch.tensormap [%0];", inputs=[each])
+
+
+class WaitForStores(Ordering):
+    def __init__(self, pending: int, only_reads: bool) -> None:
+        super().__init__()
+        self.pending, self.only_reads = pending, only_reads
+
+    @property
+    def also(self) -> Sequence[Effect]:
+        return ORDERED_BY["bulk stores"]
+
+    def emit(self, out: Emitter) -> None:
+        out.asm(f"cp.async.bulk.wait_group{'.read' * self.only_reads} {self.pending};")
 
 
 @namespace("tma")
@@ -234,7 +288,7 @@ class Tma:
         """Elements outside `src` arrive as zeros. `cache_policy` may also be "evict_first" or "evict_last"."""
         if constant(cta_group) != 1:
             raise ScriptError("cta_group=2 is not supported: it needs Blackwell")
-        add(TensorCopy(src, dst, offsets, dims, cache_policy, integer_operand(mbarrier, "mbarrier"), multicast_mask))
+        add(TensorCopy(src, dst, offsets, dims, cache_policy, _barrier(mbarrier), multicast_mask))
 
     def shared_to_global(
         self,
@@ -259,7 +313,7 @@ class Tma:
         cache_policy: Any = None,
     ) -> None:
         """Needs no tensor map, and so checks no bounds. Each contiguous run must start at a multiple of 16 bytes."""
-        add(BulkCopy(src, dst, offsets, dims, cache_policy, integer_operand(mbarrier, "mbarrier"), multicast_mask))
+        add(BulkCopy(src, dst, offsets, dims, cache_policy, _barrier(mbarrier), multicast_mask))
 
     def bulk_to_global(
         self,
@@ -269,6 +323,7 @@ class Tma:
         dims: Sequence[int] | None = None,
         cache_policy: Any = None,
     ) -> None:
+        """The reverse of `bulk_to_shared`. It belongs to the batch that `commit_group` closes."""
         add(BulkCopy(dst, src, offsets, dims, cache_policy))
 
     def prefetch(self, src: GlobalTensor, offsets: Sequence[Any], nbytes: Any) -> None:
@@ -282,9 +337,9 @@ class Tma:
     def commit_group(self) -> None:
         """Closes a batch of copies to global memory."""
         checks.capability(90, "self.tma")
-        add(Ptx("cp.async.bulk.commit_group;"))
+        add(Commit("bulk stores"))
 
     def wait_group(self, n: int, read: bool = False) -> None:
         """Waits until at most `n` batches are unfinished or, with `read`, have yet to read their source."""
         checks.capability(90, "self.tma")
-        add(Ptx(f"cp.async.bulk.wait_group{'.read' if read else ''} {pending_groups(n)};"))
+        add(WaitForStores(pending_groups(n), bool(read)))

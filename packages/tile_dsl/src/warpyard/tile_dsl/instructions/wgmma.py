@@ -14,6 +14,7 @@ from ..layout.descriptors import K_BYTES, Descriptor, describe_operand
 from ..layout.mma import MMA_TYPE_NAMES
 from ..program import (
     Const,
+    Effect,
     Instruction,
     Layouts,
     RegisterTensor,
@@ -26,9 +27,10 @@ from ..program import (
     instruction,
     namespace,
 )
+from ..program.effects import ordering
 from ..program.scalar import cast, truth
 from .async_views import cost_or_refusal, layouts_along, require_alignment, window_layout
-from .ordering import Ptx, pending_groups
+from .ordering import ORDERED_BY, Commit, Ordering, pending_groups
 
 WARP_GROUP = 128
 _FAMILIES = {
@@ -161,26 +163,31 @@ def _pin(out: Emitter, tiles: Iterable[RegisterTensor]) -> None:
         out.asm("", [registers.target(at) for at in range(registers.words)])
 
 
-class Boundary(Ptx):
-    """A fence or a wait, which the compiler does not know to concern the registers of the products."""
+class Boundary(Ordering):
+    """A fence or a wait, which the C++ compiler does not know to concern the registers of the products."""
 
-    def __init__(self, text: str, is_fence: bool) -> None:
-        super().__init__(text)
-        self.is_fence, self.scopes = is_fence, list(current().scopes)
+    pinned: list[RegisterTensor] | None = None
+    """Those registers. A pass finds them, unless they are given."""
+
+    @property
+    def also(self) -> Sequence[Effect]:
+        return ORDERED_BY["products"]
+
+
+class ProductFence(Boundary):
+    def emit(self, out: Emitter) -> None:
+        _pin(out, self.pinned or ())
+        out.asm("wgmma.fence.sync.aligned;")
+
+
+class WaitForProducts(Boundary):
+    def __init__(self, pending: int) -> None:
+        super().__init__()
+        self.pending = pending
 
     def emit(self, out: Emitter) -> None:
-        everything = out.program.instructions
-        here = everything.index(self)
-        if self.is_fence:
-            batch = itertools.takewhile(lambda each: not isinstance(each, Boundary), everything[here + 1 :])
-            tiles = [tile for each in batch if isinstance(each, Mma) for tile in each.tiles]
-        else:
-            tiles = [each.outputs[0] for each in everything if isinstance(each, Mma) and each.group == self.group]
-            super().emit(out)
-        earlier = {tile for each in everything[:here] for tile in each.tiles}
-        _pin(out, (tile for tile in tiles if tile in earlier and tile.scope in self.scopes))
-        if self.is_fence:
-            super().emit(out)
+        out.asm(f"wgmma.wait_group.sync.aligned {self.pending};")
+        _pin(out, self.pinned or ())
 
 
 @namespace("wgmma")
@@ -190,7 +197,7 @@ class Wgmma:
     def fence(self) -> None:
         """Makes the registers written so far ready for the products that follow."""
         _warp_groups("wgmma.fence")
-        add(Boundary("wgmma.fence.sync.aligned;", is_fence=True))
+        add(ProductFence())
 
     def mma(self, a: Any, b: SharedTensor, d: RegisterTensor, *, accumulate: Any = True) -> None:
         """Starts d += a b, or d = a b where `accumulate`, which may be a scalar, is false.
@@ -212,38 +219,31 @@ class Wgmma:
         add(Mma(a, b.window([0, 0], [1, 0], b.shape[::-1]), d, accumulate, groups))
 
     def commit_group(self) -> None:
+        """Closes a batch of products."""
         _warp_groups("wgmma.commit_group")
-        add(Ptx("wgmma.commit_group.sync.aligned;"))
+        add(Commit("products"))
 
     def wait_group(self, n: int) -> None:
         """Waits until at most the newest `n` batches are unfinished."""
         _warp_groups("wgmma.wait_group")
-        add(Boundary(f"wgmma.wait_group.sync.aligned {pending_groups(n)};", is_fence=False))
+        add(WaitForProducts(pending_groups(n)))
 
 
 class RegisterBudget(Instruction):
+    repeatable = False
+    grows: bool
+    """Whether the group has fewer than `count` until then, which a pass works out."""
+
     def __init__(self, count: int) -> None:
         super().__init__()
         self.count = count
 
+    @property
+    def also(self) -> Sequence[Effect]:
+        return ordering("registers")
+
     def emit(self, out: Emitter) -> None:
-        """Threads start with an equal share of the registers. Those that want more wait for others to give some up."""
-        attributes, groups = out.program.attributes, -(-out.block_group.size // WARP_GROUP)
-        share = 65536 // (attributes["min_blocks_per_sm"] * groups * WARP_GROUP)
-        initial = attributes.get("max_registers", min(share, 255)) // 8 * 8
-        budgets = dict.fromkeys(range(groups), initial)
-        for each in out.program.instructions:
-            if isinstance(each, RegisterBudget):
-                covered = range(each.group.begin // WARP_GROUP, (each.group.begin + each.group.size) // WARP_GROUP)
-                previous = budgets[covered[0]]
-                budgets.update(dict.fromkeys(covered, each.count))
-                if each is self:
-                    out.asm(f"setmaxnreg.{'inc' if self.count > previous else 'dec'}.sync.aligned.u32 {self.count};")
-        if sum(budgets.values()) > groups * initial:
-            raise ScriptError(
-                f"the warp groups ask for {list(budgets.values())} registers a thread, but start with {initial} each; "
-                "the kernel would wait for ever. Lower a budget"
-            )
+        out.asm(f"setmaxnreg.{'inc' if self.grows else 'dec'}.sync.aligned.u32 {self.count};")
 
 
 @instruction

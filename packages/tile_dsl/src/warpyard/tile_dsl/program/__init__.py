@@ -1,6 +1,7 @@
-"""The typed form of a kernel, which translation builds, inference completes and code generation reads."""
+"""The typed form of a kernel, which translation builds, passes complete and code generation reads."""
 
 from .builder import Builder, Program, add, current
+from .effects import Effect
 from .errors import ScriptError, Where
 from .facts import Facts
 from .registry import attribute, instruction, namespace
@@ -13,6 +14,7 @@ __all__ = [
     "Code",
     "Const",
     "Dim3",
+    "Effect",
     "Fact",
     "Facts",
     "GlobalTensor",

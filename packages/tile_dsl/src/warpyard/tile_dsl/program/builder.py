@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from warpyard.core import Expr, Guard, Target
+from warpyard.core import Expr, Guard, Param, Target
 
 from ..dtypes import int32
 from .errors import ScriptError, Where
+from .facts import Facts
 from .scalar import Const, Fact, Scalar, Var, cast, variables, wrap
 from .statements import Assign, Group, Instruction, Statement, walk
 from .tensor import Dim3, RegisterTensor, SharedTensor, Tensor
@@ -26,6 +27,21 @@ _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 def _axes(name: str, least: int) -> Dim3:
     axes = zip("xyz", _GRID_LIMITS, strict=True)
     return Dim3(*(Var(f"{name}.{axis}", int32, fact=Fact(1, least, most - 1 + least)) for axis, most in axes))
+
+
+class Scratch(NamedTuple):
+    """Shared memory for one instruction's exchanges. Unless it is `private`, the whole group takes turns with it."""
+
+    start: int
+    nbytes: int
+    private: bool
+
+
+class GroupBarrier(NamedTuple):
+    """One of the hardware's barriers, or else the place in shared memory of a counter."""
+
+    number: int | None
+    counter: int = 0
 
 
 @dataclass(eq=False)
@@ -61,6 +77,34 @@ class Program:
     """Whether int32 sums and products that end in a global address or bound are redone in 64 bits."""
     shared_bytes: int = 0
     debug_block: tuple[int, ...] | None = None
+    facts: Facts = field(default_factory=Facts)
+    parameters: dict[Var, Param] = field(default_factory=dict)
+    """Those that instructions asked for: tensor maps, workspaces and values that the launcher works out."""
+    flags: set[str] = field(default_factory=set)
+    """Launch flags: `dependent`, `cooperative`."""
+    scratch: dict[Instruction, Scratch] = field(default_factory=dict)
+    group_barriers: dict[Group, GroupBarrier] = field(default_factory=dict)
+
+    @property
+    def block_group(self) -> Group:
+        assert self.warps is not None
+        return Group(0, 32 * self.warps)
+
+    @property
+    def shared_limit(self) -> int:
+        return self.target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
+
+    def reserve(self, nbytes: int, alignment: int) -> int:
+        """The start of shared memory that nothing else ever uses."""
+        start = -(-self.shared_bytes // alignment) * alignment
+        self.shared_bytes = start + nbytes
+        return start
+
+    def note(self, text: str, where: Where | None) -> None:
+        """Tells the user, through `warpyard inspect`, of something done on their behalf."""
+        note = f"{where.file}:{where.line}: {text}" if where else text
+        if note not in self.notes:
+            self.notes.append(note)
 
     @property
     def instructions(self) -> list[Instruction]:
@@ -129,14 +173,17 @@ class Builder:
         statement.where = self.where
         if self.scope.group is not None:
             statement.group = self.scope.group
+        self.check(statement)
+        self.scope.body.append(statement)
+        return statement
+
+    def check(self, statement: Statement) -> None:
         if isinstance(statement, Instruction):
             for tensor in statement.inputs + statement.outputs:
                 self._check_alive(tensor)
         for var in (var for value in statement.scalars for var in variables(value)):
             if var.scope is not None and not var.scope.open:
                 raise ScriptError(f"{var.name or 'a scalar'} is used after the block that made it; assign it before")
-        self.scope.body.append(statement)
-        return statement
 
     def _check_alive(self, tensor: Tensor) -> None:
         if isinstance(tensor, RegisterTensor):

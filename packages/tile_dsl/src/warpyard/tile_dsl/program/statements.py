@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from .effects import EVERYTHING, Effect, Proxy
 from .errors import Where
-from .scalar import Scalar, Var
-from .tensor import MemoryTensor, RegisterTensor, SharedTensor
-
-if TYPE_CHECKING:
-    from ..codegen import Emitter
-    from .facts import Facts
+from .facts import Facts
+from .scalar import Scalar, Var, variables
+from .tensor import GlobalTensor, MemoryTensor, RegisterTensor, SharedTensor, Tensor
 
 
 class Group(NamedTuple):
@@ -26,8 +24,15 @@ class Group(NamedTuple):
     def whole_warps(self) -> bool:
         return self.begin % 32 == 0 and self.size % 32 == 0
 
+    @property
+    def within_a_warp(self) -> bool:
+        return self.begin // 32 == (self.begin + self.size - 1) // 32
+
     def is_apart_from(self, other: Group) -> bool:
         return self.begin + self.size <= other.begin or other.begin + other.size <= self.begin
+
+    def covers(self, inner: Group) -> bool:
+        return self.begin <= inner.begin and inner.begin + inner.size <= self.begin + self.size
 
 
 class Statement:
@@ -46,12 +51,42 @@ class Statement:
         offsets = [offset for value in values if isinstance(value, MemoryTensor) for offset in value.offsets]
         return [value for value in values + offsets if isinstance(value, Scalar)]
 
+    @property
+    def defines(self) -> Sequence[Var]:
+        """The variables that it gives a value."""
+        return ()
+
+    @property
+    def uses(self) -> list[Var]:
+        """The variables that it reads, leaving out what is nested in it."""
+        defined = set(self.defines)
+        return [var for value in self.scalars for var in variables(value) if var not in defined]
+
+    @property
+    def effects(self) -> list[Effect]:
+        """What it reads, writes and orders, leaving out what is nested in it."""
+        read = [Effect("reads", "registers", var) for var in dict.fromkeys(self.uses)]
+        return read + [Effect("writes", "registers", var) for var in self.defines]
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        """Itself if it is one, and those nested in it."""
+        return [each for each in walk([self]) if isinstance(each, Instruction)]
+
 
 @dataclass(eq=False)
 class Assign(Statement):
     var: Var
     value: Scalar
     declares: bool = False
+
+    @property
+    def defines(self) -> Sequence[Var]:
+        return (self.var,)
+
+    @property
+    def uses(self) -> list[Var]:
+        return variables(self.value)
 
 
 @dataclass(eq=False)
@@ -72,15 +107,34 @@ class Loop(Statement):
     var: Var | None = None
     unroll: int | str | None = None
     body: list[Statement] = field(default_factory=list)
+    stages: int | str | None = None
+    """How far its loads should run ahead, or "auto"."""
 
     @property
     def bodies(self) -> Sequence[list[Statement]]:
         return (self.body,)
 
+    @property
+    def span(self) -> tuple[Scalar, ...]:
+        """The start, the stop and the step; nothing for a `while`."""
+        return () if self.var is None else self.var.span or ()
+
+    @property
+    def defines(self) -> Sequence[Var]:
+        return () if self.var is None else (self.var,)
+
+    @property
+    def uses(self) -> list[Var]:
+        return [var for bound in self.span for var in variables(bound)]
+
 
 @dataclass(eq=False)
 class Jump(Statement):
     keyword: str
+
+    @property
+    def effects(self) -> list[Effect]:
+        return list(EVERYTHING)
 
 
 @dataclass(eq=False)
@@ -102,7 +156,7 @@ class Instruction(Statement):
 
     `inputs` are the tensors read and `outputs` those written; one that is updated stands in both. Inference may put
     another tile in either list when it inserts a conversion, so `emit` must take its tiles from there. It then finds
-    exactly the layouts that `follow` asked for.
+    exactly the layouts that `follow` asked for. Its `effects` follow from those lists, `proxy` and `also`.
     """
 
     priority = 50
@@ -111,8 +165,10 @@ class Instruction(Statement):
     """Whether every thread does the same whatever the layout, so that it does not matter which group runs this."""
     has_result = True
     """False if the output tiles cannot be read straight afterwards, so that `debug_block` must not print them."""
-    proxy: str | None = "generic"
-    """How it reaches its shared tensors: "generic", "deferred" (`cp.async`), "async" or not at all; or "fence"."""
+    repeatable: ClassVar[bool] = True
+    """False if a copy of it, run by other threads, would give another result."""
+    proxy: ClassVar[Proxy] = "generic"
+    """How it reaches its operands."""
     facts: Facts
 
     def __init__(self, inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> None:
@@ -121,6 +177,40 @@ class Instruction(Statement):
     @property
     def tiles(self) -> list[RegisterTensor]:
         return [tensor for tensor in self.inputs + self.outputs if isinstance(tensor, RegisterTensor)]
+
+    @property
+    def uses(self) -> list[Var]:
+        views = [tensor for tensor in self.inputs + self.outputs if isinstance(tensor, MemoryTensor)]
+        parts = [part for view in views for part in (*view.offsets, *view.shape) if isinstance(part, Scalar)]
+        roots = [var for view in views if isinstance(view, GlobalTensor) for var in view.root.variables]
+        return super().uses + [var for part in parts for var in variables(part)] + roots
+
+    @property
+    def also(self) -> Sequence[Effect]:
+        """Its effects on anything but its operands, such as what it orders."""
+        return ()
+
+    @property
+    def effects(self) -> list[Effect]:
+        def accesses(kind: Any, tensors: Sequence[Tensor]) -> list[Effect]:
+            return [Effect(kind, tensor.space, tensor, self.proxy) for tensor in tensors]
+
+        return [*super().effects, *accesses("reads", self.inputs), *accesses("writes", self.outputs), *self.also]
+
+    def creates(self, tensor: Tensor) -> bool:
+        """Whether this is where the shared `tensor` begins to exist."""
+        return False
+
+    def scratch_bytes(self) -> int:
+        """The shared memory through which `emit` passes data between threads. Asked when all layouts are known."""
+        return 0
+
+    def synchronises(self) -> bool:
+        """Whether `emit` needs a barrier for its group, even with no scratch memory."""
+        return False
+
+    def request(self, program: Any) -> None:
+        """Adds to the `Program` the parameters, guards and launch flags that `emit` relies on."""
 
     def follow(self) -> Layouts:
         """The layouts that those known so far imply, if any. Asked again when all are known."""
@@ -138,7 +228,8 @@ class Instruction(Statement):
         """Roughly the cycles that this takes with the `root_layout` being tried; infinite if it cannot work."""
         return 0
 
-    def emit(self, out: Emitter) -> None:
+    def emit(self, out: Any) -> None:
+        """Prints the instruction with a `codegen.Emitter`."""
         raise NotImplementedError
 
 

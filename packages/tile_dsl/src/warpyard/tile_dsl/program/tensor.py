@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
-from ..dtypes import DataType
+from ..dtypes import DataType, int64
+from ..layout import global_slice
+from .effects import Space
 from .errors import ScriptError, Where
 from .registry import lookup
-from .scalar import Scalar, is_value, wrap
-
-if TYPE_CHECKING:
-    from .statements import Instruction
+from .scalar import Scalar, Var, is_value, variables, wrap
 
 
 class Dim3(NamedTuple):
@@ -27,6 +27,7 @@ class Dim3(NamedTuple):
 class Tensor:
     __array_ufunc__ = None
     kind = "tensor"
+    space: ClassVar[Space]
 
     def __init__(self, dtype: DataType, shape: Sequence[Any], name: str = "") -> None:
         self.dtype = dtype
@@ -87,7 +88,7 @@ def _operator(op: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
 class RegisterTensor(Tensor):
     """A tile: spread over the registers of a thread group, as `layout` says once it is known."""
 
-    kind = "tile"
+    kind, space = "tile", "registers"
 
     def __init__(self, dtype: DataType, shape: Sequence[int], layout: Any = None) -> None:
         super().__init__(dtype, shape)
@@ -96,9 +97,15 @@ class RegisterTensor(Tensor):
         self.storage = self
         """The tile whose registers this one shares, by way of `view`."""
         self.scope: Any = None
-        self.users: list[Instruction] = []
+        self.users: list[Any] = []
+        """The instructions that use it, once layout inference has begun."""
         self.threads = 0
         """A layout must repeat after this many threads for every group that uses the tile to see all of it."""
+
+    @property
+    def owner(self) -> RegisterTensor:
+        """The tile whose registers these are, however many views lie between."""
+        return self if self.storage is self else self.storage.owner
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -202,7 +209,7 @@ class MemoryTensor(Tensor):
 class SharedTensor(MemoryTensor):
     """Fields other than `dims` and `offsets` are read from `root`."""
 
-    kind = "shared tensor"
+    kind, space = "shared tensor", "shared"
 
     def __init__(self, dtype: DataType, shape: Sequence[int]) -> None:
         super().__init__(dtype, shape)
@@ -215,6 +222,11 @@ class SharedTensor(MemoryTensor):
         self.freed_at: Where | None = None
         self.freed_in: Any = None
         """The scope that freed it. Code beyond that scope, such as the other branch, can still use it."""
+
+    @property
+    def owner(self) -> SharedTensor:
+        """The tensor that was allocated, however many views and reshapings lie between."""
+        return self.root if self.root.parent is None else self.root.parent.owner
 
     @property
     def nbytes(self) -> int:
@@ -231,7 +243,7 @@ class SharedTensor(MemoryTensor):
 
 
 class GlobalTensor(MemoryTensor):
-    kind = "global tensor"
+    kind, space = "global tensor", "global"
 
     def __init__(self, dtype: DataType, pointer: Scalar, layout: Any) -> None:
         super().__init__(dtype, layout.shape)
@@ -242,6 +254,15 @@ class GlobalTensor(MemoryTensor):
         """The address of the root."""
         return self.root.root_pointer
 
+    @cached_property
+    def variables(self) -> list[Var]:
+        """For a root: those that its address, its shape and its layout depend on."""
+        layout = self.root_layout
+        places = [Var("", int64) for _ in self.shape]
+        parts = [self.pointer, *self.shape, *(layout.strides or [layout(*places)])]
+        found = dict.fromkeys(var for part in parts for var in variables(wrap(part)))
+        return [var for var in found if var not in set(places)]
+
     @property
     def strides(self) -> tuple[Any, ...] | None:
         """In elements; `None` if the layout is not a strided one."""
@@ -250,7 +271,5 @@ class GlobalTensor(MemoryTensor):
 
     @property
     def layout(self) -> Any:
-        from ..layout import global_slice
-
         whole = self.root.root_layout
         return whole if self.root is self else global_slice(whole, self.offsets, self.dims, self.shape)

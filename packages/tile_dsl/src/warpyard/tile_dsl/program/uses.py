@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .builder import Program
-from .scalar import Scalar, Var, is_pointer
+from .overlap import origins
+from .scalar import Scalar
 from .tensor import GlobalTensor
 
 
@@ -18,13 +19,7 @@ class Uses(NamedTuple):
 
 def _arguments(program: Program, pointers: Iterable[Scalar]) -> frozenset[str]:
     """The parameters that the pointers may come from."""
-    seen, pending = set(), list(pointers)
-    while pending:
-        node = pending.pop()
-        if node not in seen:
-            seen.add(node)
-            pending += node.values if isinstance(node, Var) else node.args[:1] if node.op == "advance" else node.args
-    return frozenset(name for var, name in program.arguments.items() if var in seen and is_pointer(var.dtype))
+    return frozenset(program.arguments[var] for var in origins(pointers) if var in program.arguments)
 
 
 def uses(program: Program, other_schedules: bool = False) -> Uses:

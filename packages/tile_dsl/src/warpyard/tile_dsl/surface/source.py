@@ -16,7 +16,7 @@ from warpyard.launcher import Job, Source, Specialisation
 from warpyard.launcher.frontends import settings, toolchain
 
 from ..codegen import CudaKernel, generate
-from ..infer import infer
+from ..passes import run_passes
 from ..program import Program, ScriptError, Where
 from ..program.errors import blaming
 from ..program.uses import Uses, uses
@@ -134,7 +134,8 @@ class ScriptSource(Source):
                     f"this schedule writes {argument.name}, which the first schedule does not", program.where
                 )
         with blaming(program.where):
-            return generate(program, infer(program))
+            run_passes(program, verifying=settings.check())
+            return generate(program)
 
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
         try:

@@ -12,15 +12,16 @@ import math
 from collections.abc import Callable
 
 from ..instructions.layouts import Convert
-from ..program import Facts, Instruction, Layouts, Program, RegisterTensor, ScriptError, distribution
+from ..program import Instruction, Layouts, Program, RegisterTensor, ScriptError, distribution
 from ..program.errors import blaming
+from ..program.rewriting import rewrite
 from ..program.statements import Statement
 
 EARLY = 20
 MAX_SLOTS = 4096
 
 
-def infer_register_layouts(program: Program, facts: Facts) -> None:
+def infer_register_layouts(program: Program) -> None:
     instructions = program.instructions
     for instruction in instructions:
         for tile in dict.fromkeys(instruction.tiles):
@@ -31,7 +32,7 @@ def infer_register_layouts(program: Program, facts: Facts) -> None:
     _Solver(instructions).solve(tiles)
     for tile in tiles:
         _check(tile)
-    _insert_conversions(program.body, facts)
+    rewrite(program.body, _with_conversions)
 
 
 def _count_threads(tile: RegisterTensor) -> None:
@@ -116,16 +117,9 @@ class _Solver:
             heapq.heappush(self.pending, self.order[user])
 
 
-def _insert_conversions(body: list[Statement], facts: Facts) -> None:
-    rewritten: list[Statement] = []
-    for statement in body:
-        for inner in statement.bodies:
-            _insert_conversions(inner, facts)
-        rewritten += _with_conversions(statement, facts) if isinstance(statement, Instruction) else [statement]
-    body[:] = rewritten
-
-
-def _with_conversions(instruction: Instruction, facts: Facts) -> list[Statement]:
+def _with_conversions(instruction: Statement) -> list[Statement]:
+    if not isinstance(instruction, Instruction):
+        return [instruction]
     wanted = _ask(instruction, instruction.follow)
     if wanted is None:
         return [instruction]
@@ -143,7 +137,8 @@ def _with_conversions(instruction: Instruction, facts: Facts) -> list[Statement]
             operands[at] = stand_in = stand_ins[tile, layout]
             if conversions is after or not known:
                 conversion = Convert(tile, stand_in) if conversions is before else Convert(stand_in, tile)
-                conversion.where, conversion.group, conversion.facts = instruction.where, instruction.group, facts
+                conversion.where, conversion.group = instruction.where, instruction.group
+                conversion.facts = instruction.facts
                 conversions.append(conversion)
     return [*before, instruction, *after]
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from warpyard.core import Expr, expr
 
-from ..program import Const, Program, Scalar, ScriptError, Var
-from ..program.scalar import is_integral, is_pointer, variables, wrap
-from ..program.tracing import definitions
+from .builder import Program
+from .errors import ScriptError
+from .scalar import Const, Scalar, Var, is_integral, is_pointer, variables, wrap
+from .tracing import definitions
 
 _OPERATORS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "floor_mod", "neg": "-", "not": "!"},

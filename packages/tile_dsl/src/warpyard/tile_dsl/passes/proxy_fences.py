@@ -1,4 +1,4 @@
-"""Which arrivals on a ring's barriers need a proxy fence before them.
+"""Puts a proxy fence before the arrivals on a ring's barriers that need one.
 
 TMA and `wgmma` reach shared memory by another path (*proxy*) than ordinary loads and stores, and a barrier orders
 only the accesses of one path. So a thread that has read a stage which TMA refills, or written one that TMA or `wgmma`
@@ -10,22 +10,23 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .builder import Program
-from .statements import Group, If, InGroup, Instruction, Jump, Loop, Statement
-from .tensor import SharedTensor
+from ..instructions.mbarrier import Arrive
+from ..instructions.ordering import ProxyFence
+from ..instructions.shared import Bookkeeping
+from ..program import Group, Instruction, Program, SharedTensor, add
+from ..program.rewriting import rewrite, writing
+from ..program.statements import If, InGroup, Jump, Loop, Statement
 
 _Pending = frozenset[Group]
 """The groups of threads that have made such an access since their last fence."""
 
 
 def _memories(tensors: Iterable[Any]) -> set[SharedTensor]:
-    found = set()
-    for tensor in tensors:
-        if isinstance(tensor, SharedTensor):
-            while tensor.root.parent is not None:
-                tensor = tensor.root.parent
-            found.add(tensor.root)
-    return found
+    return {tensor.owner for tensor in tensors if isinstance(tensor, SharedTensor)}
+
+
+def _hands_over(each: Statement) -> bool:
+    return isinstance(each, Arrive) and each.family is not None and each.family.fenced
 
 
 class _Walk:
@@ -35,11 +36,12 @@ class _Walk:
         self.used = self.refilled | _memories(tensor for each in other for tensor in each.inputs)
         # A `cp.async` writes at some later time, so no fence is known to come after it.
         self.always = {each.group for each in program.instructions if each.proxy == "deferred" and self.clashes(each)}
-        self.unfenced: set[Instruction] = set()
+        self.unfenced: set[Statement] = set()
         self.jumping: _Pending = frozenset()
 
     def clashes(self, access: Instruction) -> bool:
-        return bool(_memories(access.inputs) & self.refilled or _memories(access.outputs) & self.used)
+        touches = _memories(access.inputs) & self.refilled or _memories(access.outputs) & self.used
+        return bool(touches) and not isinstance(access, Bookkeeping)
 
     def after(self, body: Sequence[Statement], pending: _Pending) -> _Pending:
         for each in body:
@@ -54,7 +56,7 @@ class _Walk:
                 while not (again := self.after(each.body, pending) | self.jumping) <= pending:
                     pending |= again
                 self.jumping = outer
-            elif isinstance(each, Instruction) and each.proxy == "fence":
+            elif _hands_over(each) or (isinstance(each, ProxyFence) and each.space == "shared"):
                 if any(not group.is_apart_from(each.group) for group in pending | self.always):
                     self.unfenced.add(each)
                 pending = frozenset(group for group in pending if not _covers(each.group, group))
@@ -64,12 +66,18 @@ class _Walk:
 
 
 def _covers(outer: Group, inner: Group) -> bool:
-    within = outer.begin <= inner.begin and inner.begin + inner.size <= outer.begin + outer.size
-    return outer == inner or (within and not outer.elected)
+    return outer == inner or (outer.covers(inner) and not outer.elected)
 
 
-def unfenced(program: Program) -> set[Instruction]:
-    """The fences, and the arrivals that may act as one, which such an access can reach with no fence between."""
+def place_proxy_fences(program: Program) -> None:
     walk = _Walk(program)
     walk.after(program.body, frozenset())
-    return walk.unfenced
+
+    def fenced(statement: Statement) -> list[Statement]:
+        if statement not in walk.unfenced or not _hands_over(statement):
+            return [statement]
+        with writing(program, statement) as before:
+            add(ProxyFence())
+        return [*before, statement]
+
+    rewrite(program.body, fenced)
