@@ -87,6 +87,12 @@ class Source(ABC):
     ) -> Job | Variant | Sequence[Variant]:
         """Of several variants, the first whose guards hold is used."""
 
+    def intermediate_forms(
+        self, specialisation: Specialisation, config: Config, target: Target
+    ) -> list[tuple[str, str]]:
+        """The name of each step of the frontend's compiler, and the program as text after it."""
+        return []
+
 
 def bind_by_name(
     kernel: str, names: Sequence[str], defaults: Mapping[str, Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ import typer
 from warpyard.core import ArgumentError, Artifact, Config, Variant
 
 from ..frontends import Request
+from ..kernel import Kernel
 from . import sources
 from .output import Json, print_json, print_table
 
@@ -87,12 +89,29 @@ def _print(artifact: Artifact, summary: dict[str, Any]) -> None:
         print(f"tuned on {record.device_name} at {record.problem_size}: {record.config}, {record.time * 1e3:.1f} us")
 
 
+def _intermediate_forms(kernel: Kernel, path: Path, arguments: list[str] | None, number: int) -> list[tuple[str, str]]:
+    values, named = sources.described(kernel, path, arguments)
+    call = kernel.offline_call(*values, **named)
+    config = next(itertools.islice(call.configs(), number, None), None) if number >= 0 else None
+    if config is None:
+        raise ArgumentError(f"{kernel.name} has no configuration {number}")
+    if not (forms := kernel.source.intermediate_forms(call.specialisation, config, call.target)):
+        raise ArgumentError(f"--ir shows the passes of tile_dsl, which does not compile {path}; try --source or --ptx")
+    return forms
+
+
+def _print_forms(forms: list[tuple[str, str]]) -> None:
+    for before, (step, text) in zip([None, *(text for _, text in forms)], forms, strict=False):
+        print(f"== after {step}: no change" if text == before else f"== after {step}\n{text}")
+
+
 def inspect(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="An artifact, or a source file to build first.")],
     ptx: Annotated[bool, typer.Option("--ptx", help="Print the PTX.")] = False,
     source: Annotated[bool, typer.Option("--source", help="Print the CUDA C++ or Triton that was compiled.")] = False,
+    ir: Annotated[bool, typer.Option("--ir", help="Print a tile_dsl script's program after each pass.")] = False,
     variant: Annotated[
-        int | None, typer.Option(help="Only this variant; with --ptx or --source, 0 by default.")
+        int | None, typer.Option(help="Only this variant; with --ptx, --source or --ir, 0 by default.")
     ] = None,
     kernel: sources.KernelName = None,
     target: sources.TargetName = None,
@@ -100,6 +119,13 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Show a kernel's signature, tuning space, variants, registers, spills and guards."""
+    if ir:
+        if path.suffix == ".wyk":
+            raise ArgumentError("an artifact holds no intermediate form; give --ir the script that it was built from")
+        opened = sources.open_kernel(Request([path], kernel)).using(target=target)
+        forms = _intermediate_forms(opened, path, arg, variant or 0)
+        print_json([{"after": step, "program": text} for step, text in forms]) if as_json else _print_forms(forms)
+        return
     if path.suffix == ".wyk":
         artifact = Artifact.load(path)
     else:

@@ -121,13 +121,19 @@ def open_kernel(request: Request) -> Kernel:
     return load(path) if path.suffix == ".wyk" else PtxKernel(request.kernel, path)
 
 
-def build(kernel: Kernel, path: Path, arguments: Sequence[str] | None, configs: Any = None) -> Artifact:
+def described(kernel: Kernel, path: Path, arguments: Sequence[str] | None) -> tuple[Sequence[Any], dict[str, Any]]:
+    """The arguments to build for, by position and by name."""
     frontend = frontend_for(path)
     if not arguments and frontend is not None and frontend.example_arguments is not None:
-        return kernel.build(*frontend.example_arguments(kernel), configs=configs)
+        return frontend.example_arguments(kernel), {}
     if not arguments and kernel.source.parameters != []:
         names = ", ".join(kernel.source.parameters or ["its arguments"])
         raise ArgumentError(f"describe {names} with one --arg each, such as --arg 'float32[1024]' --arg 0.5")
     named = [text for text in arguments or () if re.match(r"\w+=", text)]
     values = [_value(text) for text in arguments or () if text not in named]
-    return kernel.build(*values, configs=configs, **{key: _value(text) for key, text in assignments(named).items()})
+    return values, {key: _value(text) for key, text in assignments(named).items()}
+
+
+def build(kernel: Kernel, path: Path, arguments: Sequence[str] | None, configs: Any = None) -> Artifact:
+    values, named = described(kernel, path, arguments)
+    return kernel.build(*values, configs=configs, **named)

@@ -12,7 +12,7 @@ _MOST_PRIVATE_BYTES = 256
 
 
 def grant_scratch(program: Program) -> None:
-    """A group's instructions take turns with one area. A small reduction outside loops gets its own, to save a barrier."""
+    """A group's instructions share one area. A small reduction outside loops has its own, saving a barrier."""
     repeated = {each for loop in walk(program.body) if isinstance(loop, Loop) for each in loop.instructions}
     sharing: dict[Group, dict[Instruction, int]] = {}
     for each in program.instructions:

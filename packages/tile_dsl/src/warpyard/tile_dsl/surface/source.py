@@ -19,6 +19,7 @@ from ..codegen import CudaKernel, generate
 from ..passes import run_passes
 from ..program import Program, ScriptError, Where
 from ..program.errors import blaming
+from ..program.text import to_text
 from ..program.uses import Uses, uses
 from ..settings import option
 from ..translate import translate
@@ -136,6 +137,15 @@ class ScriptSource(Source):
         with blaming(program.where):
             run_passes(program, verifying=settings.check())
             return generate(program)
+
+    def intermediate_forms(
+        self, specialisation: Specialisation, config: Config, target: Target
+    ) -> list[tuple[str, str]]:
+        program = self.translate(specialisation.payload, config, target)
+        forms = [("translate", to_text(program))]
+        with blaming(program.where):
+            run_passes(program, verifying=True, watch=lambda name: forms.append((name, to_text(program))))
+        return forms
 
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
         try:

@@ -310,7 +310,7 @@ class Translator(Evaluator):
             changed = var.name in assigned_names(node)
             self.names[var.name] = bind(var.name, var) if changed else Binding(var, self.builder.scope)
 
-        return self._loop(node, Loop(var, getattr(items, "unroll", None)), begin)
+        return self._loop(node, Loop(var, getattr(items, "unroll", None), stages=getattr(items, "stages", None)), begin)
 
     def _While(self, node: ast.While) -> None:
         def begin() -> None:
