@@ -52,7 +52,8 @@ def test_a_wrong_formula_is_caught(tmp_path, example, right, wrong):
         ("hopper_matmul", "self.wgmma.wait_group(0)", "pass"),
         ("hopper_matmul", "self.fence.proxy_async()", "pass"),
         ("hopper_matmul", "a_stage.nbytes + b_stage.nbytes", "a_stage.nbytes * 2"),
-        ("hopper_matmul", "ring.producer_acquire()", "pass"),
+        ("hopper_matmul", "ring.wait()", "pass"),
+        ("hopper_matmul", "ring.free()", "pass"),
     ],
 )
 def test_the_emulator_reports_missing_synchronisation_at_a_line_of_the_script(
