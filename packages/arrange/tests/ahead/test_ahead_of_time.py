@@ -16,7 +16,7 @@ from warpyard.launcher.toolchain import cuda_include_directories
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 X = np.arange(300, dtype=np.float32)
-STAND_IN_DRIVER = Path(__file__).parents[2] / "launcher" / "tests" / "export" / "driver.c"
+STAND_IN_DRIVER = Path(__file__).parents[3] / "launcher" / "tests" / "export" / "driver.c"
 
 
 def scale(x, alpha, shift, out):
