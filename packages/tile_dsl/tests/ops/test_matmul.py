@@ -146,7 +146,7 @@ def test_shipped_wisdom_gives_small_products_small_tiles():
 
     def tile(m, n, k):
         arrays = [ArraySpec(shape, "float16") for shape in [(m, k), (n, k), (m, n)]]
-        config = launcher.selection.choose(kernel.offline_call(*arrays, m, n, k, k, k, n)).variant.config
+        config = launcher.launching.selection.choose(kernel.offline_call(*arrays, m, n, k, k, k, n)).variant.config
         return config["rows"] * config["columns"]
 
     assert tile(500, 600, 700 * 8) <= 64 * 64 < 128 * 192 <= tile(5000, 6000, 4000)

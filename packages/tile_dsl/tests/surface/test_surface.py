@@ -7,7 +7,7 @@ import pytest
 
 import warpyard.tile_dsl as td
 from warpyard import launcher
-from warpyard.core import ArgumentError, Scope, WarpyardError
+from warpyard.core import ArgumentError, Config, Record, Scope, WarpyardError
 from warpyard.launcher.building.builds import counts
 from warpyard.tile_dsl import float16, float32, int32
 
@@ -46,6 +46,22 @@ def test_keywords_and_defaults_at_launch():
     np.testing.assert_array_equal(y.numpy(), 6 * np.arange(40))
     Fill(scale=3)(40, x, y, offset=5, gain=1)
     np.testing.assert_array_equal(y.numpy(), 3 * np.arange(40) + 5)
+
+
+def test_a_cost_model_chooses_unless_wisdom_has_the_very_size():
+    class Modelled(Fill):
+        tuning_on_first_call, tuning_sizes = False, ("n",)
+
+        @staticmethod
+        def tuning_records(_):
+            device = launcher.devices.named(None, None)
+            return [Record(Config(dtype="float32", pad="(0)", span=32), (70, 1, 1), 1.0, device.name, device.target)]
+
+        def tuning_cost(self, n, device):
+            return abs(n - self.span) + device["WARP_SIZE"] * (self.dtype is float32)
+
+    chosen = [Modelled().variant(n, *arrays(n)).config for n in (40, 49, 69, 70)]
+    assert [(c["span"], c["dtype"]) for c in chosen] == [(32, "float16"), *[(64, "float16")] * 2, (32, "float32")]
 
 
 def test_schedules_that_raise_are_dropped_and_the_rest_can_be_tuned():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,6 +86,15 @@ class Source(ABC):
         self, specialisation: Specialisation, config: Config, target: Target
     ) -> Job | Variant | Sequence[Variant]:
         """Of several variants, the first whose guards hold is used."""
+
+    def costs(
+        self, configs: Iterable[Config], problem_size: tuple[int, int, int], device: Mapping[str, int]
+    ) -> Mapping[Config, float] | None:
+        """A model's estimate of each configuration's time, in any one unit, on a device with these attributes.
+
+        With such a model, an untuned call runs the cheapest, and wisdom counts only for its own device and size.
+        """
+        return None
 
     def intermediate_forms(
         self, specialisation: Specialisation, config: Config, target: Target

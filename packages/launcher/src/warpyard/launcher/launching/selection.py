@@ -1,4 +1,6 @@
-"""Which configuration a call runs: the one asked for, else wisdom's, else the tuner's, else the first that works."""
+"""Which configuration a call runs. In order: the one asked for, wisdom's for this very device and size, the tuner's,
+the cheapest by the source's cost model, the nearest wisdom's, and the first that works.
+"""
 
 from __future__ import annotations
 
@@ -41,6 +43,8 @@ def choose(call: Call) -> Choice:
         wanted = call.source.tunes_on_first_call and not call.device.is_emulator and not call.has_raw_addresses
     if wanted and 0 not in call.problem_size and not call.device.is_capturing(call.stream):
         return Choice(call.variant(services.connected.tune(call, automatic=True)[0].config), True)
+    if costs := call.source.costs(call.configs(), call.problem_size, call.device.attributes):
+        known = next(_usable_records(call, ((config, False) for config in sorted(costs, key=costs.__getitem__))), None)
     return Choice(known.variant if known else untuned(call), False, lasting=not wanted)
 
 

@@ -32,6 +32,9 @@ class Script(Translated):
     """Gives conditions on `space["name"]`; schedules that break one are never built."""
     tuning_records: ClassVar[Callable[[str], Sequence[Record]] | None] = None
     """Gives the wisdom that ships with the script, for the constructor arguments as the tuning key spells them."""
+    tuning_cost: ClassVar[Callable[..., float] | None] = None
+    """A method in plain Python, `tuning_cost(self, *sizes, device)`, that estimates this schedule's time from the
+    values of `tuning_sizes` and the device's attributes. An untuned call runs the schedule with the least."""
 
     attrs: Any = Attributes()
     cuda = cuda

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import itertools
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -98,6 +99,19 @@ class ScriptSource(Source):
             Knowledge(constants, promises, wide),
         )
 
+    def costs(
+        self, configs: Iterable[Config], problem_size: tuple[int, int, int], device: Mapping[str, int]
+    ) -> Mapping[Config, float] | None:
+        script = self.schedules.script
+        if script.tuning_cost is None:
+            return None
+        sizes = problem_size[: len(script.tuning_sizes or problem_size)]
+        costs = {}
+        for config in configs:
+            with contextlib.suppress(ScriptError):  # A schedule that refuses itself is passed over, as when tuning.
+                costs[config] = self._construct(config).tuning_cost(*sizes, device=device)
+        return costs
+
     def _known_uses(self, constants: Mapping[str, Any], target: Target) -> Uses | None:
         """The signature is needed before anything is built, so it comes from the first schedule that translates."""
         key = repr(constants), target
@@ -112,15 +126,18 @@ class ScriptSource(Source):
                 break
         return self._uses[key]
 
-    def translate(self, knowledge: Knowledge, config: Config, target: Target) -> Program:
-        constants, promises, wide = knowledge
+    def _construct(self, config: Config) -> Any:
         try:
-            script = self.schedules.construct(config)
+            return self.schedules.construct(config)
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
             frame = next((each for each in reversed(frames) if each.name == "__init__"), frames[-1])
             place = Where(frame.filename, frame.lineno or 0, frame.colno or 0)
             raise ScriptError(f"{self.name}.__init__ raised {type(error).__name__}: {error}", place) from error
+
+    def translate(self, knowledge: Knowledge, config: Config, target: Target) -> Program:
+        constants, promises, wide = knowledge
+        script = self._construct(config)
         arguments = {
             p.name: constants[p.name] if p.is_constant else p.variable(promises.get(p.name, 0)) for p in self.declared
         }
