@@ -12,6 +12,7 @@ from typing import Any
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
+TABS = {"getting-started": "Getting started", "guides": "Guides", "reference": "Reference", "internals": "Internals"}
 LINK = re.compile(r"(?<=\]\()(?!https?:)[\w./-]+(?=[#)])")
 
 
@@ -22,6 +23,15 @@ def _in_checkout(page: str, link: str) -> str:
 def _on_site(path: str) -> str:
     """Files from outside `docs/` are served as text, under `source/`."""
     return path.removeprefix("docs/") if path.startswith("docs/") else f"source/{path.lstrip('.')}.txt"
+
+
+def on_config(config: Any) -> None:
+    """The menu has a tab for each kind of reader, and its pages in the order of the README's table."""
+    table = (ROOT / "README.md").read_text().partition("## Documentation")[2]
+    pages = list(dict.fromkeys(re.findall(r"\(docs/([\w/-]+\.md)\)", table)))
+    api = [f"reference/api/{page.name}" for page in sorted((ROOT / "docs/reference/api").glob("*.md"))]
+    tabs = [{title: [page for page in pages if posixpath.dirname(page) == folder]} for folder, title in TABS.items()]
+    config["nav"] = ["index.md", *tabs, {"API": api}]
 
 
 def on_files(files: Files, config: Any) -> None:
