@@ -1,6 +1,6 @@
 """The data that every Warpyard package shares. Nothing here needs CUDA."""
 
-from . import expr, files
+from . import expr, files, forks
 from .arrays import ArraySpec
 from .artifact import Artifact, Record, Resources, Variant, manifest_schema
 from .dtypes import DTYPES, DType, dtype
@@ -75,5 +75,6 @@ __all__ = [
     "dtype",
     "expr",
     "files",
+    "forks",
     "manifest_schema",
 ]

@@ -6,14 +6,13 @@ import functools
 import hashlib
 import linecache
 import re
-import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any, Final
 
-from warpyard.core import Config, Launch, Param, Scalar, Target, TensorMap, Variant, Workspace, __version__, expr
+from warpyard.core import Config, Launch, Param, Scalar, Target, TensorMap, Variant, Workspace, __version__, expr, forks
 from warpyard.launcher import Job
 from warpyard.launcher.frontends import toolchain
 
@@ -27,7 +26,7 @@ PTX_VERSION = 87
 _SWIZZLES: Final = (0, 32, 64, 128)
 _LOC = r"(?m)^[ \t]*\.loc\s.*"
 
-_compiling = threading.Lock()
+_compiling = forks.lock()
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def job(request: Request) -> Job:
 def compile_variant(request: Request) -> Variant:
     module, stages = request.module, request.stages
     limit = request.target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
-    with _compiling:
+    with _compiling, forks.compiling():
         ptx, facts = _to_ptx(request, stages)
         while request.fit_stages and facts["shared"] > limit and stages > 1 and module.multiplies:
             stages -= 1

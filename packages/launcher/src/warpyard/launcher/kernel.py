@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from warpyard.core import Artifact, Variant
+from warpyard.core import Artifact, Variant, forks
 
 from .building.builds import Builds
 from .building.source import Source
@@ -65,6 +65,7 @@ class Kernel:
         else:
             self._launch(args)
 
+    @forks.working()
     def _launch(self, args: tuple[Any, ...]) -> None:
         call = Call(self._builds, self.options, tuple(args))
         if services.connected.intercept(call, self._shared):
@@ -101,14 +102,17 @@ class Kernel:
             self._derived[key] = derived
         return derived
 
+    @forks.working()
     def call(self, /, *args: Any, **kwargs: Any) -> Call:
         """Checks the arguments, and launches nothing."""
         return Call(self._builds, self.options, tuple(self.source.bind(args, kwargs)))
 
+    @forks.working()
     def offline_call(self, /, *args: Any, **kwargs: Any) -> Call:
         """`call`, for arrays that may be `ArraySpec`s and a target that may be absent."""
         return Call(self._builds, self.options, tuple(self.source.bind(args, kwargs)), offline=True)
 
+    @forks.working()
     def choice(self, /, *args: Any, **kwargs: Any) -> selection.Choice:
         """What a launch with these arguments would run, and whether it is tuned for them."""
         return selection.choose(self.call(*args, **kwargs))
@@ -116,6 +120,7 @@ class Kernel:
     def variant(self, /, *args: Any, **kwargs: Any) -> Variant:
         return self.choice(*args, **kwargs).variant
 
+    @forks.working()
     def tune(self, /, *args: Any, **options: Any) -> Any:
         """Checks and times configurations on copies of the arguments, writes wisdom, and returns results, best first.
 
@@ -131,6 +136,7 @@ class Kernel:
         call.launch(call.variant(results[0].config))
         return results
 
+    @forks.working()
     def build(self, /, *args: Any, configs: Iterable[Mapping[str, Any]] | None = None, **kwargs: Any) -> Artifact:
         """An artifact for arguments like these, which may be arrays or `ArraySpec`s. It needs no GPU.
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import copy
-import threading
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from warpyard.core import ArgumentError
+from warpyard.core import ArgumentError, forks
 
 from ..kernel import Kernel
 from .builder import KernelBuilder
@@ -29,7 +28,7 @@ class KernelRegistry:
     def __init__(self, settings: WisdomSettings | None = None) -> None:
         self._settings = settings
         self._kernels: dict[tuple[type, int], list[tuple[Any, WisdomKernel]]] = {}
-        self._lock = threading.RLock()
+        self._lock = forks.lock()
 
     def lookup(self, descriptor: Descriptor | PragmaKernel) -> WisdomKernel:
         entry: Any = descriptor

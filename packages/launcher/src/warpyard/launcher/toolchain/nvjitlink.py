@@ -3,11 +3,12 @@
 import re
 from typing import Any
 
-from warpyard.core import CompileError, Target
+from warpyard.core import CompileError, Target, forks
 from warpyard.launcher.toolchain.compiled import Compiled, c_text, check_entry, diagnostics, read_resources
 from warpyard.launcher.toolchain.versions import load_library
 
 
+@forks.compiling()
 def assemble(ptx: str, target: Target, entry: str) -> Compiled:
     """Assemble a PTX module for `target`, and report the resources of its kernel `entry`.
 

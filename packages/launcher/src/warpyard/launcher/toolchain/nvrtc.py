@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from warpyard.core import CompileError, Target
+from warpyard.core import CompileError, Target, forks
 from warpyard.launcher.toolchain.compiled import Compiled, c_text, check_entry, diagnostics, read_resources
 from warpyard.launcher.toolchain.headers import include_directories, standard_headers
 from warpyard.launcher.toolchain.versions import load_library
@@ -16,6 +16,7 @@ _NOWHERE = "/<memory>/"
 _ARCHITECTURE_FLAGS = ("-arch", "--gpu-architecture")
 
 
+@forks.compiling()
 def compile_cuda(
     source: str,
     target: Target,

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from warpyard.core import ArgumentError, DeviceError, TuningError, WarpyardError
+from warpyard.core import ArgumentError, DeviceError, TuningError, WarpyardError, forks
 
 from .. import settings
 from ..launching.call import Call
@@ -25,7 +24,7 @@ from .options import TuneOptions
 from .results import Result, Results
 from .run import explore, no_results, open_journal, prepare
 
-_one_at_a_time = threading.RLock()
+_one_at_a_time = forks.lock()
 """Two runs on one machine would disturb each other's times."""
 
 
