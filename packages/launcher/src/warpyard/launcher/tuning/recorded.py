@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import dataclasses
 from collections.abc import Generator, Sequence
 from typing import Any
 
@@ -11,7 +11,13 @@ from warpyard.core import TuningError, files
 from . import search
 from .budget import Budget
 from .cache_file import read_cache
-from .results import Results
+from .results import Result, Results
+
+
+def _timed(trial: Result) -> Result:
+    """A candidate without a time cannot be compared with those that have one."""
+    untimed = trial.ok and trial.time is None
+    return dataclasses.replace(trial, status="fault", message="it has no recorded time") if untimed else trial
 
 
 def replay(
@@ -24,10 +30,10 @@ def replay(
     if not any(trial.time is not None for trial in recorded):
         raise TuningError(f"the cache of {recorded.kernel_name} holds no measured time, so there is nothing to replay")
     grid = search.Domain(recorded.space)
-    table = {grid.point(trial.config) or (): trial for trial in recorded.trials if trial.status != "invalid"}
+    table = {grid.point(trial.config) or (): _timed(trial) for trial in recorded.trials if trial.status != "invalid"}
 
     def look_up(points: Sequence[search.Point]) -> Generator[tuple[search.Point, float], None, None]:
-        return ((point, math.inf if table[point].time is None else table[point].cost) for point in points)
+        return ((point, table[point].cost) for point in points)
 
     state = search.Search(search.Domain(recorded.space, only=table), look_up, limits, seed=seed, width=width)
     search.run(strategy, state)
