@@ -58,7 +58,7 @@ class Timing(float):
 def _helpers(gpu: Gpu) -> tuple[Any, Any, Any]:
     blocks = -(-3 * gpu.attributes["L2_CACHE_SIZE"] // 8192)
     on_gpu = {"device": gpu.label, "target": gpu.target.name}
-    evict = PtxKernel("evict", text=_HELPERS, signature=["uint8*"]).using(grid=blocks, block=512, **on_gpu)
+    evict = PtxKernel("evict", text=_HELPERS, signature=["void*"]).using(grid=blocks, block=512, **on_gpu)
     stall = PtxKernel("stall", text=_HELPERS, signature=["uint64"]).using(grid=1, block=1, **on_gpu)
     data = zeros(blocks * 8192, "uint8", gpu)
     gpu.synchronize()
@@ -97,7 +97,7 @@ def benchmark(
         if before is not None:
             before()
         if cold:
-            evict(data)
+            evict(data.address)  # An array would tie `stream` to the current one.
         call("cuEventRecord", start, handle)
         fn()
         call("cuEventRecord", end, handle)

@@ -10,7 +10,7 @@ from warpyard.core import ArgumentError, ArraySpec
 from .. import devices
 from ..devices import streams
 from . import dlpack
-from .views import View, current_stream_of, is_array, view_of
+from .views import View, is_array, view_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -53,7 +53,7 @@ class Array(View):
         if copy or tuple(dl_device or self.__dlpack_device__()) != self.__dlpack_device__():
             raise BufferError("a Warpyard array is shared in place; use .numpy() for a copy")
         if self.device is not None and stream != -1:
-            consumer = 0 if stream is None or stream == 1 else stream
+            consumer = 0 if stream is None else streams.handle_of(stream)
             devices.gpu(self.device).order(streams.current(self.device), consumer)
         return dlpack.export(self, self, self.__dlpack_device__(), max_version)
 
@@ -66,7 +66,7 @@ class Array(View):
             "shape": self.shape,
             "typestr": self.dtype.numpy.str,
             "data": (self.address, False),
-            "stream": streams.current(self.device) or 1,
+            "stream": streams.current(self.device) or streams.LEGACY,
         }
 
     def __repr__(self) -> str:
@@ -104,10 +104,7 @@ def to_numpy(array: Any) -> np.ndarray:
         raise ArgumentError(f"{view} only describes an array, and has no content")
     if view.device is None:
         return dlpack.host_array(view, array, view.dtype).copy()
-    stream = current_stream_of(array)
     low, high = view.span
-    raw = devices.gpu(view.device).read(
-        view.address + low, high - low, streams.current(view.device) if stream is None else stream
-    )
+    raw = devices.gpu(view.device).read(view.address + low, high - low, view.producer_stream())
     host = dlpack.host_array(ArraySpec(view.shape, view.dtype, view.strides, raw.ctypes.data - low), raw, view.dtype)
     return host if view.contiguous else host.copy()

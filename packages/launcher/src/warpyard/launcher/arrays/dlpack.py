@@ -9,6 +9,8 @@ from typing import Any
 from warpyard.core import DTYPES, ArgumentError, ArraySpec, DType
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
+VERSION = (1, 0)
+_READ_ONLY, _COPIED = 1, 2
 
 _CODES = {"int": 0, "uint": 1, "float": 2, "complex": 5, "bool": 6}
 _OWN_CODES = {"bfloat16": 4, "float8_e4m3": 10, "float8_e5m2": 12}
@@ -30,15 +32,51 @@ class _Tensor(ctypes.Structure):
     ]
 
 
+class _Versioned(ctypes.Structure):
+    _fields_ = [
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    ]
+
+
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
+def _versioned(capsule: Any) -> _Versioned | None:
+    if '"dltensor_versioned"' not in repr(capsule):
+        return None
+    content = _Versioned.from_address(_pointer_in(capsule, b"dltensor_versioned"))
+    if content.major != VERSION[0]:
+        raise ArgumentError(f"the array comes in DLPack {content.major}.{content.minor}, and only 1.x can be read")
+    return content
+
+
 def _tensor_in(capsule: Any) -> _Tensor:
-    if '"dltensor_versioned"' in repr(capsule):
-        return _Tensor.from_address(_pointer_in(capsule, b"dltensor_versioned") + 32)  # past version, deleter, flags
-    return _Tensor.from_address(_pointer_in(capsule, b"dltensor"))
+    content = _versioned(capsule)
+    return content.tensor if content else _Tensor.from_address(_pointer_in(capsule, b"dltensor"))
+
+
+def capsule_of(producer: Any, **options: Any) -> Any:
+    """A producer shares a read-only array only with a consumer that asks for DLPack 1, which old ones do not know."""
+    try:
+        try:
+            return producer.__dlpack__(max_version=VERSION, **options)
+        except TypeError:
+            return producer.__dlpack__(**options)
+    except BufferError as error:
+        raise ArgumentError(f"the array cannot be shared through DLPack: {error}") from None
+
+
+def is_read_only(capsule: Any) -> bool:
+    """A copy counts, since what is stored in it would never reach the array."""
+    content = _versioned(capsule)
+    return bool(content and content.flags & (_READ_ONLY | _COPIED))
 
 
 def read(capsule: Any) -> ArraySpec:
@@ -50,7 +88,7 @@ def read(capsule: Any) -> ArraySpec:
             f"DLPack type code {tensor.code} with {tensor.bits} bits is not supported; view it as bytes"
         )
     strides = tensor.strides[: tensor.ndim] if tensor.strides else None
-    return ArraySpec(tensor.shape[: tensor.ndim], element, strides, tensor.data + tensor.byte_offset)
+    return ArraySpec(tensor.shape[: tensor.ndim], element, strides, tensor.data and tensor.data + tensor.byte_offset)
 
 
 def host_array(spec: ArraySpec, owner: object, element: DType | None = None) -> Any:

@@ -8,13 +8,14 @@ from typing import Any
 
 from warpyard.core import ArgumentError, ArraySpec
 
+from ..devices import gpu_holding, streams
 from . import dlpack
 
 
 class View(ArraySpec):
     """An array that exists. `device` is a GPU's ordinal, or `None` for host memory."""
 
-    __slots__ = ("device", "owner", "readonly", "stream")
+    __slots__ = ("device", "owner", "readonly", "stream", "stream_is_secret")
 
     def __init__(
         self,
@@ -27,13 +28,20 @@ class View(ArraySpec):
         owner: Any = None,
         readonly: bool = False,
         stream: int | None = None,
+        stream_is_secret: bool = False,
     ) -> None:
         super().__init__(shape, dtype, strides, address)
         self.device = device
         self.owner = owner
         self.readonly = readonly
         self.stream = stream
-        """A stream of the array's producer, which the launch must follow and be followed by."""
+        """The stream of the array's producer, if that is not the current one of `streams`."""
+        self.stream_is_secret = stream_is_secret
+        """Whether the producer has a stream that it does not name, and that so cannot be made to wait for a launch."""
+
+    def producer_stream(self) -> int:
+        """Where the work on this array is queued. A launch must follow that work, and be followed by it."""
+        return streams.current(self.device) if self.stream is None else self.stream
 
 
 def instance_of(value: object, module: str, name: str) -> bool:
@@ -61,13 +69,20 @@ def current_stream_of(value: object) -> int | None:
 
 def _stream_in(interface: dict[str, Any]) -> int | None:
     stream = interface.get("stream")
-    return 0 if stream == 1 else stream  # 1 is the protocol's name for the null stream.
+    return None if stream is None else streams.handle_of(stream)
 
 
-def view_of(value: Any, stream: int = 0) -> ArraySpec:
-    """`stream` is where the array will be used. A plain `ArraySpec` is returned as it is."""
+def view_of(value: Any, stream: int | None = None) -> ArraySpec:
+    """`stream` is where the array will be used, by default its GPU's current one. An `ArraySpec` stays as it is."""
     if isinstance(value, ArraySpec):
         return value
+    view = _describe(value, stream)
+    if view.numel and not view.address:
+        raise ArgumentError(f"the {type(value).__name__} has {view.numel} elements, but its data pointer is null")
+    return view
+
+
+def _describe(value: Any, stream: int | None) -> View:
     if instance_of(value, "torch", "Tensor"):
         return _torch_view(value)
     if instance_of(value, "numpy", "ndarray"):
@@ -89,7 +104,27 @@ def _torch_view(tensor: Any) -> View:
     if tensor.is_conj() or tensor.is_neg():
         raise ArgumentError("the tensor is a lazy conjugate or negation; call resolve_conj() or resolve_neg()")
     device = tensor.get_device() if tensor.is_cuda else None
-    return View(tuple(tensor.shape), tensor.dtype, tensor.stride(), tensor.data_ptr(), device=device, owner=tensor)
+    view = View(tuple(tensor.shape), tensor.dtype, tensor.stride(), 0, device=device, owner=tensor)
+    view.address = _torch_address(tensor, view) if view.numel else 0
+    return view
+
+
+def _torch_address(tensor: Any, view: View) -> int:
+    """A tensor keeps its shape when its storage is freed or shrunk, and one that wraps others has no storage."""
+    try:
+        storage = tensor.untyped_storage()
+        held = storage.nbytes() if storage.device == tensor.device and storage.data_ptr() else 0
+    except RuntimeError:
+        held = 0
+    if not held:
+        raise ArgumentError(
+            f"the {type(tensor).__name__} has no memory of its own: it wraps other tensors, is being traced or "
+            "transformed, or its storage was freed. Pass a plain tensor, such as a DTensor's to_local()"
+        )
+    needed = tensor.storage_offset() * view.dtype.itemsize + view.span[1]
+    if needed > held:
+        raise ArgumentError(f"the tensor spans {needed} bytes, but its storage has been shrunk to {held}")
+    return tensor.data_ptr()
 
 
 def _byte_strided(shape: Any, element: Any, strides: Any, address: int, **more: Any) -> View:
@@ -103,23 +138,22 @@ def _byte_strided(shape: Any, element: Any, strides: Any, address: int, **more: 
     return View(shape, element, strides and [stride // size for stride in strides], address, **more)
 
 
-def _dlpack_view(value: Any, stream: int) -> View:
+def _dlpack_view(value: Any, stream: int | None) -> View:
     kind, ordinal = value.__dlpack_device__()
     if kind not in (dlpack.CPU, dlpack.PINNED, dlpack.CUDA, dlpack.MANAGED):
         raise ArgumentError(f"the array is on DLPack device type {int(kind)}, which is neither a CPU nor a CUDA GPU")
-    on_gpu = kind in (dlpack.CUDA, dlpack.MANAGED)
-    try:
-        capsule = value.__dlpack__(stream=stream or 1) if on_gpu else value.__dlpack__()
-    except BufferError as error:
-        raise ArgumentError(f"the array cannot be shared through DLPack: {error}") from None
+    if kind in (dlpack.CUDA, dlpack.MANAGED):
+        stream = streams.current(ordinal) if stream is None else stream
+        capsule = dlpack.capsule_of(value, stream=stream or streams.LEGACY)
+    else:
+        capsule, ordinal = dlpack.capsule_of(value), None
     spec = dlpack.read(capsule)
-    return View(spec.shape, spec.dtype, spec.strides, spec.address, device=ordinal if on_gpu else None, owner=capsule)
+    facts = {"device": ordinal, "readonly": dlpack.is_read_only(capsule), "stream_is_secret": ordinal is not None}
+    return View(spec.shape, spec.dtype, spec.strides, spec.address, owner=capsule, **facts)
 
 
 def _interface_view(value: Any) -> View:
     import numpy as np
-
-    from ..devices import gpu_holding
 
     interface = value.__cuda_array_interface__
     if interface.get("mask") is not None:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from warpyard.core import ArgumentError
+from warpyard.core import ArgumentError, forks
 
 from ..launching import selection
 
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
     from ..launching.call import Call
     from ..wisdom import WisdomSettings
 
-_lock = threading.Lock()
+_lock = forks.lock()
 
 
 def request(state: dict[str, Any], skip_launches: int) -> None:
@@ -41,7 +40,7 @@ def intercept(call: Call, state: dict[str, Any]) -> bool:
     variant = selection.choose(call).variant
     with _lock:
         # Work on a stream that is being recorded into a graph does not run, so it is neither captured nor counted.
-        due = [] if call.device.is_capturing(call.stream) else [key for key in due if pending[key] is not None]
+        due = [] if call.is_captured else [key for key in due if pending[key] is not None]
         now = any(pending[key] == 0 for key in due)
         for key in due:
             pending[key] = pending[key] - 1 if pending[key] else None

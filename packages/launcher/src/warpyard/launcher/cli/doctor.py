@@ -13,6 +13,7 @@ import typer
 from warpyard.core import WarpyardError, __version__
 
 from .. import devices, frontends, settings
+from ..devices import driver
 from ..frontends import Finding
 from .output import Json, print_json, print_table
 
@@ -30,20 +31,21 @@ def _packages() -> Finding:
 
 
 def _devices() -> Iterator[Finding]:
-    from ..devices.driver import count_devices
-
-    count, reason = count_devices()
-    if not count:
-        yield Finding("GPU", False, reason, "kernels still build, and run on the emulator")
+    try:
+        count, reason = driver.count_devices()
+        if not count:
+            yield Finding("GPU", False, reason, "kernels still build, and run on the emulator")
+    except WarpyardError as error:
+        count = 0
+        yield Finding("GPU", False, str(error), required=True)
     for ordinal in range(count):
         try:
             gpu = devices.gpu(ordinal)
         except WarpyardError as error:
             yield Finding(f"cuda:{ordinal}", False, str(error))
             continue
-        cuda = f"{gpu.driver_version // 1000}.{gpu.driver_version % 1000 // 10}"
-        detail = f"{gpu.name}, {gpu.target}, driver for CUDA {cuda}"
-        yield Finding(gpu.label, gpu.driver_version >= 13000, detail, "update to driver 580 or later", required=True)
+        detail = f"{gpu.name}, {gpu.target}, driver for CUDA {driver.version_text(gpu.driver_version)}"
+        yield Finding(gpu.label, True, detail, required=True)
     yield Finding("emulator", True, str(devices.emulator().target))
 
 

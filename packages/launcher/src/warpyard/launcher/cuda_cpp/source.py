@@ -129,7 +129,7 @@ class CudaSource(Source):
             return self._evaluate(self.definition.problem_size[leaf.operands[0]], values)
         if leaf.operator != "device_attribute":
             return self._evaluate(leaf, values)
-        device = devices.named(target=target)
+        device = devices.at_hand(target)
         return (device if device.target.capability == target.capability else target).attributes[leaf.operands[0]]
 
     def _specialise(

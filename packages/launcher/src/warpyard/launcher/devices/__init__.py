@@ -2,47 +2,60 @@
 
 from __future__ import annotations
 
+import copyreg
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING
 
 from warpyard.core import ArgumentError, DeviceError, Target
 
 from .. import settings
+from . import driver
 from .base import Device, Memory
-
-if TYPE_CHECKING:
-    from .cuda_gpu import Gpu
+from .cuda_gpu import Gpu
+from .emulated import Emulator
 
 Name = str | int | Device | None
 DEFAULT_TARGET = Target((9, 0), "a")
 
-__all__ = ["Device", "Memory", "Name", "choose", "emulator", "gpu", "gpu_count", "gpu_holding", "holding", "named"]
+__all__ = [
+    "Device",
+    "Memory",
+    "Name",
+    "at_hand",
+    "choose",
+    "emulator",
+    "gpu",
+    "gpu_count",
+    "gpu_holding",
+    "holding",
+    "named",
+]
 
 
-@cache
 def gpu_count() -> int:
-    from .driver import count_devices
+    """0 if there is no driver or no GPU. Any other trouble with the driver is a `DeviceError`."""
+    return driver.count_devices()[0]
 
-    return count_devices()[0]
 
-
-@cache
-def gpu(ordinal: int = 0) -> Gpu:
-    from .cuda_gpu import Gpu
-    from .driver import count_devices
-
-    count, reason = count_devices()
+def _require_gpu(ordinal: int) -> None:
+    count, reason = driver.count_devices()
     if not 0 <= ordinal < count:
         raise DeviceError(f"there is no GPU cuda:{ordinal} ({reason}); leave the device unset to use the emulator")
+
+
+@cache
+def _gpu(ordinal: int) -> Gpu:
+    _require_gpu(ordinal)
     return Gpu(ordinal)
+
+
+def gpu(ordinal: int = 0) -> Gpu:
+    return _gpu(ordinal)
 
 
 @cache
 def _emulator(target: Target) -> Device:
-    from .emulated import Emulator
-
     return Emulator(target)
 
 
@@ -57,10 +70,8 @@ def holding(ordinal: int | None) -> Device:
 
 def gpu_holding(address: int) -> int:
     """The ordinal of the GPU that owns `address`, else of the thread's current one."""
-    gpu(0)
-    from .driver import ordinal_of
-
-    return ordinal_of(address)
+    _require_gpu(0)
+    return driver.ordinal_of(address)
 
 
 def named(name: Name = None, target: Target | None = None) -> Device:
@@ -74,6 +85,20 @@ def named(name: Name = None, target: Target | None = None) -> Device:
     if match is None:
         raise ArgumentError(f"unknown device {text!r}; use emulator, cuda or cuda:N")
     return gpu(int(match[1]) if match[1] else gpu_holding(0))
+
+
+for _kind in Gpu, Emulator:  # A device travels to another process by its name.
+    copyreg.pickle(_kind, lambda device: (named, (device.label, device.target)))
+
+
+def at_hand(target: Target | None, name: Name = None) -> Device:
+    """`named`, for a build. One for a given target runs nothing, and so needs no working driver."""
+    try:
+        return named(name, target)
+    except driver.DriverError:
+        if target is None or name is not None:
+            raise
+        return emulator(target)
 
 
 def choose(kernel: str, homes: Mapping[str, int | None], name: Name, target: Target | None) -> Device:

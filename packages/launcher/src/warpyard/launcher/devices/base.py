@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from warpyard.core import Target
+from warpyard.core import Target, forks
+
+from .plan import Plan, Scratch
 
 if TYPE_CHECKING:
     import numpy as np
-
-    from .plan import Plan, Scratch
 
 
 class Memory:
@@ -22,6 +21,13 @@ class Memory:
         self.address = address
         self.nbytes = nbytes
         self.owner = owner
+
+
+Pool = dict[Any, Memory]
+"""The workspaces of one stream."""
+
+MAX_POOLS = 256
+"""The driver does not say when a stream is gone, so the pools of those that were used longest ago are let go."""
 
 
 class Device(ABC):
@@ -36,8 +42,8 @@ class Device(ABC):
     attributes: Mapping[str, int]
 
     def __init__(self) -> None:
-        self._workspaces: dict[Any, Memory] = {}
-        self._lock = threading.RLock()
+        self._workspaces: dict[int | None, Pool] = {}
+        self._lock = forks.lock()
 
     @property
     def is_emulator(self) -> bool:
@@ -45,11 +51,6 @@ class Device(ABC):
 
     def __repr__(self) -> str:
         return self.label
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from . import named
-
-        return named, (self.label, self.target)
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory: ...
@@ -85,9 +86,17 @@ class Device(ABC):
     def order(self, first: int, then: int) -> None:  # noqa: B027
         """Makes later work on `then` wait for the work now queued on `first`."""
 
+    def run_in_order(self, work: Callable[[], Any], stream: int, others: Collection[int]) -> None:
+        """What `work` queues on `stream` follows the work now on `others`, and their later work follows it."""
+        work()
+
+    def identity_of(self, stream: int) -> int | None:
+        """Tells streams apart, which handles do not: every thread's default stream has the same one."""
+        return None
+
     def workspace(self, plan: Plan, index: int, wanted: Scratch, stream: int) -> Memory:
         """Kernels on one stream share scratch, but each keeps its own zeroed memory: it alone can spoil that."""
-        key = (stream, index, plan.variant.ptx if wanted.zeroed else None)
+        key = (index, plan.variant.ptx if wanted.zeroed else None)
         with self._lock:
             pool = self._pool(stream)
             held = pool.get(key)
@@ -98,11 +107,9 @@ class Device(ABC):
                 pool[key] = held = grown
             return held
 
-    def _pool(self, stream: int) -> dict[Any, Memory]:
-        return self._workspaces
-
-    def clean_workspaces(self) -> None:
-        """For after a launch that may have left a zeroed workspace dirty."""
-        for (stream, _, ptx), memory in self._workspaces.items():
-            if ptx is not None:
-                self.fill(memory.address, 0, memory.nbytes, stream)
+    def _pool(self, stream: int) -> Pool:
+        identity = self.identity_of(stream)
+        pool = self._workspaces[identity] = self._workspaces.pop(identity, {})
+        if len(self._workspaces) > MAX_POOLS:
+            del self._workspaces[next(iter(self._workspaces))]  # Launches prepared earlier keep their memory alive.
+        return pool

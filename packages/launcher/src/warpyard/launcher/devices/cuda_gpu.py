@@ -1,10 +1,12 @@
-"""An NVIDIA GPU, in its primary context: the one that torch, CuPy and the CUDA runtime use."""
+"""An NVIDIA GPU."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from warpyard.core import CompileError, DeviceError, Target, Variant
@@ -12,7 +14,8 @@ from warpyard.core.targets import DEVICE_ATTRIBUTES
 
 from ..toolchain.ptx_header import read_header
 from . import driver, streams
-from .base import Device, Memory
+from .base import Device, Memory, Pool
+from .context import Context
 from .driver import DriverError, api, call
 from .gpu_launch import GpuLaunch
 from .graph_memory import GraphMemory
@@ -39,34 +42,14 @@ class Gpu(Device):
         major, minor = (self.attributes[f"COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR"))
         self.target = Target.parse(f"sm_{major}{minor}{'a' * ((major, minor) == (9, 0))}")
         self.driver_version: int = call("cuDriverGetVersion")
-        self.context = call("cuDevicePrimaryCtxRetain", handle)
+        self.context = Context(handle)
+        self.current, self.outside_capture = self.context.current, self.context.outside_capture
         self._functions: dict[Any, Any] = {}
         self._shared_limits: dict[int, int] = {}
         self._unfreed: list[int] = []
         self._graphs: dict[int, GraphMemory] = {}
-        self._spare: list[dict[Any, Memory]] = []
-
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        """A thread with no context keeps ours, as with the CUDA runtime; any other context is restored."""
-        before = call("cuCtxGetCurrent")
-        if int(before) != int(self.context):
-            call("cuCtxSetCurrent", self.context)
-        try:
-            yield
-        finally:
-            if int(before) not in (0, int(self.context)):
-                call("cuCtxSetCurrent", before)
-
-    @contextlib.contextmanager
-    def outside_capture(self) -> Iterator[None]:
-        """Permits allocating and loading while some stream is being captured into a graph."""
-        with self.current():
-            mode = call("cuThreadExchangeStreamCaptureMode", api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-            try:
-                yield
-            finally:
-                api().cuThreadExchangeStreamCaptureMode(mode)
+        self._spare: list[dict[int, Pool]] = []
+        self._events: list[ctypes.c_void_p] = []
 
     def call(self, name: str, *args: Any) -> Any:
         with self.current():
@@ -101,17 +84,20 @@ class Gpu(Device):
             call("cuStreamDestroy", stream)
         return memory
 
-    def _pool(self, stream: int) -> dict[Any, Memory]:
+    def identity_of(self, stream: int) -> int | None:
+        return int(self.call("cuStreamGetId", stream)) if stream else None
+
+    def _pool(self, stream: int) -> Pool:
         """A new graph inherits the workspaces of one that is gone, as nothing may be freed during a capture."""
         if not self.is_capturing(stream):
-            return self._workspaces
+            return super()._pool(stream)
         _, capture, graph, *_ = self.call("cuStreamGetCaptureInfo", stream)
         if int(capture) not in self._graphs:
             gone = [key for key, memory in self._graphs.items() if memory.take_if_released()]
             self._spare += [self._graphs.pop(key).workspaces for key in gone]
             with self.outside_capture():
                 self._graphs[int(capture)] = GraphMemory(int(graph), self._spare.pop() if self._spare else {})
-        return self._graphs[int(capture)].workspaces
+        return self._graphs[int(capture)].workspaces.setdefault(stream, {})
 
     def copy(self, destination: int, source: int, nbytes: int, stream: int = 0) -> None:
         if nbytes:
@@ -142,18 +128,47 @@ class Gpu(Device):
             self.call("cuStreamSynchronize", stream)
 
     def is_capturing(self, stream: int) -> bool:
-        return bool(stream) and bool(int(self.call("cuStreamIsCapturing", stream)))
+        if not stream:
+            return False
+        with self.current():
+            return self._is_capturing(stream)
+
+    def _is_capturing(self, stream: int) -> bool:
+        state = ctypes.c_int()
+        if stream:
+            driver.call_quickly("cuStreamIsCapturing", ctypes.c_void_p(stream), ctypes.byref(state))
+        return bool(state)
 
     def order(self, first: int, then: int) -> None:
         if first != then:
             with self.current():
-                event = call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
-                call("cuEventRecord", event, first)
-                call("cuStreamWaitEvent", then, event, 0)
-                call("cuEventDestroy", event)
+                self._order(first, then)
+
+    def _order(self, first: int, then: int) -> None:
+        try:
+            event = self._events.pop()
+        except IndexError:
+            event = ctypes.c_void_p(int(call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+        driver.call_quickly("cuEventRecord", event, ctypes.c_void_p(first))
+        driver.call_quickly("cuStreamWaitEvent", ctypes.c_void_p(then), event, 0)
+        self._events.append(event)  # The wait is for this record, whatever is recorded later.
+
+    def run_in_order(self, work: Callable[[], Any], stream: int, others: Collection[int]) -> None:
+        """A stream that is being captured draws `stream` into its graph. A graph cannot wait for work outside it."""
+        with self.current():
+            if (captured := list(filter(self._is_capturing, others))) or self._is_capturing(stream):
+                others = captured
+            for other in others:
+                self._order(other, stream)
+            try:
+                work()
+            finally:
+                for other in others:
+                    self._order(stream, other)
 
     def prepare(self, plan: Plan, stream: int = 0) -> GpuLaunch:
-        return GpuLaunch(self, plan, stream)
+        function = None if plan.is_empty else self.function(plan.variant, plan.shared, math.prod(plan.cluster))
+        return GpuLaunch(self, self.context, function, plan, stream)
 
     def function(self, variant: Variant, shared: int, cluster_blocks: int) -> int:
         """The loaded entry, allowed that much dynamic shared memory and that large a cluster."""

@@ -9,6 +9,10 @@ from typing import Any
 from warpyard.core import DeviceError
 
 OUT_OF_MEMORY = 2
+OLDEST_VERSION = 13000
+_LIBRARY = "libcuda.so.1"
+_NOT_INITIALISED, _LINK_TIME_STUB, _NO_DEVICE = 3, 34, 100
+_USE_EMULATOR = "set WARPYARD_DEVICE=emulator to run on the CPU"
 _STICKY = {700, 702, 710, *range(714, 720), 721}
 
 
@@ -32,27 +36,46 @@ def api() -> Any:
 
 @cache
 def library() -> ctypes.CDLL:
-    """For the two calls of a warm launch, which cost microseconds less this way."""
-    return ctypes.CDLL("libcuda.so.1")
+    """For the calls of a warm launch, which cost microseconds less this way."""
+    return ctypes.CDLL(_LIBRARY)
 
 
 @cache
 def count_devices() -> tuple[int, str]:
-    """How many GPUs there are, and the same in words."""
+    """How many GPUs there are, and the same in words. A driver that is there but cannot be used is an error.
+
+    This goes through ctypes, because cuda.bindings cannot be relied on to load a driver older than itself.
+    """
     try:
-        library()
-        call("cuInit", 0)
-    except OSError:
-        return 0, "no NVIDIA driver is installed"
-    except DeviceError as error:
-        return 0, str(error)
-    count = call("cuDeviceGetCount")
-    return count, f"the driver sees {count}"
+        status = library().cuInit(0)
+    except OSError as error:
+        if str(error).startswith(f"{_LIBRARY}:"):  # The loader names a file that it did find by its whole path.
+            return 0, "no NVIDIA driver is installed"
+        raise DriverError(f"the NVIDIA driver cannot be loaded: {error}. Mend that, or {_USE_EMULATOR}") from None
+    if status in (_LINK_TIME_STUB, _NO_DEVICE):
+        return 0, "the driver sees no GPU" if status == _NO_DEVICE else "libcuda.so.1 is the toolkit's stub, no driver"
+    count, version = ctypes.c_int(), ctypes.c_int()
+    if status := status or library().cuDeviceGetCount(ctypes.byref(count)):
+        raise DriverError(f"{failure(status, 'starting the NVIDIA driver')}. Mend that, or {_USE_EMULATOR}", status)
+    library().cuDriverGetVersion(ctypes.byref(version))
+    if count.value and version.value < OLDEST_VERSION:
+        raise DriverError(
+            f"the NVIDIA driver is for CUDA {version_text(version.value)}, and Warpyard needs one for CUDA 13; "
+            f"update to driver 580 or later, or {_USE_EMULATOR}"
+        )
+    return count.value, f"the driver sees {count.value}"
+
+
+def version_text(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
 
 
 def failure(code: int, doing: str) -> DriverError:
-    text = api().cuGetErrorString(api().CUresult(code))[1] or b"unknown error"
-    message = f"{doing} failed with CUDA error {code}: {text.decode()}"
+    text = ctypes.c_char_p()
+    library().cuGetErrorString(code, ctypes.byref(text))
+    message = f"{doing} failed with CUDA error {code}: {(text.value or b'unknown error').decode()}"
+    if code == _NOT_INITIALISED:
+        message += ". A process forked after its parent used the GPU cannot use it; start it with the spawn method"
     if code in _STICKY:
         message += (
             ". A kernel faulted, perhaps an earlier one, and the process must restart to use the GPU again. "
@@ -69,11 +92,22 @@ def call(name: str, *args: Any) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
+def call_quickly(name: str, *args: Any) -> None:
+    """`call`, through ctypes."""
+    if status := getattr(library(), name)(*args):
+        raise failure(status, name)
+
+
+def current_ordinal() -> int:
+    """The GPU of the thread's context, or the first."""
+    status, device = api().cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
 def ordinal_of(address: int) -> int:
     if address:
         which = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         status, ordinal = api().cuPointerGetAttribute(which, address)
         if not status:
             return int(ordinal)
-    status, device = api().cuCtxGetDevice()
-    return 0 if status else int(device)
+    return current_ordinal()

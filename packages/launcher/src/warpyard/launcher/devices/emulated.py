@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import threading
+import os
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from warpyard.core import ArraySpec, DeviceError, Target, TensorMapFields
+from warpyard.core import ArraySpec, DeviceError, Target, TensorMapFields, forks
 
 from .. import settings
 from .base import Device, Memory
@@ -50,7 +50,7 @@ def _owner_of(name: str, address: int, plan: Plan) -> Any:
 
 
 _allocations: dict[int, int] = {}
-_running = threading.RLock()
+_running = forks.lock()
 
 
 class _HostMemory(Memory):
@@ -63,6 +63,7 @@ class Emulator(Device):
         super().__init__()
         self.name, self.label, self.ordinal = f"emulator ({target})", "emulator", None
         self.target, self.attributes = target, target.attributes
+        os.register_at_fork(after_in_child=self._workspaces.clear)  # Another thread may have been half way through.
 
     def allocate(self, nbytes: int) -> Memory:
         memory = self._zeroed(nbytes)
@@ -96,6 +97,12 @@ class Emulator(Device):
     def write(self, address: int, data: np.ndarray, stream: int = 0) -> None:
         self.copy(address, data.ctypes.data, data.nbytes)
 
+    def _clean_workspaces(self) -> None:
+        """For after a launch that may have left a zeroed workspace dirty."""
+        for (_, ptx), memory in self._pool(0).items():
+            if ptx is not None:
+                self.fill(memory.address, 0, memory.nbytes)
+
     def prepare(self, plan: Plan, stream: int = 0) -> Callable[[], Any]:
         from ..emulator import Region, encode_tensor_map
 
@@ -125,7 +132,7 @@ class Emulator(Device):
                         cooperative="cooperative" in plan.variant.launch.flags,
                     )
                 except BaseException:
-                    self.clean_workspaces()
+                    self._clean_workspaces()
                     raise
 
         return launch

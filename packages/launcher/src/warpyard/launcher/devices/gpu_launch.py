@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from warpyard.core import ArgumentError, TensorMapFields, dtype
 
 from . import driver
+from .base import Device, Memory
+from .context import Context
 from .plan import Plan, Scratch
-
-if TYPE_CHECKING:
-    from .cuda_gpu import Gpu
 
 _CONFIG = struct.Struct("<7I4xQQI4x")  # CUlaunchConfig: grid, block, shared, stream, attributes, their count
 _ATTRIBUTE = struct.Struct("<I4x3I52x")  # CUlaunchAttribute: its number, then a 64-byte union
@@ -55,12 +53,13 @@ def encode_tensor_map(fields: TensorMapFields) -> Any:
 
 
 class GpuLaunch:
-    def __init__(self, gpu: Gpu, plan: Plan, stream: int) -> None:
-        self.gpu, self.entry, self.is_empty = gpu, plan.variant.entry, plan.is_empty
+    def __init__(self, gpu: Device, context: Context, function: int | None, plan: Plan, stream: int) -> None:
+        self.gpu, self.context, self.entry, self.is_empty = gpu, context, plan.variant.entry, plan.is_empty
         if plan.is_empty:
             return
-        self.function = ctypes.c_void_p(gpu.function(plan.variant, plan.shared, math.prod(plan.cluster)))
-        with gpu.current():
+        self.function = ctypes.c_void_p(function)
+        self._workspaces: list[Memory] = []
+        with context.current():
             self.buffers = [self._buffer(plan, index, stream) for index in range(len(plan.params))]
         self.params = (ctypes.c_void_p * (len(self.buffers) + 1))(*map(ctypes.addressof, self.buffers))
         attributes = [
@@ -78,8 +77,10 @@ class GpuLaunch:
         if isinstance(param, TensorMapFields):
             return encode_tensor_map(param)
         if isinstance(param, Scratch):
-            address = self.gpu.workspace(plan, index, param, stream).address if param.nbytes else 0
-            return aligned_buffer(address.to_bytes(8, "little"), 16)
+            if not param.nbytes:
+                return aligned_buffer(bytes(8), 16)
+            self._workspaces.append(memory := self.gpu.workspace(plan, index, param, stream))
+            return aligned_buffer(memory.address.to_bytes(8, "little"), 16)
         return aligned_buffer(param, 16)
 
     def __call__(self) -> None:
@@ -88,10 +89,15 @@ class GpuLaunch:
         ):
             self.recover(status)
 
+    def move_map(self, descriptor: Any, address: ctypes.c_void_p) -> int:
+        """Points a tensor map at another array, from a thread that may have no context. Returns the status."""
+        with self.context.current():
+            return driver.library().cuTensorMapReplaceAddress(descriptor, address)
+
     def recover(self, status: int) -> None:
         """Asking for the thread's context at every launch would cost more than trying again when it was wrong."""
         if status in _WRONG_CONTEXT:
-            with self.gpu.current():
+            with self.context.current():
                 status = driver.library().cuLaunchKernelEx(self.config, self.function, self.params, None)
         if status:
             raise driver.failure(status, f"launching {self.entry}")

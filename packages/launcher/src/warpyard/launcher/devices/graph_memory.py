@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any
 
 from . import driver
-from .base import Memory
+from .base import Pool
 
 _NO_DESTRUCTOR_SYNC = _MOVE = 1  # CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, CU_GRAPH_USER_OBJECT_MOVE
 _libc = ctypes.CDLL(None)
@@ -20,7 +19,7 @@ class GraphMemory:
     semaphore outside Python's heap, and we poll that.
     """
 
-    def __init__(self, graph: int, workspaces: dict[Any, Memory]) -> None:
+    def __init__(self, graph: int, workspaces: dict[int, Pool]) -> None:
         self.workspaces = workspaces
         self._gone = ctypes.c_void_p(_libc.calloc(1, 64))
         _libc.sem_init(self._gone, 0, 0)

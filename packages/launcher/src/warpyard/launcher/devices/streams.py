@@ -7,6 +7,11 @@ from typing import Any
 
 from warpyard.core import ArgumentError
 
+LEGACY = 1
+"""The driver's other name for the null stream, and the only one in DLPack and `__cuda_array_interface__`."""
+PER_THREAD = 2
+"""The default stream of whichever thread uses it."""
+
 
 def current(ordinal: int | None) -> int:
     """torch's current stream if torch is using the GPU, else the null stream."""
@@ -18,6 +23,11 @@ def current(ordinal: int | None) -> int:
 
 def handle_of(stream: Any) -> int:
     """For an integer, or a stream of torch, CuPy, cuda.core or cuda.bindings."""
+    handle = _number_in(stream)
+    return 0 if handle == LEGACY else handle
+
+
+def _number_in(stream: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
     for name in ("cuda_stream", "ptr"):

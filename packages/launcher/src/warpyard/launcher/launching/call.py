@@ -24,8 +24,8 @@ from ..arrays.views import current_stream_of
 from ..building.builds import Builds, Outcome
 from ..building.source import Specialisation
 from ..devices import streams
-from ..devices.plan import Plan
-from . import binding
+from ..devices.plan import Plan, StructValue
+from . import binding, stores
 from .options import Options
 from .planning import make_plan, problem_size_of
 
@@ -52,6 +52,11 @@ class Call:
         self.arguments = binding.check_arguments(self.name, self.signature, self._given)
         """By name: a `View`, an address, a number, a constant, or a struct's bytes."""
         self.values = tuple(self.arguments.values())
+        if not offline and (strays := {view.device for view in self._gpu_arrays()} - {self.device.ordinal}):
+            raise ArgumentError(
+                f"{self.name} would run on {self.device.label}, but a struct holds an array on cuda:{strays.pop()}; "
+                "move the array, or name its GPU with using(device=)"
+            )
         scope = Scope(self.space.default_config(), self.arguments, self.device.attributes)
         fixed = [guard for guard in self.specialisation.guards if not guard.condition.parameters()]
         if error := binding.broken_guard(self.name, fixed, scope):
@@ -67,7 +72,7 @@ class Call:
         if not is_array(value):
             return value if self.source.typed_scalars else binding.plain(value)
         try:
-            return view_of(value, streams.current(0) if stream is None else stream)
+            return view_of(value, stream)
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {self._label(at)}: {error}") from None
 
@@ -77,7 +82,7 @@ class Call:
         target = self.options.target or settings.target()
         if offline:
             ordinals = [home for home in homes.values() if home is not None]
-            device = devices.gpu(ordinals[0]) if ordinals else devices.named(self.options.device, target)
+            device = devices.at_hand(target, ordinals[0] if ordinals else self.options.device)
             if target not in (None, device.target):
                 device = devices.emulator(target)  # for the attributes in that target's table
             return device, device.target
@@ -155,15 +160,28 @@ class Call:
         """A function that launches `variant` once, cheaply."""
         return self.device.prepare(self.plan(variant, values), self.stream)
 
-    @cached_property
+    def _gpu_arrays(self) -> list[View]:
+        members = [view for value in self.values if isinstance(value, StructValue) for view in value.views]
+        return [each for each in (*self.values, *members) if isinstance(each, View) and each.device is not None]
+
+    @property
     def foreign_streams(self) -> set[int]:
-        views = (value for value in self.values if isinstance(value, View))
-        return {view.stream for view in views if view.stream is not None and view.stream != self.stream}
+        """Those on which the arguments' producers work, other than the launch's own."""
+        return {view.producer_stream() for view in self._gpu_arrays()} - {self.stream}
+
+    @property
+    def is_captured(self) -> bool:
+        """Whether the launch would be recorded in a CUDA graph, and not run."""
+        return any(map(self.device.is_capturing, (self.stream, *self.foreign_streams)))
 
     def launch(self, variant: Variant, values: Sequence[Any] | None = None) -> None:
-        launch = self.prepare(variant, values)
-        for stream in self.foreign_streams:
-            self.device.order(stream, self.stream)
-        launch()
-        for stream in self.foreign_streams:
-            self.device.order(self.stream, stream)
+        plan = self.plan(variant, values)
+
+        def work() -> None:  # It is prepared after the ordering, which may put the stream into a graph.
+            launch = self.device.prepare(plan, self.stream)
+            stores.announce(self.name, plan)
+            launch()
+
+        self.device.run_in_order(work, self.stream, self.foreign_streams)
+        if any(view.stream_is_secret for view in self._gpu_arrays()) and not self.is_captured:
+            self.device.synchronize(self.stream)  # Or their producer could read, change or free them too early.

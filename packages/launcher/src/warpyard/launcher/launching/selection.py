@@ -41,7 +41,7 @@ def choose(call: Call) -> Choice:
     wanted = settings.tune()
     if wanted is None:
         wanted = call.source.tunes_on_first_call and not call.device.is_emulator and not call.has_raw_addresses
-    if wanted and 0 not in call.problem_size and not call.device.is_capturing(call.stream):
+    if wanted and 0 not in call.problem_size and not call.is_captured:
         return Choice(call.variant(services.connected.tune(call, automatic=True)[0].config), True)
     if costs := call.source.costs(call.configs(), call.problem_size, call.device.attributes):
         known = next(_usable_records(call, ((config, False) for config in sorted(costs, key=costs.__getitem__))), None)

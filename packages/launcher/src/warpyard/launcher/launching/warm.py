@@ -13,13 +13,14 @@ import ctypes
 import enum
 import struct
 import sys
-import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from warpyard.core import Pointer, Scalar, TensorMap
+from warpyard.core import Pointer, Scalar, TensorMap, forks
 from warpyard.core.recipe import expressions
 
+from .. import devices
 from ..arrays import Array
 from ..arrays.views import instance_of
 from ..devices import driver, streams
@@ -27,6 +28,7 @@ from ..devices.gpu_launch import GpuLaunch, aligned_buffer
 from ..devices.plan import Plan, Scratch
 from .binding import STRUCT_CODES
 from .call import Call
+from .stores import stored_arrays
 
 MAX_LAUNCHES = 4096
 MAX_PATTERNS = 16
@@ -36,16 +38,19 @@ MAX_ALIKE = 64
 Attempt = Callable[[tuple[Any, ...]], bool]
 
 # kind: (the value handed to the kernel, the part of the key); `a` is the argument, `v` that value.
+# A tensor whose storage was freed has only its offset for an address, so a low address must match exactly.
 _PIECES = {
-    "torch": ("a#.data_ptr()", "v# & 255"),
-    "cupy": ("a#.data.ptr", "v# & 255, a#.dtype, a#.shape, a#.strides, a#.data.device_id"),
-    "array": ("a#.address", "v# & 255, a#.dtype.name, a#.shape, a#.device"),
-    "address": ("a#", "v# & 255, not v#"),
+    "torch": ("a#.data_ptr()", "v# % 256 if v# > 0xFFFFFFFF else ~v#"),
+    "cupy": ("a#.data.ptr", "v# % 256, not v#, a#.dtype, a#.shape, a#.strides, a#.data.device_id"),
+    "array": ("a#.address", "v# % 256, a#.dtype.name, a#.shape, a#.device"),
+    "address": ("a#", "v# % 256, not v#"),
     "passed": ("a#", ""),
     "float": ("", "a#.hex()"),
     "value": ("", "a#"),
 }
 
+# `free` holds one item while no thread is using the launch's slots. That is quicker than a lock, and nobody waits:
+# a thread that finds it empty goes on to the next launch, or makes another.
 _TEMPLATE = """
 def attempt(args):
     try:
@@ -56,29 +61,34 @@ def attempt(args):
         return otherwise(args)
     try:
         {reads}
-        key = ({stream}, {key})
+        key = ({key})
         if learning and learning[0] is args:
             learning.append(key)
             return False
-        for fits, graph_needs_own, launch, lock, pack, slots, maps, config, function, params in launches[key]:
-            if {fits} and not (graph_needs_own and graph_needs_own()):
+        for fits, needs_other_workspace, launch, free, pack, slots, maps, direct, indirect in launches[key]:
+            if {fits} and not (needs_other_workspace and needs_other_workspace()) and free:
+                free.pop()
                 break
         else:
             return otherwise(args)
-    except (KeyError, RuntimeError, TypeError):
+    except (LookupError, RuntimeError, TypeError):
         return otherwise(args)
-    lock.acquire()
     try:
         pack(slots, 0, {live})
-        for descriptor, at, offset in maps:
-            if move_map(descriptor, void_p(({live})[at] + offset)):
-                return False
-        if function is not None and (status := start(config, function, params, None)):
+        if maps:
+            for descriptor, at, offset in maps:
+                address = void_p(({live})[at] + offset)
+                if move_map(descriptor, address) and launch.move_map(descriptor, address):
+                    return False
+        if indirect:
+            indirect()
+        elif status := start(*direct):
             launch.recover(status)
     except (struct.error, OverflowError):
         return False
     finally:
-        lock.release()
+        free.append(None)
+    {announce}
     return True
 """
 
@@ -92,7 +102,7 @@ class WarmLaunches:
         self.attempt: Attempt = cold
         """Launches and returns true, or does nothing and returns false."""
         self._patterns: dict[Any, dict[str, Any]] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     def learn(self, call: Call, plan: Plan) -> None:
         """Makes calls like `call` warm, if the types of its arguments allow."""
@@ -101,18 +111,18 @@ class WarmLaunches:
             _kind(value, entry.kind, entry.name in pinned or entry.dtype not in STRUCT_CODES)
             for value, entry in zip(call.args, call.signature, strict=True)
         ]
-        if None in kinds or call.foreign_streams or {"torch", "cupy"} <= set(kinds):
-            return
         has_workspace = any(isinstance(param, Scratch) and param.nbytes for param in plan.params)
-        if has_workspace and call.device.is_capturing(call.stream):
+        if None in kinds or (has_workspace and call.is_captured):
             return
-        capturing = _capture_test(call.stream) if has_workspace and call.stream else None
-        pattern = (tuple(map(type, call.args)), tuple(kinds), call.device.ordinal)
+        test = _workspace_test(call) if has_workspace else None
+        names_stored = {name for name, _ in stored_arrays(plan)}
+        stored = tuple(at for at, entry in enumerate(call.signature) if entry.name in names_stored)
+        pattern = (tuple(map(type, call.args)), tuple(kinds), stored, call.device.ordinal)
         with self._lock:
             if pattern not in self._patterns:
                 if len(self._patterns) == MAX_PATTERNS:
                     self.attempt, self._patterns = cold, {}
-                self._patterns[pattern] = _write_attempt(call, [str(kind) for kind in kinds], self.attempt)
+                self._patterns[pattern] = _write_attempt(call, [str(kind) for kind in kinds], stored, self.attempt)
                 self.attempt = self._patterns[pattern]["attempt"]
             names = self._patterns[pattern]
             learning, launches = names["learning"], names["launches"]
@@ -122,19 +132,26 @@ class WarmLaunches:
                 launches.clear()
             key, tensors = learning[1], [value for value, kind in zip(call.args, kinds, strict=True) if kind == "torch"]
             learning.clear()
-            entry = (_matcher(tensors), capturing, *_entry(call, plan, [str(kind) for kind in kinds]))
+            entry = (_matcher(tensors), test, *_entry(call, plan, [str(kind) for kind in kinds]))
             launches[key] = (entry, *launches.get(key, ())[: MAX_ALIKE - 1])
 
 
-def _capture_test(stream: int) -> Callable[[], bool]:
-    """A launch that is being captured into a graph must not use its stream's workspace."""
-    ask, handle = driver.library().cuStreamIsCapturing, ctypes.c_void_p(stream)
+def _workspace_test(call: Call) -> Callable[[], bool] | None:
+    """Tells that a launch cannot use the workspace of `call`: it goes into a graph, or to another thread's stream."""
+    device, involved = call.device, {call.stream, *call.foreign_streams} - {0}
+    if streams.PER_THREAD in involved:  # Its meaning depends on the context too, which `device` sets.
+        stream, identity = call.stream, device.identity_of(call.stream)
+        return lambda: any(map(device.is_capturing, involved)) or device.identity_of(stream) != identity
+    ask, handles = driver.library().cuStreamIsCapturing, list(map(ctypes.c_void_p, involved))
 
     def capturing() -> bool:
         status = ctypes.c_int()
-        return bool(ask(handle, ctypes.byref(status)) or status)
+        for handle in handles:
+            if ask(handle, ctypes.byref(status)) or status:
+                return True
+        return False
 
-    return capturing
+    return capturing if handles else None
 
 
 def _matcher(tensors: list[Any]) -> Callable[..., bool] | None:
@@ -193,7 +210,17 @@ def _kind(value: Any, declared: str, pinned: bool) -> str | None:
     return "float" if isinstance(value, float) else "value"
 
 
-def _write_attempt(call: Call, kinds: list[str], otherwise: Attempt) -> dict[str, Any]:
+def _surroundings(call: Call, kinds: list[str]) -> list[str]:
+    """The parts of the key that say which streams, and which GPU, the caller is using."""
+    parts = ["torch_stream(ordinal)"] * ("torch" in kinds) + ["cupy_stream(ordinal).ptr"] * ("cupy" in kinds)
+    if "torch" not in kinds and ("array" in kinds or (call.options.stream is None and not parts)):
+        parts.append("current_stream(ordinal)")
+    if not {"torch", "cupy", "array"} & set(kinds) and devices.gpu_count() > 1:
+        parts.append("current_ordinal()")
+    return parts
+
+
+def _write_attempt(call: Call, kinds: list[str], stored: tuple[int, ...], otherwise: Attempt) -> dict[str, Any]:
     def pieces(column: int) -> dict[int, str]:
         return {at: text.replace("#", str(at)) for at, kind in enumerate(kinds) if (text := _PIECES[kind][column])}
 
@@ -208,20 +235,23 @@ def _write_attempt(call: Call, kinds: list[str], otherwise: Attempt) -> dict[str
         "start": library.cuLaunchKernelEx,
         "move_map": library.cuTensorMapReplaceAddress,
         "ordinal": call.device.ordinal,
-        "stream_of": streams.current,
+        "current_stream": streams.current,
+        "current_ordinal": driver.current_ordinal,
     }
     if "torch" in kinds:
-        names["stream_of"] = sys.modules["torch"]._C._cuda_getCurrentRawStream
-    elif "cupy" in kinds:
-        names["stream_of"] = lambda ordinal: sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
+        native = sys.modules["torch"]._C
+        names |= {"torch_stream": native._cuda_getCurrentRawStream, "changed": native._increment_version}
+    if "cupy" in kinds:
+        names["cupy_stream"] = sys.modules["cupy"].cuda.get_current_stream
     tensors = [f"a{at}" for at, kind in enumerate(kinds) if kind == "torch"]
+    key = [*_surroundings(call, kinds), *pieces(1).values(), *(f"{name}.numel()" for name in tensors[:1])]
     text = _TEMPLATE.format(
         fits=f"fits({', '.join(tensors)})" if tensors else "True",
         names=", ".join(f"a{at}" for at in range(len(kinds))),
         mismatch=" or ".join(f"type(a{at}) is not t{at}" for at in range(len(kinds))) or "False",
         reads="; ".join(f"v{at} = {text}" for at, text in pieces(0).items()),
-        stream="stream_of(ordinal)" if call.options.stream is None else "0",
-        key=", ".join([*pieces(1).values(), *(f"{name}.numel()" for name in tensors[:1])]),
+        key="".join(f"{part}, " for part in key),
+        announce=f"changed(({''.join(f'a{at}, ' for at in stored)}))" if stored else "",
         live="".join(f"v{at}, " for at in pieces(0)) or "*(),",
     )
     exec(compile(text, "<warpyard warm launch>", "exec"), names)
@@ -232,12 +262,13 @@ def _entry(call: Call, plan: Plan, kinds: list[str]) -> tuple[Any, ...]:
     """Points the parameters that may change at a row of 8-byte slots, which one `struct` call fills."""
     live = [entry for entry, kind in zip(call.signature, kinds, strict=True) if _PIECES[kind][0]]
     codes = ["Q" if entry.kind == "array" else STRUCT_CODES[str(entry.dtype)] for entry in live]
-    layout = struct.Struct("<" + "".join(f"{code}{8 - struct.calcsize('<' + code)}x" for code in codes))
+    mode = "<" if "f" in codes else "@"  # Native packing is quicker, but lets a float overflow in silence.
+    layout = struct.Struct(mode + "".join(f"{code}{8 - struct.calcsize('<' + code)}x" for code in codes))
     slots = aligned_buffer(bytes(layout.size))
     launch = call.device.prepare(plan, call.stream)
     assert isinstance(launch, GpuLaunch)
     if plan.is_empty:
-        return launch, threading.Lock(), layout.pack_into, slots, (), None, None, None
+        return launch, [None], layout.pack_into, slots, (), None, launch
     position = {entry.name: at for at, entry in enumerate(live)}
     types, maps = {entry.name: entry.dtype for entry in call.signature}, []
     for index, param in enumerate(plan.variant.launch.params):
@@ -247,4 +278,6 @@ def _entry(call: Call, plan: Plan, kinds: list[str]) -> tuple[Any, ...]:
             offset = param.offset.evaluate(call.scope(plan.variant.config))
             maps.append((launch.buffers[index], position[param.argument], offset))
     addresses = ctypes.addressof(launch.config), launch.function.value, ctypes.addressof(launch.params)
-    return launch, threading.Lock(), layout.pack_into, slots, maps, *map(ctypes.c_void_p.from_param, addresses)
+    direct, others = (*map(ctypes.c_void_p.from_param, addresses), None), call.foreign_streams
+    indirect = partial(call.device.run_in_order, launch, call.stream, others) if others else None
+    return launch, [None], layout.pack_into, slots, maps, direct, indirect

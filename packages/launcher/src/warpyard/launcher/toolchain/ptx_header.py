@@ -37,6 +37,11 @@ class PtxHeader:
     entries: dict[str, PtxEntry]
 
 
+def without_comments(ptx: str) -> str:
+    """Strings go too."""
+    return _COMMENT.sub(" ", ptx)
+
+
 def _param(text: str) -> PtxParam:
     match = _PARAM.search(text)
     if match is None:
@@ -52,7 +57,7 @@ def _sizes(directive: str, text: str) -> tuple[int, ...] | None:
 
 @lru_cache(maxsize=512)
 def read_header(ptx: str) -> PtxHeader:
-    text = _COMMENT.sub(" ", ptx)
+    text = without_comments(ptx)
     version, target = re.search(r"\.version\s+(\d+)\.(\d+)", text), re.search(r"\.target\s+(\w+)", text)
     if version is None or target is None:
         raise CompileError("this is not PTX: it has no .version and .target lines")

@@ -60,7 +60,7 @@ def _domain(call: Call, among: Mapping[str, Iterable[Any]] | None) -> search.Dom
 
 def prepare(call: Call, options: TuneOptions) -> tuple[Setup, list[Piece]]:
     """Runs the reference, and waits until the caller's arrays hold what the kernel would find in them."""
-    if call.device.is_capturing(call.stream):
+    if call.is_captured:
         raise TuningError(
             f"{call.name} cannot be tuned while its stream is being captured into a graph; tune it before"
         )
