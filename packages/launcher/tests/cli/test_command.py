@@ -124,3 +124,22 @@ def test_a_layer_is_read_as_n_by_k(tmp_path):
     for name, complaint in (("w", "--transpose swaps"), ("bias", "it has w$")):
         with pytest.raises(launcher.WarpyardError, match=complaint):
             read_weight(tmp_path / "m.safetensors", name, False)
+
+
+def test_a_python_file_s_only_script_is_found(run, tmp_path):
+    pytest.importorskip("warpyard.tile_dsl")
+    script = """
+from warpyard.tile_dsl import Script, float32
+
+class Base(Script): ...
+
+class Fill(Base):
+    def __call__(self, x: ~float32):
+        self.attrs.blocks, self.attrs.warps = [1], 1
+        ones = self.register_tensor(dtype=float32, shape=[32], init=1.0)
+        self.store_global(self.global_view(x, dtype=float32, shape=[32]), ones, offsets=[0])
+"""
+    (tmp_path / "mine.py").write_text(script)
+    assert run("compile", "mine.py", "--arg", "float32[32]", "--json")["name"] == "Fill"
+    (tmp_path / "two.py").write_text(f"{script}\nclass Other(Base): ...")
+    assert "Fill, Other" in run("compile", "two.py", status=1)

@@ -46,6 +46,12 @@ def test_a_capture_is_tuned_against_its_outputs(command, capture):
     assert "3 ok, 1 compile; checked against nothing" in command(capture, "-f", "--no-verify", "-s", "random")[1]
 
 
+def test_a_table_that_is_cut_says_so(command, capture, monkeypatch):
+    assert "Not shown" not in command(capture)[1]
+    monkeypatch.setattr("warpyard.launcher.cli.tune._SHOWN", 1)
+    assert "Not shown: 1 more that passed and 1 more that failed" in command(capture, "-f")[1]
+
+
 @pytest.mark.gpu
 def test_the_wisdom_of_a_capture_serves_the_next_launch(command, capture, axpy):
     assert "wrote" in command(capture, "-i", 3, "-t", "0:30")[1]

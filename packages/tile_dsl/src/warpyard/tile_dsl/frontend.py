@@ -2,4 +2,6 @@
 
 from warpyard.launcher.frontends import Frontend
 
-FRONTEND = Frontend("tile_dsl")
+from .surface.script import Script
+
+FRONTEND = Frontend("tile_dsl", bases=(Script,))

@@ -87,9 +87,14 @@ def _python_kernel(path: Path, name: str | None) -> Kernel:
     made = {key: value for key, value in names.items() if isinstance(value, Kernel)}
     if name is None and len(set(map(id, made.values()))) == 1:
         return next(iter(made.values()))
+    classes = [] if name in names else _kernel_classes(names, path.stem)
+    # A class that others of the file derive from is their base, not a kernel of its own.
+    leaves = [key for key in classes if not any(names[key] in names[other].__mro__[1:] for other in classes)]
+    if name is None and not made and len(leaves) == 1:
+        name = leaves[0]
     if name not in names:
         raise ArgumentError(
-            f"name a kernel of {path} with --kernel; it has {', '.join(made) or 'none at its top level'}"
+            f"name a kernel of {path} with --kernel; it has {', '.join([*made, *classes]) or 'none at its top level'}"
         )
     found = names[name]
     if callable(found) and not isinstance(found, Kernel):
@@ -102,6 +107,12 @@ def _python_kernel(path: Path, name: str | None) -> Kernel:
     if not isinstance(found, Kernel):
         raise ArgumentError(f"{name} in {path} is not a kernel, nor something that makes one from no arguments")
     return found
+
+
+def _kernel_classes(names: dict[str, Any], module: str) -> list[str]:
+    bases = tuple(base for each in frontends.installed().values() if isinstance(each, Frontend) for base in each.bases)
+    own = {key: value for key, value in names.items() if isinstance(value, type) and value.__module__ == module}
+    return [key for key, value in own.items() if issubclass(value, (Kernel, *bases))]
 
 
 def _needs_arguments(function: Any) -> bool:

@@ -37,6 +37,9 @@ def _show(results: Results) -> None:
         "reason": lambda trial: trial.message.partition("\n")[0] or None,
     }
     print_table([*results[:_SHOWN], *results.failures[:_SHOWN]], columns)
+    hidden = {"passed": len(results) - _SHOWN, "failed": len(results.failures) - _SHOWN}
+    if counts := [f"{count} more that {kind}" for kind, count in hidden.items() if count > 0]:
+        print(f"Not shown: {' and '.join(counts)}. --json lists every configuration.")
     if results.wisdom:
         print(f"wrote {results.wisdom}")
     elif results and results.best.time is None:

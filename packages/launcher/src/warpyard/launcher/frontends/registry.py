@@ -51,6 +51,8 @@ class Frontend:
     emit: Mapping[str, Callable[[Request], bytes]] = field(default_factory=dict)
     """Outputs that it writes itself, by suffix. `.wyk`, and else `.ptx` and `.cubin`, come from the kernel."""
     diagnose: Callable[[], Iterable[Finding]] = tuple
+    bases: tuple[type, ...] = ()
+    """The classes from which users derive kernels, so that the command finds those of a Python file."""
 
 
 def installed() -> dict[str, Frontend | Exception]:
