@@ -138,3 +138,50 @@ def test_a_large_block_gets_few_enough_registers(inline, run):
     small, large = (variant.resources.registers for variant in kernel.build(x).variants)
     assert small > 64 >= large
     np.testing.assert_array_equal(run(kernel, x, config={"BLOCK": 1024})[0], x[::-1])
+
+
+C_KERNEL = "#pragma kernel tune(N = 8, 3) problem_size(1)\nvoid kernel(int *x) { INSIDE *x = N * 100 + __LINE__; }"
+
+
+@pytest.mark.parametrize(
+    ("before", "inside"),
+    [("#define N 8", ""), ("static const int N = 8;", ""), ("enum { N = 8 };", ""), ("", "const int N = 8;")],
+)
+def test_a_tunable_sets_the_macro_or_constant_of_its_name(before, inside, inline, run):
+    kernel = inline("a.c", f"{before}\n{C_KERNEL.replace('INSIDE', inside)}")
+    assert run(kernel, np.zeros(1, np.int32), config={"N": 3})[0] == [303]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        {"a.c": '#include "sizes.h"\n#pragma kernel D\nvoid kernel(int *x) { *x = N; }', "sizes.h": "#define N 8"},
+        {
+            "a.rs": "#![no_std]\nmod sizes;\nuse sizes::N;\n// pragma kernel D\n"
+            '#[no_mangle] pub unsafe extern "C" fn kernel(x: *mut i32) { *x = N }',
+            "sizes.rs": "pub const N: i32 = 8;",
+        },
+        {
+            "a.rs": "#![no_std]\n// pragma kernel D\n"
+            "#[no_mangle] pub extern \"C\" fn kernel<'a>(x: &'a mut i32) {\n    const N: i32 = 8;\n    *x = N\n}"
+        },
+        {
+            "a.zig": '// pragma kernel D\nexport fn kernel(x: *i32) void { x.* = @import("sizes.zig").N; }',
+            "sizes.zig": "pub const N = 8;",
+        },
+    ],
+)
+def test_a_tunable_reaches_other_files_and_the_kernel_s_body(texts, tmp_path, run):
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text.replace("kernel D", "kernel tune(N = 8, 3) problem_size(1)"))
+    kernel = irbridge.kernel("kernel", tmp_path / next(iter(texts)))
+    assert run(kernel, np.zeros(1, np.int32), config={"N": 3})[0] == [3]
+
+
+def test_directives_stand_as_they_may_in_cuda(inline):
+    code = """/* first */ #pragma \\
+            kernel tune(A = 1, 2)
+        #define UNRELATED ;
+        #pragma kernel_tuner tune(B = 3, 4)
+        void kernel(int *x) { *x = A + B; }"""
+    assert inline("a.c", code).source.directives.space.names == ["A", "B"]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from warpyard import launcher
 from warpyard.core import ArgumentError, ArraySpec, CompileError, ExpressionError, WarpyardError
 from warpyard.launcher import KernelSource, PragmaKernel, to_device
-from warpyard.launcher.cuda_cpp.scanner import scan
+from warpyard.launcher.cuda_cpp.declarations import scan
 
 SCALE = """namespace outer { namespace inner {
 #pragma kernel tune(threads = 32, 64) tune(items = 1, 2) default(2)
@@ -113,6 +113,9 @@ def test_the_compiler_decides_the_types():
         "__global__ void k(int *);\nPRAGMA // why\n__launch_bounds__(32) __global__ void k(int *x) { *x = 7; }",
         '/*\n#pragma kernel bad\n*/ const char *s = R"(\n#pragma kernel bad {)";\n'
         "PRAGMA __global__ void k(int *x) { *x = 7; }",
+        "PRAGMA #define SEVEN 7\n#pragma kernel block_size(1)\n__global__ void k(int *x) { *x = SEVEN; }",
+        "static __global__\nPRAGMA void k(int *x) { *x = 7; }",
+        "#if 1\nnamespace a {\n#else\nnamespace a {\n#endif\n}\nPRAGMA __global__ void k(int *x) { *x = 7; }",
         "PRAGMA __global__ void other() {}\nPRAGMA __global__ void k(int *x) { *x = 7; }",
         pytest.param("// filler\n" * 9000 + "PRAGMA __global__ void k(int *x) { *x = 7; }", id="large"),
     ],
@@ -159,8 +162,6 @@ def test_a_configuration_cannot_change_the_types():
     [
         ("__global__ void other() {}", [], "no kernel named 'k'; its kernels are: other"),
         ("\n#pragma kernel blocks(1)\n__global__ void k() {}", [], r"k\.cu:2:16: unknown directive"),
-        ("#pragma kernel grid_size(1)\n#define A\n__global__ void k() {}", [], "no other # line"),
-        ("#pragma kernel grid_size(1)\n#pragma kernel_tuner\n__global__ void k() {}", [], "one prefix"),
         ("#pragma kernel grid_size(1)\nvoid k() {}", [], "not followed by a __global__"),
         ("#pragma kernel grid_size(1)\ntemplate <int N = 1> __global__ void k() {}", [], "N has no value"),
         ("template <int N> __global__ void k() {}", [1, 2], "1 template parameters, but got 2"),

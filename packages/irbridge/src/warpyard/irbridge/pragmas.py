@@ -7,15 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from warpyard.core import CompileError, Target
+from warpyard.core.directive_scanner import statements
 from warpyard.core.directives import Directives, Line, parse_directives
 from warpyard.core.operators import Value
 
 from .languages import Language, language_of
 from .llvm.messages import Parameter
 from .program import Program
-
-_PREFIXES = r"(?:kernel|kernel_launcher|kernel_tuner)\b"
-_SKIPPED = r'"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'|/\*(?s:.*?)\*/'
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Pragmas:
     def of(program: Program) -> Pragmas:
         blocks: dict[str, list[Line]] = {}
         for name in program.snapshot.roots:
-            if (language := language_of(name)).pragma:
+            if (language := language_of(name)).syntax:
                 blocks |= find(program.snapshot.text(name), name, language)
         return Pragmas(blocks, program.constants)
 
@@ -69,32 +67,14 @@ class Pragmas:
 
 def find(code: str, file: str, language: Language) -> dict[str, list[Line]]:
     """The lines of directives, by the name of the function that follows them."""
-    comment = ";" if language.name == "LLVM IR" else "//"
-    tokens = re.compile(
-        rf"^(?P<prefix>[ \t]*{language.pragma}[ \t]+{_PREFIXES})(?P<text>(?:\\\n|.)*)"
-        rf"|{comment}.*|{_SKIPPED}|(?P<function>{language.function})|(?P<other>\btemplate\b|[{{}};])",
-        re.MULTILINE,
-    )
+    assert language.syntax
     blocks: dict[str, list[Line]] = {}
-    pending: list[Line] = []
-    for token in tokens.finditer(code):
-        if token["prefix"]:
-            line = code.count("\n", 0, token.start()) + 1
-            text = token["text"]
-            if token["prefix"].lstrip().startswith(comment):
-                # A comment's directives continue in another comment, whose opening is no part of them.
-                opening = rf"(?<=\n)[ \t]*(?:{language.pragma}[ \t]+{_PREFIXES}|{comment})"
-                text = re.sub(opening, lambda match: " " * len(match[0]), text)
-            pending.append(Line(text, file, line, len(token["prefix"]) + 1, token["prefix"]))
-        elif pending and token["function"]:
-            name = token[tokens.groupindex["function"] + 1]
-            if name in blocks:
-                raise pending[0].error(0, f"{name} already has directives, on line {blocks[name][0].line}")
-            blocks[name], pending = pending, []
-        elif pending and token["other"] == "template":
-            raise pending[0].error(0, "a kernel cannot be a template; tunables are macros, so call it from a plain one")
-        elif pending and token["other"]:
-            break
-    if pending:
-        raise pending[0].error(0, "these directives must stand just before a kernel, which returns nothing")
+    for statement in statements(code, file, language.syntax):
+        if not (lines := statement.directives):
+            continue
+        if language.name == "C++" and "template" in statement.words:
+            raise lines[0].error(0, "a kernel cannot be a template; tunables are macros, so call it from a plain one")
+        if not (function := re.search(language.function, statement.after_directives)):
+            raise lines[0].error(0, "these directives must stand just before a kernel, which returns nothing")
+        blocks.setdefault(function[1], lines)
     return blocks

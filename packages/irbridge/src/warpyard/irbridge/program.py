@@ -79,7 +79,9 @@ class Program:
         settings = (sorted(self.constants.items()), sorted(self.options.items()), self.stub_undefined)
         return ascii(("irbridge", _own_digest(), llvmlite.__version__, versions, self.snapshot.digest(), settings))
 
-    def translate(self, constants: Mapping[str, Value], processor: str, ptx: int, notes: list[str]) -> list[Unit]:
+    def translate(
+        self, kernel: str, constants: Mapping[str, Value], processor: str, ptx: int, notes: list[str]
+    ) -> list[Unit]:
         units = []
         with tempfile.TemporaryDirectory(prefix="warpyard-") as scratch:
             root = Path(scratch).resolve()
@@ -95,6 +97,8 @@ class Program:
                     constants,
                     self.options.get(language.name, ()),
                     self.snapshot.include_dirs,
+                    [name, *(other for other in self.snapshot.contents if other not in self.snapshot.roots)],
+                    kernel,
                     notes,
                 )
                 units.append(language.translate(job))
@@ -114,7 +118,8 @@ class Program:
         processor, ptx_version = f"sm_{number}{target.suffix}", max(ptx_version, _PROCESSORS[number])
         constants = {name: _constant(name, value) for name, value in {**tunables, **self.constants}.items()}
         notes: list[str] = []
-        units = tuple(self.translate(constants, processor, ptx_version, notes))
+        kernel = names[0].rpartition("::")[2] if len(names) == 1 else ""
+        units = tuple(self.translate(kernel, constants, processor, ptx_version, notes))
         device = None if stop_after == "signatures" else libdevice()
         result = client.ask(
             Request(units, tuple(names), constants, processor, ptx_version, device, self.stub_undefined, stop_after)

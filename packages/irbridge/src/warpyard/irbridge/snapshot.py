@@ -62,7 +62,7 @@ class Snapshot:
 
     def listing(self) -> str | None:
         """The text of the files that were named, for `warpyard inspect`."""
-        texts = [f"==> {name} <==\n{self.text(name)}" for name in self.roots if language_of(name).pragma]
+        texts = [f"==> {name} <==\n{self.text(name)}" for name in self.roots if language_of(name).syntax]
         return "\n".join(texts) or None
 
     def digest(self) -> str:
@@ -82,7 +82,7 @@ class Snapshot:
 
 
 def _read_root(name: str, item: files.PathLike | Code) -> bytes:
-    binary = language_of(name).pragma is None
+    binary = language_of(name).syntax is None
     if isinstance(item, Code):
         if isinstance(item.content, bytes) != binary:
             raise CompileError(f"the content of {name} must be {'bytes' if binary else 'text'}")

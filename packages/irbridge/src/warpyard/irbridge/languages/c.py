@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from warpyard.core import DTYPES, CompileError
+from warpyard.core import DTYPES, CompileError, c_constants, directive_scanner
 from warpyard.core.operators import Value
 
 from ..llvm.messages import Unit
@@ -39,7 +39,7 @@ _LIBCXX = [
 
 class Clang(Language):
     variable = "WARPYARD_CC"
-    pragma = r"#[ \t]*pragma"
+    syntax = directive_scanner.C
     function = r"\bvoid\s+(?:__attribute__\s*\(\(.*?\)\)\s*)*(\w+)\s*\("
 
     def __init__(self, name: str, suffixes: tuple[str, ...]) -> None:
@@ -68,7 +68,7 @@ class Clang(Language):
             *("-g", "-Xclang", "-debug-info-kind=standalone", "-fno-discard-value-names", "-fno-color-diagnostics"),
             *(f"-I{folder}" for folder in job.include_dirs),
             *self._system(job.compiler),
-            *(f"-D{name}={_literal(name, value)}" for name, value in job.constants.items()),
+            *(f"-D{name}={value}" for name, value in _set_constants(job).items()),
             *job.options,
             *("-c", "-emit-llvm", job.argument, "-o", str(job.output)),
         ]
@@ -85,6 +85,16 @@ class Clang(Language):
         flags += ["-isystem", str(LIBRARY / "include")]
         own_headers = Path(compiler.command[0]).parent / "lib/include"  # Zig's clang does not find them by itself.
         return [*flags, "-isystem", str(own_headers)] if own_headers.is_dir() else flags
+
+
+def _set_constants(job: Translation) -> dict[str, str]:
+    """Writes the constants over the files' own macros and constants, and returns those that `-D` must define."""
+    values = {name: _literal(name, value) for name, value in job.constants.items()}
+    texts = {name: (job.folder / name).read_text("utf-8-sig", "surrogateescape") for name in job.files}
+    edited, flags = c_constants.set_constants(texts, values, values, job.kernel)
+    for name, text in edited.items():
+        (job.folder / name).write_text(text, "utf-8", "surrogateescape")
+    return flags
 
 
 def _literal(name: str, value: Value) -> str:

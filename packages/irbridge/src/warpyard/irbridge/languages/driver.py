@@ -8,12 +8,13 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from warpyard.core import CompileError, files
+from warpyard.core.directive_scanner import Syntax
 from warpyard.core.operators import Value
 
 from ..llvm.messages import Unit
@@ -46,6 +47,10 @@ class Translation:
     constants: Mapping[str, Value]
     options: Sequence[str]
     include_dirs: Sequence[str]
+    files: Sequence[str]
+    """This file and those that it includes."""
+    kernel: str
+    """The one kernel that is wanted, if there is just one."""
     notes: list[str] = field(default_factory=list)
     """Collects the compiler's warnings."""
 
@@ -91,8 +96,8 @@ class Language:
     suffixes: tuple[str, ...]
     variable: str | None = None
     """The environment variable that names its compiler."""
-    pragma: str | None = None
-    """A pattern for what opens a line of directives."""
+    syntax: Syntax | None = None
+    """How its comments and directives are written; `None` if it is not text."""
     function: str = ""
     """A pattern for the start of a function; its group is the name."""
 
@@ -169,3 +174,13 @@ def set_declared(code: str, pattern: str, value: str) -> str | None:
         flags=re.MULTILINE,
     )
     return edited if count else None
+
+
+def set_in_modules(job: Translation, pattern: Callable[[str], str]) -> None:
+    """Gives numbers to the top-level constants of the files that `job` brings in. `pattern` matches one by its name."""
+    for path in (job.folder / name for name in job.files[1:] if Path(name).suffix == job.path.suffix):
+        code = files.read_text(path)
+        for name, value in job.constants.items():
+            if not isinstance(value, str):
+                code = set_declared(code, pattern(name), str(value).lower()) or code
+        path.write_text(code, "utf-8")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from warpyard.core import files
+from warpyard.core.directive_scanner import SEMICOLONS
 
 from ..llvm.messages import Unit
 from .driver import Language, Translation
@@ -10,7 +11,7 @@ from .driver import Language, Translation
 
 class Text(Language):
     name, suffixes = "LLVM IR", (".ll",)
-    pragma, function = r";+[ \t]*pragma", r'\bdefine\b[^@]*@"?([-\w$.]+)'
+    syntax, function = SEMICOLONS, r'\bdefine\b[^@]*@"?([-\w$.]+)'
 
     def translate(self, job: Translation) -> Unit:
         return Unit(job.name, files.read_text(job.path))

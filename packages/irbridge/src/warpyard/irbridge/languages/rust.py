@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from warpyard.core import DTYPES, CompileError, UnsupportedError, files
+from warpyard.core.directive_scanner import SLASHES, statements
 from warpyard.core.operators import Value
 
 from ..llvm.messages import Unit
-from .driver import LIBRARY, Compiler, Language, Translation, ask, on_path, set_declared, type_name
+from .driver import LIBRARY, Compiler, Language, Translation, ask, on_path, set_declared, set_in_modules, type_name
 
 TRIPLE = "nvptx64-nvidia-cuda"
 ADD_TARGET = f"add the GPU target with `rustup target add {TRIPLE}`"
@@ -25,12 +26,13 @@ _NEEDS_THE_TARGET = re.compile(
     r"\bcfg(?:_attr)?!?\s*\([^;{]*?\btarget_(?:arch|os|feature|vendor|family|env)\b"
     r'|\b(?:core|std)::arch\b|\b(?:global_)?asm!|"(?:ptx|gpu)-kernel"'
 )
+_VISIBILITY = r"(?:pub(?:\(\w+\))?\s+)?"
 _COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//.*|/\*(?s:.*?)\*/')
 
 
 class Rust(Language):
     name, suffixes, variable = "Rust", (".rs",), "WARPYARD_RUSTC"
-    pragma, function = r"//[ \t]*#?pragma", r"\bfn\s+(\w+)"
+    syntax, function = SLASHES, r"\bfn\s+(\w+)"
 
     def find(self, named: tuple[str, ...] | None) -> Compiler:
         command = named or on_path("rustc")
@@ -53,7 +55,8 @@ class Rust(Language):
             _refuse_what_needs_the_target(job)
         code = files.read_text(job.path)
         for name, value in job.constants.items():
-            code = _with_constant(code, name, value)
+            code = _with_constant(_set_in_kernel(code, job.kernel, name, value), name, value)
+        set_in_modules(job, _declaration)
         if not re.search(r"\bmod\s+warpyard\b", code) and any(
             "warpyard" in _uncommented(text) for text in (code, *(text for _, text in _modules(job)))
         ):
@@ -93,18 +96,33 @@ def _refuse_what_needs_the_target(job: Translation) -> None:
             )
 
 
+def _declaration(name: str) -> str:
+    return rf"{_VISIBILITY}(?:const|static)\s+{name}\s*:[^=;]+"
+
+
+def _set_in_kernel(code: str, kernel: str, name: str, value: Value) -> str:
+    """A `const` inside the kernel would hide the crate's."""
+    for statement in statements(code, "", SLASHES) if not isinstance(value, str) else ():
+        words = statement.words
+        if words[:2] == ["const", name] and "=" in words and any(kernel in s.words for s in statement.scopes):
+            start, end = statement.tokens[words.index("=")].end(), statement.tokens[-1].end()
+            return code[:start] + f" {str(value).lower()}" + "\n" * code.count("\n", start, end) + code[end:]
+    return code
+
+
 def _with_constant(code: str, name: str, value: Value) -> str:
     """Sets the crate's own `const` or `type` of that name, and so keeps its type; otherwise adds one at the end."""
-    visibility = r"(?:pub(?:\(\w+\))?\s+)?"
     if isinstance(value, str):
         literal = type_name(name, value, _TYPES)
-        pattern, added = rf"{visibility}type\s+{name}", f"pub type {name} = {literal};"
+        pattern, added = rf"{_VISIBILITY}type\s+{name}", f"pub type {name} = {literal};"
     else:
         literal = str(value).lower()
         kind = {"bool": "bool", "float": "f32"}.get(type(value).__name__) or (
             "isize" if literal.startswith("-") else "usize"
         )
-        pattern, added = rf"{visibility}const\s+{name}\s*:[^=;]+", f"pub const {name}: {kind} = {literal};"
+        pattern, added = _declaration(name), f"pub const {name}: {kind} = {literal};"
+    if re.search(rf"^{_VISIBILITY}use\b[^;]*\b{name}\b", code, re.MULTILINE) and not isinstance(value, str):
+        return code
     return set_declared(code, pattern, literal) or f"{code}\n#[allow(nonstandard_style, dead_code)] {added}"
 
 

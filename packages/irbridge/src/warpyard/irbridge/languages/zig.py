@@ -7,11 +7,24 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from warpyard.core import DTYPES, CompileError, files
+from warpyard.core.directive_scanner import SLASHES
 from warpyard.core.operators import Value
 from warpyard.launcher.frontends import settings
 
 from ..llvm.messages import Unit
-from .driver import GET_ZIG, LIBRARY, Compiler, Language, Translation, ask, on_path, set_declared, type_name, zig_wheel
+from .driver import (
+    GET_ZIG,
+    LIBRARY,
+    Compiler,
+    Language,
+    Translation,
+    ask,
+    on_path,
+    set_declared,
+    set_in_modules,
+    type_name,
+    zig_wheel,
+)
 from .zig_spellings import modernised
 
 _TYPES = {
@@ -22,7 +35,7 @@ _TYPES = {
 
 class Zig(Language):
     name, suffixes, variable = "Zig", (".zig",), "WARPYARD_ZIG"
-    pragma, function = r"//[ \t]*#?pragma", r"\bfn\s+(\w+)"
+    syntax, function = SLASHES, r"\bfn\s+(\w+)"
 
     def find(self, named: tuple[str, ...] | None) -> Compiler:
         wheel = zig_wheel()
@@ -38,6 +51,7 @@ class Zig(Language):
         code = files.read_text(job.path)
         for name, value in job.constants.items():
             code = _with_constant(code, name, value)
+        set_in_modules(job, _declaration)
         early = tuple(map(int, re.findall(r"\d+", job.compiler.version)[:2])) < (0, 14)
         code = code if early else modernised(code)
         # The usual handler formats a message that nobody sees.
@@ -68,11 +82,14 @@ def _global_cache() -> Path:
     return settings.cache_dir().absolute() / "zig"
 
 
+def _declaration(name: str) -> str:
+    return rf"(?:pub\s+)?const\s+{name}(?:\s*:[^=;]+)?"
+
+
 def _with_constant(code: str, name: str, value: Value) -> str:
     """Sets the file's own `const` of that name, and so keeps its type; otherwise adds one at the end."""
     literal = type_name(name, value, _TYPES) if isinstance(value, str) else str(value).lower()
-    pattern = rf"(?:pub\s+)?const\s+{name}(?:\s*:[^=;]+)?"
-    return set_declared(code, pattern, literal) or f"{code}\npub const {name} = {literal};\n"
+    return set_declared(code, _declaration(name), literal) or f"{code}\npub const {name} = {literal};\n"
 
 
 ZIG = Zig()

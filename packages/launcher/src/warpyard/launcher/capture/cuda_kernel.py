@@ -49,6 +49,7 @@ def describe(call: Call, source: CudaSource, variant: Variant) -> dict[str, Any]
         "template_args": encode(definition.template_args),
         "headers": [{"file": header.file_name, "content": header.content} for header in definition.headers],
         "defines": dict(zip(definition.defines, encode(definition.defines.values()), strict=True)),
+        "constants": dict(zip(definition.constants, encode(definition.constants.values()), strict=True)),
         "block_size": encode(options.block or definition.block or dim3(plan.block)),
         "grid_size": encode(options.grid or definition.grid or dim3(plan.grid)),
         "cluster_size": encode(options.cluster or definition.cluster),
@@ -91,6 +92,7 @@ def read_definition(data: Mapping[str, Any], problem_size: Sequence[int], direct
         (*decode("compile_flags"), *(expr.wrap(f"-I{directory.absolute()}") for directory in directories)),
         tuple(KernelSource(header["file"], header.get("content")) for header in kernel.get("headers") or ()),
         unit=unit,
+        constants={name: expr.from_json(value) for name, value in kernel.get("constants", {}).items()},
     )
 
 

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from warpyard.core import ArgumentError, Config, Expr, ExpressionError, Space, dim3, expr
 from warpyard.core.directives import default_block, default_grid, grid_from_divisors
@@ -18,9 +18,7 @@ from .. import devices
 from .definition import Definition, Processor, template_argument
 from .expressions import Buffer, arg
 from .includes import SourceLike, as_source
-
-if TYPE_CHECKING:
-    from .kernels import WisdomKernel
+from .kernels import WisdomKernel
 
 
 class ConfigSpace(Space):
@@ -90,8 +88,6 @@ class KernelBuilder(ConfigSpace):
 
     def problem_processor(self) -> Callable[[Sequence[Any]], tuple[int, ...]]:
         """A function from a list of arguments to the problem size."""
-        from .kernels import WisdomKernel
-
         kernel = WisdomKernel(self)
         return lambda arguments: kernel.offline_call(*arguments).problem_size
 
@@ -166,8 +162,6 @@ class KernelBuilder(ConfigSpace):
 
     def compile(self, config: Mapping[str, Value]) -> WisdomKernel:
         """The kernel in one configuration, which takes no wisdom."""
-        from .kernels import WisdomKernel
-
         kernel = WisdomKernel(self)
         kernel.source.definition.space.complete(config, kernel.source.default_target().attributes)
         return kernel.using(config=config)

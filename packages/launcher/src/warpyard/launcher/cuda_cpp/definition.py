@@ -40,9 +40,11 @@ class Definition:
     processors: tuple[Processor, ...] = ()
     unit: Unit | None = None
     """The source with its headers, where a capture has stored them."""
+    constants: Mapping[str, Expr] = field(default_factory=dict)
+    """Values for the source's own macros and constants of these names."""
 
     def compile_time(self) -> tuple[Expr, ...]:
-        return (*self.template_args, *self.defines.values(), *self.flags)
+        return (*self.template_args, *self.defines.values(), *self.flags, *self.constants.values())
 
     def named(self, parameters: Sequence[str]) -> Definition:
         """With the kernel's own names for the arguments that were given by position."""
@@ -57,6 +59,7 @@ class Definition:
             self,
             **{key: rename(getattr(self, key)) for key in sized},
             defines={key: rename(value) for key, value in self.defines.items()},
+            constants={key: rename(value) for key, value in self.constants.items()},
             buffers={_name(key, self.name, parameters): rename(value) for key, value in self.buffers.items()},
         )
 

@@ -6,6 +6,7 @@ capture can go to another machine.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import json
@@ -14,8 +15,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from warpyard.core import StorageError, files
-from warpyard.launcher.cuda_cpp.scanner import COMMENT, STRING
+from warpyard.core import StorageError, c_constants, files
+from warpyard.core.directive_scanner import C_COMMENT, STRING
 from warpyard.launcher.toolchain.headers import standard_headers
 
 MAX_SOURCE_BYTES = 64 << 20
@@ -24,7 +25,7 @@ _HEADER = r'"[^"\n]+"|<[^>\n]+>'
 _MENTION = re.compile(
     rf"(?P<start>\#[ \t]*include[ \t]*)(?P<header>{_HEADER})|(?P<computed>\#[ \t]*include[ \t]+\w)"
     rf"|__has_include\s*\(\s*(?P<tested>{_HEADER})|\#[ \t]*define[ \t]+\w+[ \t]+(?P<defined>{_HEADER})"
-    rf"|{COMMENT}|{STRING}"
+    rf"|{C_COMMENT}|{STRING}"
 )
 
 
@@ -76,6 +77,17 @@ class Unit:
     def digest(self) -> str:
         parts = [self.file_name, self.text, sorted(self.headers.items()), self.preincluded]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (self.text, *self.headers.values())
+
+    def with_constants(
+        self, values: Mapping[str, str], asked: Iterable[str], kernel: str
+    ) -> tuple[Unit, dict[str, str]]:
+        """With `values` in place of the files' own, and the macros that remain to be defined."""
+        texts, macros = c_constants.set_constants({**self.headers, "": self.text}, values, asked, kernel)
+        return dataclasses.replace(self, text=texts.pop(""), headers=texts), macros
 
 
 def search_path(directories: Sequence[str]) -> list[str]:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from warpyard.core import ArgumentError, Variant, expr
 
 from ..kernel import Kernel
 from . import pragma
-from .builder import KernelBuilder
 from .definition import Definition, template_argument
 from .includes import SourceLike, as_source, split_include_flags
 from .source import CudaSource
@@ -20,15 +19,22 @@ if TYPE_CHECKING:
     from ..wisdom import WisdomSettings
 
 
+@runtime_checkable
+class Builder(Protocol):
+    """A `KernelBuilder`, as far as a kernel needs to know."""
+
+    def definition(self) -> Definition: ...
+
+
 class WisdomKernel(Kernel):
     """The kernel that `builder` describes now. `settings` replace the global wisdom and capture settings."""
 
     source: CudaSource
 
-    def __init__(self, builder: KernelBuilder | Definition, settings: WisdomSettings | None = None) -> None:
-        if not isinstance(builder, KernelBuilder | Definition):
+    def __init__(self, builder: Builder | Definition, settings: WisdomSettings | None = None) -> None:
+        if not isinstance(builder, Builder | Definition):
             raise ArgumentError(f"WisdomKernel takes a KernelBuilder, not a {type(builder).__name__}")
-        definition = builder.definition() if isinstance(builder, KernelBuilder) else builder
+        definition = builder.definition() if isinstance(builder, Builder) else builder
         super().__init__(CudaSource(lambda: definition, settings))
 
     def launch(self, /, *args: Any) -> None:

@@ -9,9 +9,9 @@ from warpyard.core import ArgumentError, CompileError, Expr, dim3
 from warpyard.core.directives import Directives, Line, parse_directives
 from warpyard.core.recipe import ZERO
 
+from .declarations import Declaration, scan
 from .definition import Definition
 from .includes import KernelSource
-from .scanner import Declaration, scan
 
 
 def read_definition(
@@ -33,6 +33,7 @@ def read_definition(
     }
     lines = [*kernel.pragmas, *(Line(text) for text in more)]
     directives = parse_directives(lines, parameters=[entry.name or "" for entry in kernel.parameters], constants=given)
+    template_names = {entry.name for entry in kernel.template}
     definition = Definition(
         kernel.name,
         dataclasses.replace(source, content=found.text),
@@ -45,6 +46,7 @@ def read_definition(
         ZERO if directives.shared is None else directives.shared,
         conditions=directives.conditions,
         buffers=directives.buffers,
+        constants={key: node for key, node in directives.names.items() if key not in template_names},
     )
     bound = _bind_template(where, kernel, directives, template_args) if lines else tuple(template_args)
     return dataclasses.replace(definition, template_args=bound)

@@ -34,11 +34,11 @@ from .. import devices, settings
 from ..arrays import is_array, view_of
 from ..building.source import Job, Source, Specialisation
 from ..launching import binding
-from . import includes
+from . import constants, includes
 from .compilation import Compilation, flags_and_macros, instantiation
+from .declarations import scan
 from .definition import Definition, with_names
 from .includes import KernelSource, Unit
-from .scanner import scan
 from .signature import CType
 
 if TYPE_CHECKING:
@@ -79,7 +79,8 @@ class CudaSource(Source):
             self.parameters = [entry.name or f"arg{at}" for at, entry in enumerate(self._declaration.parameters)]
         self._units: dict[Any, Unit] = {}
         self._specialisations: dict[Any, Specialisation] = {}
-        self._unit(flags, [str(node.value) for node in definition.defines.values() if node.is_constant])
+        unit = self._unit(flags, [str(node.value) for node in definition.defines.values() if node.is_constant])
+        self.definition = constants.bind_to_source(definition, unit)
 
     @staticmethod
     def default_target() -> Target:
@@ -143,8 +144,9 @@ class CudaSource(Source):
             template_args=(*map(fix, self.definition.template_args), *map(expr.wrap, deduced)),
             defines={name: fix(node) for name, node in self.definition.defines.items()},
             flags=tuple(map(fix, self.definition.flags)),
+            constants={name: fix(node) for name, node in self.definition.constants.items()},
         )
-        probed, types = self._probe(definition, target)
+        definition, probed, types = self._probe(definition, target)
         names = list(self.parameters or ())
         if len(names) != len(types) or len(set(names)) != len(names):
             names = [f"arg{at}" for at in range(len(types))]
@@ -180,7 +182,7 @@ class CudaSource(Source):
                 if types[name].is_pointer or types[name].scalar is None:
                     raise ExpressionError(f"{self.name}: {node} needs a number, but {name} is a {types[name].spelling}")
 
-    def _probe(self, definition: Definition, target: Target) -> tuple[Compilation, tuple[CType, ...]]:
+    def _probe(self, definition: Definition, target: Target) -> tuple[Definition, Compilation, tuple[CType, ...]]:
         configs = itertools.chain([definition.space.default_config()], definition.space.configs(target.attributes))
         errors: list[WarpyardError] = []
         tried = set()
@@ -189,15 +191,17 @@ class CudaSource(Source):
                 compilation = self.compilation(definition, config, target)
                 if compilation.key not in tried:
                     tried.add(compilation.key)
-                    return compilation, compilation.types()
+                    return definition, compilation, compilation.types()
             except (CompileError, ExpressionError) as error:
+                if mended := constants.with_missing_macros(definition, str(error)):
+                    return self._probe(mended, target)
                 errors.append(error)
         raise errors[0]
 
     def compilation(self, definition: Definition, config: Config, target: Target) -> Compilation:
         scope = Scope(config)
         flags, macros = flags_and_macros(definition, scope)
-        unit = self._unit(flags, list(macros.values()))
+        unit, macros = constants.apply(definition, scope, self._unit(flags, list(macros.values())), macros)
         rest = includes.split_include_flags(flags)[2]
         return Compilation(unit, instantiation(definition, scope), tuple(rest), macros, target)
 

@@ -1,23 +1,14 @@
-"""Finds the kernels of a CUDA C++ file and the pragmas above them. The preprocessor does not run first."""
+"""Reads the declarations of a CUDA C++ file's kernels. The preprocessor does not run first."""
 
 from __future__ import annotations
 
 import functools
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from warpyard.core.directives import DirectiveError, Line
+from warpyard.core.directive_scanner import Statement, statements
+from warpyard.core.directives import Line
 
-COMMENT = r"//(?:\\\n|.)*|/\*(?s:.*?)(?:\*/|\Z)"
-STRING = r"""R"(?P<fence>[^\s()\\]{0,16})\((?s:.*?)(?:\)(?P=fence)"|\Z)|"(?:\\(?s:.)|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
-
-_TOKEN = re.compile(
-    rf"""(?P<comment>{COMMENT})|(?P<string>(?:u8|[uUL])?(?:{STRING}))"""
-    rf"""|(?P<hash>\#(?:{COMMENT}|\\\n|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|.)*)"""
-    r"|\d[\w.']*|\w+|::|[^\s\\]"
-)
-_PRAGMA = re.compile(r"#[ \t]*pragma(?:[ \t]|\\\n)+(kernel_launcher|kernel_tuner|kernel)\b")
 _TYPE_WORDS = frozenset("bool char short int long float double signed unsigned void auto".split())
 _QUALIFIERS = frozenset("const volatile struct enum typename class __restrict__ __restrict __grid_constant__".split())
 _ATTRIBUTES = frozenset(
@@ -61,68 +52,26 @@ def scan(text: str, file: str) -> Scan:
     kernels: list[Declaration] = []
     pieces: list[str] = []
     copied = 0
-    scopes: list[str] = []
-    for pragmas, tokens, end in _statements(text, file):
-        words = [token[0] for token in tokens]
-        head = _kernel_head(words) if "__global__" in words else None
+    for statement in statements(text, file):
+        head = _kernel_head(statement.words) if "__global__" in statement.words else None
         if head is not None:
             name, template, parameters = head
-            lines = tuple(_line(text, file, pragma) for pragma in pragmas)
-            line = text.count("\n", 0, tokens[0].start()) + 1
-            kernels.append(Declaration("".join(scopes) + name, line, template, parameters, lines))
-        elif pragmas:
-            raise _error(text, file, pragmas[-1], "this pragma is not followed by a __global__ function")
-        if pragmas:
-            start, stop = pragmas[0].start(), pragmas[-1].end() + 1
-            pieces += [text[copied:start], "/*", text[start:stop].replace("*/", "* /").replace("/*", "/ *"), "*/"]
-            copied = stop
-        if end == "{":
-            named = words[words.index("namespace") + 1 :] if "namespace" in words else []
-            scopes.append("".join(f"{word}::" for word in named if word.isidentifier() and word != "inline"))
-        elif end == "}" and scopes:
-            scopes.pop()
+            line = text.count("\n", 0, statement.tokens[0].start()) + 1
+            qualified = "::".join([*_namespaces(statement), name])
+            kernels.append(Declaration(qualified, line, template, parameters, tuple(statement.directives)))
+        elif statement.directives:
+            raise statement.directives[-1].error(0, "this pragma is not followed by a __global__ function")
+        for pragma in statement.pragmas:
+            pieces += [text[copied : pragma.start()], "/*", pragma[0].replace("*/", "* /").replace("/*", "/ *"), " */"]
+            copied = pragma.end()
     return Scan(tuple(kernels), "".join(pieces) + text[copied:])
 
 
-def _statements(text: str, file: str) -> Iterator[tuple[list[re.Match[str]], list[re.Match[str]], str]]:
-    """The pragmas and tokens up to each `;`, `{` or `}`, and which of those it was."""
-    pragmas: list[re.Match[str]] = []
-    tokens: list[re.Match[str]] = []
-    for token in _TOKEN.finditer(text):
-        if token["comment"]:
-            continue
-        if not token["hash"]:
-            if token[0] in (";", "{", "}") and not (token[0] != ";" and _inside_kernel_parameters(tokens)):
-                yield pragmas, tokens, token[0]
-                pragmas, tokens = [], []
-            else:
-                tokens.append(token)
-        elif (prefix := _PRAGMA.match(token[0])) is not None:
-            if pragmas and not re.match(rf"[^k]*{prefix[1]}\b", pragmas[0][0]):
-                raise _error(text, file, token, "the pragmas of one kernel must share one prefix")
-            pragmas.append(token)
-            if any(earlier[0] in ("template", "__global__") for earlier in tokens):
-                raise _error(text, file, token, "a kernel's pragmas go above its whole declaration")
-            tokens = []
-        elif pragmas and not tokens:
-            raise _error(text, file, token, "no other # line may come between a kernel's pragmas and the kernel")
-    yield pragmas, tokens, ""
-
-
-def _inside_kernel_parameters(tokens: Sequence[re.Match[str]]) -> bool:
-    words = [token[0] for token in tokens]
-    return "__global__" in words and words.count("(") > words.count(")")
-
-
-def _line(text: str, file: str, token: re.Match[str]) -> Line:
-    prefix = _PRAGMA.match(token[0])
-    start = token.start() + (prefix.end() if prefix else 0)
-    before = text[text.rfind("\n", 0, start) + 1 : start]
-    return Line(text[start : token.end()], file, text.count("\n", 0, start) + 1, len(before) + 1, before)
-
-
-def _error(text: str, file: str, token: re.Match[str], message: str) -> DirectiveError:
-    return _line(text, file, token).error(0, message)
+def _namespaces(statement: Statement) -> list[str]:
+    heads = (
+        scope.words[scope.words.index("namespace") + 1 :] for scope in statement.scopes if "namespace" in scope.words
+    )
+    return [word for head in heads for word in head if word.isidentifier() and word != "inline"]
 
 
 def _kernel_head(words: list[str]) -> tuple[str, tuple[Declared, ...], tuple[Declared, ...]] | None:
