@@ -1,4 +1,4 @@
-"""`matmul`, `attention`, `softmax` and the norms against cuBLAS, cuDNN and torch. Needs a GPU and torch."""
+"""`matmul`, `softmax` and the norms against cuBLAS and torch. Needs a GPU and torch."""
 
 import argparse
 import statistics
@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from graph_timing import Launches, capture, copies_needed, race
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from warpyard.tile_dsl import ops
 
@@ -48,24 +47,6 @@ def products(more: bool) -> Iterator[Case]:
             lambda a, b: a.float() @ b.float(),
             2 * m * n * k,
         )
-
-
-def cudnn(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
-    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-        return functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
-
-
-def attention_in_float32(*inputs: torch.Tensor, causal: bool) -> torch.Tensor:
-    return functional.scaled_dot_product_attention(*(each.float() for each in inputs), is_causal=causal)
-
-
-def attentions(more: bool) -> Iterator[Case]:
-    for shape in [(1, 32, 4096, 128), *[(1, 32, 4096, 64), (8, 16, 1000, 128)] * more]:
-        inputs = [(normal(*shape), normal(*shape), normal(*shape)) for _ in range(3)]
-        for causal in (False, True):
-            functions = [partial(each, causal=causal) for each in (ops.attention, cudnn, attention_in_float32)]
-            work = (2 if causal else 4) * inputs[0][0].numel() * shape[2]
-            yield Case(f"attention {shape}{', causal' * causal}; cuDNN", *functions[:2], inputs, functions[2], work)
 
 
 def rows(more: bool) -> Iterator[Case]:
@@ -124,7 +105,7 @@ def measure(case: Case, seconds: float) -> None:
 
 
 def main() -> None:
-    groups = {"matmul": products, "attention": attentions, "rows": rows}
+    groups = {"matmul": products, "rows": rows}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     parser.add_argument("--more", action="store_true", help="also other shapes, types and layouts")

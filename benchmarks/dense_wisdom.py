@@ -1,4 +1,4 @@
-"""Measures the wisdom that ships with `ops.matmul` and `ops.attention`, and writes it into the package."""
+"""Measures the wisdom that ships with `ops.matmul`, and writes it into the package."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from graph_timing import copies_needed, race
 
 from warpyard.tile_dsl.ops import wisdom
 from warpyard.tile_dsl.ops.calls import Work, prepared
-from warpyard.tile_dsl.ops.dense import attention, kernels, matmul
+from warpyard.tile_dsl.ops.dense import kernels, matmul
 
 PRODUCTS = [
     *((size, size, size) for size in (256, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192)),
@@ -19,9 +19,6 @@ PRODUCTS = [
     *((4096, n, 4096) for n in (64, 256, 1024)),
 ]
 """M, N and K."""
-
-HEADS = [(32, 4096, 4096), (32, 1024, 1024), (512, 256, 256), (8, 512, 512), (8, 16384, 16384), (128, 4, 4096)]
-"""Heads of all batches, queries and keys."""
 
 Problem = tuple[tuple[int, ...], list[Work], Callable[[], torch.Tensor]]
 """A size, several prepared calls on different buffers, and the reference for the first."""
@@ -36,14 +33,6 @@ def products() -> Iterator[Problem]:
         a = normal(m, k)
         weights = [normal(n, k).T for _ in range(min(copies_needed(2 * n * k), 12))]
         yield (m, n, k), [prepared(matmul.prepare, a, b) for b in weights], partial(torch.matmul, a, weights[0])
-
-
-def heads(size: int, causal: bool) -> Iterator[Problem]:
-    for count, queries, keys in HEADS:
-        if queries == keys or not causal:
-            q, k, v = normal(1, count, queries, size), normal(1, count, keys, size), normal(1, count, keys, size)
-            reference = partial(torch.nn.functional.scaled_dot_product_attention, q, k, v, is_causal=causal)
-            yield (count, queries, keys), [prepared(attention.prepare, q, k, v, causal)], reference
 
 
 def best(problem: Problem, names: str, candidates: list[Any]) -> list[Any]:
@@ -66,9 +55,6 @@ def best(problem: Problem, names: str, candidates: list[Any]) -> list[Any]:
 
 def main() -> None:
     tables = {"matmul": (products(), kernels.MATMUL_NAMES, kernels.MATMUL)}
-    for size, candidates in kernels.ATTENTION.items():
-        for causal in (False, True):
-            tables[kernels.attention_table(size, causal)] = heads(size, causal), kernels.ATTENTION_NAMES, candidates
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables), help="the others are kept")
     parser.add_argument("--output", type=Path, default=kernels.WISDOM)

@@ -11,9 +11,11 @@ import pytest
 from warpyard import launcher
 from warpyard.core import WarpyardError
 from warpyard.tile_dsl import ops
+from warpyard.tile_dsl.ops.attn import attention, rotary
 from warpyard.tile_dsl.ops.calls import prepared
-from warpyard.tile_dsl.ops.dense import attention, matmul, rows
+from warpyard.tile_dsl.ops.dense import matmul
 from warpyard.tile_dsl.ops.lowbit import matmul as lowbit
+from warpyard.tile_dsl.ops.rows import rows
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
@@ -47,6 +49,29 @@ def prompt(size, causal):
     return attention.prepare, *randn(3, 1, 8, 1024, size), causal
 
 
+def indices(*values):
+    return torch.tensor(values, device="cuda")
+
+
+def decoding(queries):
+    ranges = indices((5, 9000), (0, 700), (100, 4000))
+    return attention.prepare, randn(3, 16, queries, 128), *randn(2, 3, 4, 9000, 128), True, None, ranges
+
+
+def paged(stored):
+    table, lengths, starts = (
+        torch.randperm(900, device="cuda").view(3, -1),
+        indices(4800, 999, 70),
+        indices(0, 1, 701, 703),
+    )
+    return attention.prepare_paged, randn(703, 8, 128), *randn(2, 900, 16, 2, 128).to(stored), table, lengths, starts
+
+
+def rotation():
+    new, caches = randn(3, 2, 8, 50, 128), randn(2, 2, 8, 90, 128)
+    return rotary.prepare, *new, *randn(2, 90, 64), *caches, indices(50, 77), None, None, None, *randn(2, 128)
+
+
 def by_rows(operator, columns):
     return rows.prepare, randn(512, columns), operator, None, None, 1e-6, True
 
@@ -56,6 +81,10 @@ CASES = {
     **{f"int4 M={m}": partial(quantized, "int4", m) for m in (1, 16, 32, 64, 128, 256)},
     **{f"matmul M={m}": partial(product, m, 2048, 2048) for m in (8, 512)},
     **{f"attention {size} {causal=}": partial(prompt, size, causal) for size in (64, 128) for causal in (False, True)},
+    **{f"attention {size}": partial(prompt, size, True) for size in (96, 256)},
+    **{f"decoding {queries}": partial(decoding, queries) for queries in (1, 8)},
+    **{f"paged {stored}": partial(paged, stored) for stored in (torch.float16, torch.float8_e4m3fn)},
+    "rotate_and_append": rotation,
     **{f"{op} {n}": partial(by_rows, op, n) for op in ("softmax", "rms_norm", "layer_norm") for n in (4096, 70000)},
 }
 

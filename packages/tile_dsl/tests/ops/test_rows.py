@@ -49,6 +49,34 @@ def test_softmax_of_masked_and_very_negative_rows(columns):
     assert_close(ops.softmax(launcher.to_device(x)).numpy(), "softmax", x)
 
 
+@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize(
+    ("target", "columns", "dtype"),
+    [
+        ("sm_90a", 33000, BF16),
+        ("sm_80", 33001, np.float32),
+        pytest.param("sm_90a", 300000, np.float32, marks=pytest.mark.full),
+    ],
+)
+def test_split_rows_in_place_under_the_checker(name, target, columns, dtype, monkeypatch):
+    monkeypatch.setenv("WARPYARD_TARGET", target)
+    monkeypatch.setenv("WARPYARD_CHECK", "1")
+    x = (np.random.default_rng(0).standard_normal((2, columns)) + np.linspace(-9, 3, columns)).astype(dtype)
+    placed = launcher.to_device(x)
+    assert_close(getattr(ops, name)(placed, out=placed).numpy(), name, x)
+
+
+@pytest.mark.parametrize(("target", "columns"), [("sm_90a", 896), ("sm_90a", 33000), ("sm_80", 33000)])
+def test_rms_norm_adds_a_residual_and_an_offset(target, columns, monkeypatch):
+    monkeypatch.setenv("WARPYARD_TARGET", target)
+    monkeypatch.setenv("WARPYARD_CHECK", "1")
+    x, residual, (weight, _) = np.random.default_rng(0).standard_normal((3, 2, columns)).astype(BF16)
+    placed = [launcher.to_device(each) for each in (x, weight, residual)]
+    normed, total = ops.rms_norm(*placed[:2], residual=placed[2], weight_offset=1.0)
+    np.testing.assert_array_equal(total.numpy(), x + residual)
+    assert_close(normed.numpy(), "rms_norm", x + residual, weight.astype(np.float64) + 1)
+
+
 def test_layer_norm_keeps_a_small_variance_beside_a_large_mean():
     x = np.random.default_rng(0).standard_normal((3, 1000)).astype(np.float32) + 1000
     assert_close(ops.layer_norm(launcher.to_device(x)).numpy(), "layer_norm", x, slack=1e-4)
@@ -78,3 +106,7 @@ def test_bad_arguments_are_refused():
     ]:
         with pytest.raises(ArgumentError, match=message):
             ops.layer_norm(*arguments, **options)
+    with pytest.raises(ArgumentError, match=r"residual must be float16 of shape \(4, 8\)"):
+        ops.rms_norm(x, residual=x[:2])
+    with pytest.raises(ArgumentError, match="needs a weight"):
+        ops.rms_norm(x, weight_offset=1.0)

@@ -3,12 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .dense.attention import attention
+from .attn.attention import attention, paged_attention
+from .attn.rotary import rotate_and_append
 from .dense.matmul import matmul
-from .dense.rows import layer_norm, rms_norm, softmax
 from .lowbit.matmul import quantized_matmul, tune_quantized_matmul
 from .lowbit.quantize import from_codes, quantize
 from .lowbit.weight import QuantizedWeight
+from .rows.rows import layer_norm, rms_norm, softmax
 
 if TYPE_CHECKING:
     from .layers.linear import QuantLinear as QuantLinear
@@ -22,9 +23,11 @@ __all__ = [
     "from_codes",
     "layer_norm",
     "matmul",
+    "paged_attention",
     "quantize",
     "quantized_matmul",
     "rms_norm",
+    "rotate_and_append",
     "softmax",
     "tune_quantized_matmul",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 
-from warpyard.core import ArgumentError
+from warpyard.core import ArgumentError, Target
 from warpyard.launcher.frontends import View, devices, settings
 
 from .arrays import Array, contiguous, overlap, require, view
@@ -73,8 +73,12 @@ def result(
     return out, found
 
 
+def target_of(array: View) -> Target:
+    """What a kernel that takes this array is compiled for."""
+    return settings.target() or devices.holding(array.device).target
+
+
 def suits_tma(arrays: Sequence[View], pitches: Sequence[int]) -> bool:
     """Whether the target is sm_90a, and every row of these 16-bit arrays starts at a multiple of 16 bytes."""
-    target = settings.target() or devices.holding(arrays[0].device).target
     aligned = all(array.address % 16 == 0 for array in arrays) and all(p > 0 and p % 8 == 0 for p in pitches)
-    return target.name == "sm_90a" and aligned
+    return target_of(arrays[0]).name == "sm_90a" and aligned

@@ -1,1 +1,1 @@
-"""Operators on unquantised arrays: the matrix product, attention, softmax and the norms."""
+"""The matrix product of unquantised arrays."""

@@ -1,0 +1,1 @@
+"""Attention: prompts, decoding, paged caches and gradients."""

@@ -1,0 +1,158 @@
+"""Attention for a few queries over many keys, which the blocks share out by the lengths that they find on the device.
+
+A tile has some queries of the heads that share keys. All tiles are laid end to end, step by step along their keys, and
+that line is cut into equal shares. With tiles of 7, 7 and 2 steps, and shares of 4:
+
+    tile 0          tile 1          tile 2
+    0 0 0 0 1 1 1   1 2 2 2 2 3 3   3 3
+
+The block that finishes a cut tile last joins its pieces, always in the order of their keys. No block waits for another.
+"""
+
+# mypy: disable-error-code="valid-type, operator"
+
+from typing import Any
+
+from ...dtypes import float32, int32, uint32
+from ...program import RegisterTensor
+from ...surface import Class
+from ...utils import cdiv
+from .form import Form
+from .line import Line
+from .online_softmax import OnlineSoftmax
+from .problem import AttentionScript, Tile
+from .sweep import Sweep
+
+_FLAG_WORDS = 8
+"""Each counter has a 32-byte sector to itself."""
+
+_JOINED_FLOATS = 64
+"""A thread fetches so many partial results at a time."""
+
+
+class Pieces(Class):
+    """The partial results of tiles that are cut. A tile that begins in share w has the slots from 2 w + 1 on.
+
+    If it ends in share x, its last slot is below 2 x + 1, where the next tile's may begin.
+    """
+
+    def __init__(self, blocks: int32, rows: int, width: int, threads: int):
+        self.rows, self.width = rows, width
+        self.together = min(1 << max(_JOINED_FLOATS * threads // (rows * width), 1).bit_length() - 1, 32)
+        self.totals = self.global_tensor(float32, [2 * blocks, rows, width], requires_clean=False)
+        self.rest = self.global_tensor(float32, [2 * blocks, rows, 2], requires_clean=False)
+        self.arrivals = self.global_tensor(int32, [blocks, _FLAG_WORDS], requires_clean=True)
+        self.earlier = self.shared_tensor(dtype=int32, shape=[1])
+
+    def leave(self, owner: int32, piece: int32, softmax: OnlineSoftmax, total: RegisterTensor) -> int32:
+        """Stores a piece of the tile that begins in share `owner`, and gives the number of those left before it."""
+        slot = max(2 * owner + 1 + piece, 0)
+        self.store_global(self.totals[slot], total, offsets=[0, 0], cache="l2_only")
+        self.store_global(self.rest[slot], softmax.peak, offsets=[0, 0], cache="l2_only")
+        self.store_global(self.rest[slot], softmax.total(), offsets=[0, 1], cache="l2_only")
+        self.sync()
+        with self.single_thread(0):
+            self.store_shared(self.earlier, self.atomic.global_add(self.arrivals[owner, :1], 1, sem="acq_rel"))
+        self.sync()
+        return self.earlier[0].item()
+
+    def join(self, owner: int32, count: int32, scale: float32) -> tuple[OnlineSoftmax, RegisterTensor]:
+        self.arrivals[owner, 0] = 0
+        softmax, end = OnlineSoftmax(self.rows, scale, 1), 2 * owner + 1 + count
+        total = self.register_tensor(dtype=float32, shape=[self.rows, self.width], init=0.0)
+        for slot in self.range(2 * owner + 1, end, self.together, unroll=1):
+            parts, peaks, sums = [
+                self.load_global(
+                    array[:end], offsets=[max(slot, 0), 0, at], shape=[self.together, self.rows, width], cache="l2_only"
+                )
+                for array, at, width in ((self.totals, 0, self.width), (self.rest, 0, 1), (self.rest, 1, 1))
+            ]
+            weights = softmax.weigh_parts(peaks, sums)
+            total = self.fma(total, softmax.fade, self.sum(parts * weights, dim=0))
+        return softmax, total
+
+
+class DecodingAttention(AttentionScript):
+    def __init__(self, form: Form, queries: int, fold: int, keys: int, stages: int, warps: int, resident: int) -> None:
+        """A tile has `fold` heads of `queries` queries. A multiprocessor runs `resident` blocks."""
+        super().__init__()
+        self.form, self.queries, self.fold = form, queries, fold
+        self.keys, self.stages, self.warps, self.resident = keys, stages, warps, resident
+
+    def compute(self, problem: Any) -> None:
+        form, sequences, rows = self.form, problem.sequences, self.queries * self.fold
+        folds = cdiv(problem.group, self.fold)
+        runs = 1 if form.page else cdiv(sequences.q_length, self.queries)
+        planes = max(problem.kv_heads * folds * runs, 1)  # The tiles of one sequence.
+        most = sequences.count * planes * max(cdiv(sequences.k_length, self.keys), 1)
+        blocks = max(min(most, self.resident * self.multiprocessors), 1)
+        self.attrs.blocks, self.attrs.warps, self.attrs.min_blocks_per_sm = blocks, self.warps, self.resident
+        sweep = Sweep(problem, max(rows, 16), self.keys, self.stages, self.warps)
+        pieces, line = Pieces(blocks, rows, form.width, 32 * self.warps), Line(sequences.count)
+        self.dependent.launch()
+        if form.ranges:
+            self.dependent.wait()
+        share, grain = self.cut(line.measure(lambda each: self.steps(problem, sweep, each)), planes, blocks)
+        position = int32(self.blockIdx.x * share)
+        stop = position + share
+        while position < stop:
+            sequence, within = line.locate(
+                position, lambda each: self.padded(self.steps(problem, sweep, each), grain) * planes
+            )
+            if sequence >= sequences.count:
+                break
+            steps = self.steps(problem, sweep, sequence)
+            plane, step = self.fast_divmod(within, self.padded(steps, grain))
+            heads, run = self.fast_divmod(plane, runs)
+            kv_head, part = self.fast_divmod(heads, folds)
+            tile = Tile(
+                problem, sequence, kv_head, kv_head * problem.group + part * self.fold, run * self.queries, self.fold
+            )
+            low, end = tile.sight.keys_of(0, tile.sight.queries)
+            begin = sweep.start(low) + step * self.keys
+            if not form.ranges:
+                self.dependent.wait()
+            softmax, total = sweep.run(
+                tile, low, begin, min(end, begin + min(stop - position, steps - step) * self.keys)
+            )
+            origin = position - step
+            owner = self.fast_divmod(origin, share)[0]
+            count = self.fast_divmod(origin + steps - 1, share)[0] - owner + 1
+            if count == 1:
+                self.finish(tile, softmax, total)
+            elif pieces.leave(owner, self.blockIdx.x - owner, softmax, total) == count - 1:
+                self.finish(tile, *pieces.join(owner, count, softmax.scale))
+            position = origin + self.padded(steps, grain)
+
+    def steps(self, problem: Any, sweep: Sweep, sequence: Any) -> Any:
+        """A sequence that sees no key takes one step, which writes its zeros. One that is not ours takes none."""
+        sight = problem.sequences.sight(sequence)
+        low, end = sight.keys_of(0, sight.queries)
+        steps = self.maximum((end - sweep.start(low) + (self.keys - 1)) // self.keys, 1)
+        return self.where((sight.queries > 0) & (sight.queries <= problem.few), steps, 0) if self.form.starts else steps
+
+    def padded(self, steps: Any, grain: int32) -> Any:
+        return ((steps + (grain - 1)).to(uint32) // uint32(grain)).to(int32) * grain
+
+    def cut(self, measured: tuple[int32, int32, int32], planes: int32, blocks: int32) -> tuple[int32, int32]:
+        """The steps of a share, and the multiple to which tiles are padded.
+
+        Padding tiles to whole shares leaves some blocks idle, but spares the others a second piece and its start.
+        """
+        total, longest, tiles = measured[0] * planes, measured[1], max(measured[2] * planes, 1)
+        even = self.quotient(total, blocks)
+        whole = self.quotient(longest, max(self.fast_divmod(blocks, tiles)[0], 1))
+        whole = min(whole, self.quotient(total, max(blocks - tiles, 1)))
+        # One block joins a tile, so more pieces than this cost more than they save.
+        least = int32(self.sqrt(float32(longest) * (self.queries * self.fold / self.keys)) + 0.5)
+        whole = longest if longest <= self.stages + 1 else max(whole, least)
+        if tiles <= blocks and whole <= max(even + even // 8 + 8, least):
+            return max(whole, 1), max(whole, 1)
+        return max(even, 1), int32(1)
+
+    def quotient(self, a: int32, b: int32) -> int32:
+        """Rounded up."""
+        return self.fast_divmod(a + b - 1, b)[0]
+
+    def finish(self, tile: Tile, softmax: OnlineSoftmax, total: RegisterTensor) -> None:
+        tile.store(tile.problem.out, tile.finish(softmax, total))
