@@ -244,10 +244,10 @@ class Tiles(td.Script):
             out[at] = tile
 
 
-def test_assigning_to_a_tile_copies_into_it(run):
+def test_loops_carry_tiles_and_leave_their_aliases(run):
     out = np.zeros((5, 32), np.float32)
     run(Tiles(), out)
-    np.testing.assert_array_equal(out, np.repeat([[13], [8], [13], [6], [26]], 32, 1))
+    np.testing.assert_array_equal(out, np.repeat([[13], [8], [0], [6], [26]], 32, 1))
 
 
 @pytest.mark.parametrize(("begin", "size"), [(32, 64), (8, 16), (16, 48), (0, 128)])

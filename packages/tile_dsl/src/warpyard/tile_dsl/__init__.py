@@ -111,7 +111,7 @@ from warpyard.tile_dsl.host.tensor import (
 )
 from warpyard.tile_dsl.layout import GlobalLayout, RegisterLayout, SharedLayout
 from warpyard.tile_dsl.pipeline import Pipeline, Ring
-from warpyard.tile_dsl.program import Dim3, GlobalTensor, RegisterTensor, SharedTensor
+from warpyard.tile_dsl.program import Dim3, GlobalTensor, RegisterTensor, ScriptWarning, SharedTensor
 from warpyard.tile_dsl.settings import logging, option, target
 from warpyard.tile_dsl.settings.target import get_current_target
 from warpyard.tile_dsl.surface import Attributes, Class, InstantiatedScript, Script, autotune, inline

@@ -7,30 +7,81 @@ from typing import Any
 
 from ..dtypes import DataType, boolean, float32
 from ..program import (
+    Const,
+    RegisterTensor,
     Scalar,
     ScriptError,
-    Tensor,
     checks,
+    current,
     instruction,
     scalar,
 )
 from .elementwise import elementwise, like
 
+_MODULAR = ("add", "sub", "mul", "and", "or", "xor")
+"""The low bits of their result depend on the low bits of their operands alone."""
+_CHOOSING = ("min", "max")
+_KINDS = {"bool": 0, "int": 1, "uint": 1, "float": 2}
 
-def tile_type(operands: Sequence[Any]) -> DataType | None:
-    return next((operand.dtype for operand in operands if isinstance(operand, Tensor)), None)
+
+def _beside(dtype: DataType, value: Any, op: str) -> Any:
+    """A number or a scalar takes the type of the tile that it meets, unless it would lose its fraction or size."""
+    if not scalar.is_value(value) or dtype.is_float():
+        return like(value, dtype)
+    node = scalar.wrap(value)
+    if scalar.is_pointer(node.dtype):
+        return like(value, dtype)
+    low, high = scalar.limits(dtype)
+    if isinstance(node, Const):
+        if node.dtype.is_float():
+            fits = op in _CHOOSING and node.value.is_integer() and low <= node.value <= high
+        elif dtype == boolean:
+            fits = node.dtype == boolean or (node.value in (0, 1) and op in (*_CHOOSING, "and", "or", "xor"))
+        else:
+            fits = (
+                -(1 << dtype.nbits - 1) <= node.value < 1 << dtype.nbits
+                if op in _MODULAR
+                else low <= node.value <= high
+            )
+        return like(value, dtype) if fits else value
+    if _KINDS[node.dtype.kind] > _KINDS[dtype.kind]:
+        return value
+    if (node.meant or node.dtype).nbits > dtype.nbits or (op not in _MODULAR and node.dtype.kind != dtype.kind):
+        current().doubt(
+            node,
+            dtype,
+            f"this {node.dtype} scalar is converted to the tile's {dtype}, which may not hold it; "
+            f"write {dtype}(...) around the scalar to wrap, or convert the tile with .to({node.dtype})",
+        )
+    return like(value, dtype)
+
+
+def _together(op: str, *operands: Any) -> Sequence[Any]:
+    tiles = [each.dtype for each in operands if isinstance(each, RegisterTensor)]
+    widest = max(tiles, key=lambda dtype: (_KINDS[dtype.kind], dtype.nbits), default=None)
+    return operands if widest is None else [_beside(widest, each, op) for each in operands]
 
 
 @instruction
 def _binary(op: str, left: Any, right: Any, out: Any = None) -> Any:
-    dtype = tile_type([left, right])
-    if dtype is not None and op not in scalar.COMPARISONS and op not in ("pow", "shl", "shr"):
-        left, right = like(left, dtype), like(right, dtype)
-    keep = dtype if op in ("pow", "shl", "shr") and not all(isinstance(x, Tensor) for x in (left, right)) else None
+    tiles = [each for each in (left, right) if isinstance(each, RegisterTensor)]
+    keeps = op in ("pow", "shl", "shr")
+    if op == "div" and type(left) is int and left == 1:  # Nobody means `1 / x` to be zero.
+        left = 1.0
+    if op not in scalar.COMPARISONS and not keeps:
+        left, right = _together(op, left, right)
 
     def compute(a: Any, b: Any) -> Scalar:
         value = scalar.binary(op, a, b)
-        return scalar.cast(value, out.dtype if out is left else keep or value.dtype)
+        if out is not None and out is left:
+            if _KINDS[value.dtype.kind] > _KINDS[out.dtype.kind]:
+                raise ScriptError(
+                    f"the result is {value.dtype}, which {out!r} cannot hold; write `x = x + y`, not `x += y`"
+                )
+            return scalar.cast(value, out.dtype)
+        if keeps and len(tiles) == 1 and _KINDS[value.dtype.kind] == _KINDS[tiles[0].dtype.kind]:
+            return scalar.cast(value, tiles[0].dtype)
+        return value
 
     return elementwise(compute, [left, right], out)
 
@@ -43,7 +94,8 @@ def _unary(op: str, x: Any, out: Any = None) -> Any:
 def _offer_function(name: str) -> None:
     def function(x: Any, *, out: Any = None) -> Any:
         if name in ("round", "floor", "ceil", "trunc") and scalar.is_integral(getattr(x, "dtype", float32)):
-            return elementwise(lambda a: a, [x], out)
+            # A conversion to its own type, so that the rounding of a truncated `/` can be seen.
+            return elementwise(lambda a: a if name == "trunc" else Scalar("cast", (scalar.wrap(a),), a.dtype), [x], out)
         return elementwise(lambda a: scalar.function(name, a), [x], out)
 
     function.__name__ = function.__qualname__ = name
@@ -77,23 +129,28 @@ def square(x: Any, *, out: Any = None) -> Any:
 @instruction
 def fma(a: Any, b: Any, c: Any, *, out: Any = None) -> Any:
     """a * b + c, rounded once."""
-    dtype = tile_type([a, b, c]) or scalar.wrap(a).dtype
-    compute = (lambda x, y, z: scalar.function("fma", x, y, z)) if dtype.is_float() else (lambda x, y, z: x * y + z)
-    return elementwise(compute, [like(operand, dtype) for operand in (a, b, c)], out)
+
+    def compute(*values: Any) -> Scalar:
+        x, y, z = map(scalar.wrap, values)
+        return scalar.function("fma", *values) if any(each.dtype.is_float() for each in (x, y, z)) else x * y + z
+
+    return elementwise(compute, _together("add", a, b, c), out)
 
 
 @instruction
 def clip(x: Any, min: Any, max: Any, *, out: Any = None) -> Any:
-    dtype = checks.tile(x).dtype
-    operands = [x, like(min, dtype), like(max, dtype)]
+    """`x` held between `min` and `max`, which may be numbers, scalars or tiles."""
+    operands = _together("min", checks.tile(x), min, max)
     return elementwise(lambda a, low, high: scalar.binary("min", scalar.binary("max", a, low), high), operands, out)
 
 
 @instruction
 def where(condition: Any, x: Any, y: Any, *, out: Any = None) -> Any:
-    if isinstance(condition, Tensor) and condition.dtype != boolean:
+    """`x` where the boolean `condition` holds, and `y` elsewhere. All three broadcast."""
+    if isinstance(condition, RegisterTensor) and condition.dtype != boolean:
         raise ScriptError(f"the condition of where must be boolean, not {condition!r}; compare it with something")
-    dtype = tile_type([x, y])
-    if dtype is not None:
-        x, y = (like(arm, dtype) if dtype.is_float() or isinstance(arm, int) else arm for arm in (x, y))
+    for tile, other in ((x, y), (y, x)):
+        if isinstance(tile, RegisterTensor) and (tile.dtype.is_float() or isinstance(other, int)):
+            x, y = _together("xor", x, y)
+            break
     return elementwise(scalar.select, [condition, x, y], out)

@@ -216,8 +216,7 @@ def index_variables(shape: Sequence[int]) -> list[Var]:
     return [Var("index", int32, fact=Fact(1, 0, extent - 1)) for extent in shape]
 
 
-@instruction
-def _literal(value: Any, dtype: DataType) -> Scalar:
+def literal(value: Any, dtype: DataType) -> Scalar:
     """A plain number is a literal of `dtype`: a float clamps to the finite range, and an integer must fit."""
     if isinstance(value, Scalar) or (isinstance(value, float) and math.isnan(value)):
         return scalar.cast(value, dtype)
@@ -244,7 +243,7 @@ def register_tensor(dtype: DataType, shape: Any = None, init: Any = None, layout
             value = _inline_statements(before, value, axes)
         add(Map(tile, [], [], scalar.cast(value, dtype), axes))
     else:
-        add(Map(tile, [], [], _literal(current().snapshot(init), dtype)))
+        add(Map(tile, [], [], literal(current().snapshot(init), dtype)))
     return tile
 
 

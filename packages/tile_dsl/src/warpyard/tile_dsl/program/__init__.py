@@ -2,7 +2,7 @@
 
 from .builder import Builder, Program, add, current
 from .effects import Effect
-from .errors import ScriptError, Where
+from .errors import ScriptError, ScriptWarning, Where
 from .facts import Facts
 from .registry import attribute, instruction, namespace
 from .scalar import Code, Const, Fact, Scalar, Var
@@ -26,6 +26,7 @@ __all__ = [
     "RegisterTensor",
     "Scalar",
     "ScriptError",
+    "ScriptWarning",
     "SharedTensor",
     "Tensor",
     "Var",

@@ -65,6 +65,7 @@ class Program:
     """The optional members of `self.attrs` that were assigned."""
     guards: list[Guard] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    warnings: list[tuple[str, Where | None]] = field(default_factory=list)
     written: list[Scalar] = field(default_factory=list)
     """Pointers that are written through other than by an instruction's global output."""
     strided: list[Scalar] = field(default_factory=list)
@@ -106,6 +107,12 @@ class Program:
         if note not in self.notes:
             self.notes.append(note)
 
+    def warn(self, text: str, where: Where | None) -> None:
+        """A note that also becomes a `ScriptWarning` when the program is built."""
+        if (text, where) not in self.warnings:
+            self.warnings.append((text, where))
+            self.note(text, where)
+
     @property
     def instructions(self) -> list[Instruction]:
         return [statement for statement in walk(self.body) if isinstance(statement, Instruction)]
@@ -130,6 +137,7 @@ class Builder:
         self.scopes = [Scope(program.body, None)]
         self.polling = False
         """Whether this is inside a `while`, where a read of memory may be waiting for another thread's write."""
+        self.doubts: list[tuple[Scalar, Any, str, Where | None]] = []
         self._count = 0
 
     @contextmanager
@@ -208,6 +216,10 @@ class Builder:
     def assign(self, var: Var, value: Any) -> None:
         var.values.append(cast(value, var.dtype))
         self.add(Assign(var, var.values[-1]))
+
+    def doubt(self, value: Scalar, dtype: Any, warning: str) -> None:
+        """The warning is given unless the facts, once all are known, show that the integer `value` fits `dtype`."""
+        self.doubts.append((value, dtype, warning, self.where))
 
     def snapshot(self, value: Any) -> Any:
         """`value` as it is now, whatever is later assigned to the variables in it."""

@@ -53,6 +53,10 @@ class ScriptError(CompileError):
         return "\n".join([self.reason, *(place.show() for place in self.places)])
 
 
+class ScriptWarning(UserWarning):
+    """A script does something whose meaning in a kernel differs from Python's, or that is likely to be a mistake."""
+
+
 def located(error: Exception, place: Where | None) -> ScriptError:
     """Any failure as a `ScriptError`, which drops the schedule and says where."""
     if isinstance(error, ScriptError):

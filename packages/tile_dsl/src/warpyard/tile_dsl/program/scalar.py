@@ -15,7 +15,7 @@ import numpy as np
 
 from ..dtypes import DataType, boolean, float32, float64, int32, int64, promote, uint32, uint64
 from .errors import ScriptError
-from .kinds import is_integral, is_pointer, limits
+from .kinds import is_integral, is_pointer, limits, numpy_type
 
 MAX_OPERATIONS = 20_000
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
@@ -44,12 +44,15 @@ def _method(op: str, reflected: bool = False) -> Callable[[Scalar, Any], Scalar]
 class Scalar:
     """The operation `op` over `args`. `dtype` is a `DataType` or a `PointerType`."""
 
-    __slots__ = ("args", "dtype", "op", "weight")
+    __slots__ = ("args", "depth", "dtype", "meant", "op", "weight")
     __array_ufunc__ = None
 
     def __init__(self, op: str, args: tuple[Scalar, ...], dtype: Any) -> None:
         self.op, self.args, self.dtype = op, args, dtype
         self.weight: int = 1 + sum(arg.weight for arg in args) if args else 1
+        self.depth: int = 1 + max(arg.depth for arg in args) if args else 1
+        self.meant: Any = None
+        """The narrower type that NumPy would give, where a Python number took part: uint8 for `uint8(x) + 1`."""
         if self.weight > MAX_OPERATIONS:
             raise ScriptError(f"an expression has over {MAX_OPERATIONS} terms; build it in a method, naming its parts")
 
@@ -131,12 +134,14 @@ class Const(Scalar):
 class Var(Scalar):
     """A named scalar. `values` is all that is ever assigned to it; one with none is described by `fact` or `span`."""
 
-    __slots__ = ("fact", "name", "scope", "span", "values")
+    __slots__ = ("declared", "fact", "name", "scope", "span", "values")
 
     def __init__(self, name: str, dtype: Any, value: Scalar | None = None, fact: Fact | None = None) -> None:
         super().__init__("var", (), dtype)
         self.name, self.fact = name, fact
         self.scope: Any = None
+        self.declared = False
+        """Whether the user named its type."""
         self.values: list[Scalar] = [] if value is None else [value]
         self.span: tuple[Scalar, Scalar, Scalar] | None = None
         """The (start, stop, step) that a loop variable or block index runs over."""
@@ -218,13 +223,22 @@ def wrap(value: Any) -> Scalar:
     raise ScriptError(f"expected a number or a scalar, not {describe(value)}{hint}")
 
 
+def origin(value: Scalar) -> Scalar:
+    """The expression behind a variable that is assigned once."""
+    while isinstance(value, Var) and len(value.values) == 1:
+        value = value.values[0]
+    return value
+
+
+def is_whole(value: Scalar) -> bool:
+    """Whether this float is an integer in Python."""
+    return origin(value).op in ("ceil", "floor", "trunc")
+
+
 def index(value: Any, what: str = "an index") -> Scalar:
     """`value` as a signed integer scalar of at least 32 bits."""
     scalar = wrap(value)
-    source = scalar
-    while isinstance(source, Var) and len(source.values) == 1:
-        source = source.values[0]
-    if source.op in ("ceil", "floor", "trunc"):  # These give integers in Python.
+    if is_whole(scalar):
         return cast(scalar, int32)
     if not is_integral(scalar.dtype):
         raise ScriptError(f"{what} must be an integer, not {scalar.dtype}")
@@ -337,8 +351,21 @@ def _through(op: str, dtype: Any) -> Any:
     return int32 if dtype.nbits < 32 and dtype.kind != "bool" else None
 
 
+def _noting_meant(result: Scalar, a: Scalar, b: Scalar) -> Scalar:
+    plain = a.dtype is b.dtype and a.meant is None and b.meant is None
+    if not plain and result is not a and result is not b and result.dtype != boolean and not is_pointer(result.dtype):
+        meant = numpy_type(*((x.meant or x.dtype, x.value if isinstance(x, Const) else None) for x in (a, b)))
+        result.meant = meant if meant is not None and meant.nbits < result.dtype.nbits else None
+    return result
+
+
 def binary(op: str, left: Any, right: Any) -> Scalar:
     a, b = wrap(left), wrap(right)
+    return _noting_meant(_binary(op, a, b, left, right), a, b)
+
+
+def _binary(op: str, a: Scalar, b: Scalar, left: Any, right: Any) -> Scalar:
+    """`left` and `right` are as they were given: a Python float has more digits than its float32."""
     if is_pointer(a.dtype) or is_pointer(b.dtype):
         return _pointer_binary(op, a, b)
     if op == "pow":
@@ -401,7 +428,9 @@ def unary(op: str, value: Any) -> Scalar:
         return const(fold(a.value), a.dtype)
     if wider := _through(op, a.dtype):
         return cast(unary(op, cast(a, wider)), a.dtype)
-    return Scalar(op, (a,), a.dtype)
+    result = Scalar(op, (a,), a.dtype)
+    result.meant = a.meant
+    return result
 
 
 def function(name: str, *values: Any) -> Scalar:
@@ -426,10 +455,10 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Scalar:
         dtype = a.dtype if is_pointer(a.dtype) else b.dtype
     else:
         dtype = _operand_type("max", a, b)
-    a, b = cast(if_true, dtype), cast(if_false, dtype)
+    arms = cast(if_true, dtype), cast(if_false, dtype)
     if isinstance(test, Const):
-        return a if test.value else b
-    return Scalar("select", (test, a, b), dtype)
+        return arms[not test.value]
+    return _noting_meant(Scalar("select", (test, *arms), dtype), a, b)
 
 
 def conjunction(conditions: Any) -> Scalar:
@@ -460,14 +489,15 @@ def substitute(value: Scalar, replacements: Mapping[Scalar, Scalar]) -> Scalar:
 
     def visit(node: Scalar) -> Scalar:
         if node not in done:
-            args = tuple(map(visit, node.args))
-            done[node] = node if all(map(operator.is_, args, node.args)) else _rebuild(node, args)
+            done[node] = with_arguments(node, tuple(map(visit, node.args)))
         return done[node]
 
     return visit(value)
 
 
-def _rebuild(node: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+def with_arguments(node: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+    if all(map(operator.is_, args, node.args)):
+        return node
     if isinstance(node, Code):
         return Code(node.template, node.dtype, *args)
     if node.op == "cast":

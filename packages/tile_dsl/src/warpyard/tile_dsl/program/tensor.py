@@ -126,8 +126,11 @@ class RegisterTensor(Tensor):
     def __neg__(self) -> RegisterTensor:
         return lookup("_unary")("neg", self)
 
-    def __pos__(self) -> RegisterTensor:
-        return self
+    def copy(self) -> RegisterTensor:
+        """A new tile with the same elements."""
+        return lookup("broadcast_to")(self, self.shape)
+
+    __pos__ = copy
 
     def __abs__(self) -> RegisterTensor:
         return lookup("abs")(self)

@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import itertools
 import traceback
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
@@ -18,12 +19,12 @@ from warpyard.launcher.frontends import settings, toolchain
 
 from ..codegen import CudaKernel, generate
 from ..passes import run_passes
-from ..program import Program, ScriptError, Where
+from ..program import Program, ScriptError, ScriptWarning, Where
 from ..program.errors import blaming
 from ..program.text import to_text
 from ..program.uses import Uses, uses
 from ..settings import option
-from ..translate import translate
+from ..translate import TooLongError, translate
 from .parameters import read_parameters
 from .schedules import Schedules, label
 
@@ -37,6 +38,8 @@ class Knowledge(NamedTuple):
     promises: Mapping[str, int]
     wide: bool
     """Whether an array may have too many elements for an int32 to count."""
+    checking: bool = False
+    """Whether assertions on run-time values are compiled."""
 
 
 class ScriptSource(Source):
@@ -56,6 +59,8 @@ class ScriptSource(Source):
             if name not in self.parameters:
                 raise ArgumentError(f"{self.name}.__call__ has no parameter {name!r}")
         self._uses: dict[Any, Uses | None] = {}
+        self._too_long: dict[Any, TooLongError] = {}
+        self._warned: dict[Any, Any] = {}
 
     @functools.cached_property
     def revision(self) -> str:
@@ -93,10 +98,10 @@ class ScriptSource(Source):
             self.space,
             self.identity + (f"[{', '.join(keyed)}]" if keyed else ""),
             sizes or 1,
-            (repr(constants), tuple(promises.values()), wide),
+            (repr(constants), tuple(promises.values()), wide, settings.check()),
             tuple(guards),
             self.revision,
-            Knowledge(constants, promises, wide),
+            Knowledge(constants, promises, wide, settings.check()),
         )
 
     def costs(
@@ -119,7 +124,7 @@ class ScriptSource(Source):
             self._uses[key] = None
             for config in itertools.islice(self.space.configs(target.attributes), _SCHEDULES_TRIED):
                 try:
-                    program = self.translate(Knowledge(constants, {}, True), config, target)
+                    program = self.translate(Knowledge(constants, {}, True, True), config, target)
                 except WarpyardError:
                     continue
                 self._uses[key] = uses(program, other_schedules=self.space.size > 1)
@@ -136,12 +141,19 @@ class ScriptSource(Source):
             raise ScriptError(f"{self.name}.__init__ raised {type(error).__name__}: {error}", place) from error
 
     def translate(self, knowledge: Knowledge, config: Config, target: Target) -> Program:
-        constants, promises, wide = knowledge
-        script = self._construct(config)
-        arguments = {
-            p.name: constants[p.name] if p.is_constant else p.variable(promises.get(p.name, 0)) for p in self.declared
-        }
-        return translate(script, arguments, target, wide)
+        constants, promises, wide, checking = knowledge
+
+        def begin() -> tuple[Any, dict[str, Any]]:
+            arguments = {p.name: p.variable(promises.get(p.name, 0)) for p in self.declared if not p.is_constant}
+            return self._construct(config), {**arguments, **constants}
+
+        key = repr((constants, config)), target
+        if key not in self._too_long:
+            try:
+                return translate(begin, target, wide, checking)
+            except TooLongError as error:  # It took a while to find, and no promise about the arguments changes it.
+                self._too_long[key] = error
+        raise self._too_long[key]
 
     def lower(self, specialisation: Specialisation, config: Config, target: Target) -> CudaKernel:
         program = self.translate(specialisation.payload, config, target)
@@ -153,7 +165,15 @@ class ScriptSource(Source):
                 )
         with blaming(program.where):
             run_passes(program, verifying=settings.check())
-            return generate(program)
+            kernel = generate(program)
+        for text, where in program.warnings:
+            self._warn(text, where)
+        return kernel
+
+    def _warn(self, text: str, where: Where | None) -> None:
+        """Once for each line, however many schedules there are, unless the user's filters say otherwise."""
+        assert where is not None
+        warnings.warn_explicit(text, ScriptWarning, where.file, where.line, registry=self._warned)
 
     def intermediate_forms(
         self, specialisation: Specialisation, config: Config, target: Target

@@ -1,33 +1,27 @@
-"""What assigning to a name or a field does."""
+"""What a name, a field or an item refers to after an assignment."""
 
 from __future__ import annotations
 
-import operator
-from dataclasses import dataclass
+import math
 from typing import Any
 
-from ..dtypes import DataType, PointerType
-from ..program import Const, Dim3, RegisterTensor, Scalar, ScriptError, Tensor, Var, current, scalar
-from ..program.builder import Scope
-from ..program.registry import lookup
-
-
-@dataclass
-class Binding:
-    value: Any
-    scope: Scope
-    owned: bool = False
-    """Whether `value` is a variable of this name alone, which assignment may update."""
+from ..dtypes import DataType, PointerType, void_p
+from ..instructions.elementwise import literal
+from ..program import Dim3, RegisterTensor, Scalar, Tensor, Var, scalar
+from .forms import fills, holds, is_alike, rebuilt, type_for
+from .state import Copy, translation
 
 
 def frozen(value: Any) -> Any:
-    """`value` with the scalars in it, and in its lists and tuples, as they are now."""
+    """`value`, with each scalar in it, and in its tuples and new lists, computed here, once."""
     if isinstance(value, Scalar):
-        return current().snapshot(value)
-    if type(value) in (list, tuple, Dim3):
-        items = [frozen(item) for item in value]
-        if any(map(operator.is_not, items, value)):
-            return Dim3(*items) if isinstance(value, Dim3) else type(value)(items)
+        return translation().snapshot(value)
+    if type(value) in (tuple, Dim3):
+        return rebuilt(value, map(frozen, value))
+    if type(value) is list and not translation().is_outer(value):
+        for at, item in enumerate(value):
+            if isinstance(item, list) or (isinstance(item, Scalar) and item.args):
+                value[at] = frozen(item)
     return value
 
 
@@ -48,73 +42,82 @@ def _declared_type(value: Any, annotation: Any) -> Any:
     return own
 
 
-def bind(name: str, value: Any, annotation: Any = None) -> Binding:
-    builder, dtype = current(), _declared_type(value, annotation)
+def bind(name: str, value: Any, annotation: Any = None) -> Any:
+    """For a name that had no value, or whose old one has no bearing on the new."""
+    dtype = _declared_type(value, annotation)
     if dtype is None:
         if isinstance(value, Tensor):
             value.name = value.name or name
-        return Binding(scalar.constant(frozen(value)), builder.scope)
+        return scalar.constant(frozen(value))
     if not scalar.is_typed(value) and isinstance(dtype, DataType):
-        value = lookup("_literal")(value, dtype)
-    return Binding(builder.declare(name, value, dtype), builder.scope, owned=True)
+        if isinstance(value, float) and not dtype.is_float() and not value.is_integer():
+            dtype = scalar.wrap(value).dtype
+        value = literal(value, dtype)
+    var = translation().declare(name, value, dtype)
+    var.declared = dtype == annotation or not isinstance(scalar.constant(value), Scalar)
+    var.meant = None if var.declared else value.meant
+    return var
 
 
-def rebind(old: Binding, name: str, value: Any, annotation: Any = None) -> Binding:
-    """Where no loop, branch or group lies between the two assignments, a name can simply be given a new meaning."""
-    builder, held = current(), old.value
-    straight = old.scope is builder.scope
+def type_after(name: str, dtype: Any, declared: bool, value: Any) -> Any:
+    """The type of a variable that had `dtype`, once it is given `value`. It stays wherever NumPy's would."""
+    node, number = scalar.wrap(value), scalar.constant(value)
+    if scalar.is_pointer(dtype) or scalar.is_pointer(node.dtype):
+        untyped = void_p in (dtype, node.dtype) or scalar.is_integral(node.dtype)
+        return dtype if scalar.is_pointer(dtype) and untyped else node.dtype
+    meant = Var("", node.meant) if node.meant is not None else value
+    if holds(dtype, meant) or (scalar.is_whole(node) and dtype.kind == "int" and dtype.nbits >= 32):
+        return dtype
+    if dtype.is_float():
+        if not isinstance(number, Scalar) and not scalar.is_typed(value):
+            rounded = scalar.const(number, dtype).value
+            if math.isfinite(rounded) and (isinstance(number, float) or declared):
+                return dtype
+        if scalar.is_integral(node.dtype):  # It stays a float, so that `/` keeps its meaning.
+            return dtype if declared and dtype.nbits >= 32 else type_for(Var("", dtype), value)
+    elif declared and scalar.is_integral(node.dtype) and (node.meant or node.dtype).nbits == dtype.nbits:
+        translation().doubt(
+            node,
+            dtype,
+            f"{name} is declared as {dtype}, so this {node.dtype} value may wrap around; "
+            f"write {dtype}(...) around it to wrap, or declare {name} as int64 to keep the value",
+        )
+        return dtype
+    return node.dtype
+
+
+def rebind(held: Any, name: str, value: Any, outer: bool) -> Any:
+    """For a name that refers to `held`. If it is `outer`, it was bound outside the loop, branch or group."""
+    state = translation()
     if value is held:
-        return old
-    if old.owned and not straight and isinstance(value, Tensor) and value.shape in ((), (1,)):
-        value = value.item()
+        return held
     if isinstance(held, RegisterTensor):
-        fits = isinstance(value, RegisterTensor) and (value.dtype, value.shape) == (held.dtype, held.shape)
-        if fits or (scalar.is_value(value) and not straight):
-            lookup("assign")(held, value)
-            return old
-    elif old.owned and scalar.is_value(value):
-        if not straight:
-            builder.assign(held, value)
-            return old
-        if annotation is None:
-            return Binding(builder.declare(name, value, held.dtype), builder.scope, owned=True)
-    if straight:
-        return bind(name, value, annotation)
-    if isinstance(held, list | tuple) and isinstance(value, list | tuple) and len(held) == len(value):
-        if all(isinstance(item, RegisterTensor) for item in held):
-            for item, new in zip(held, detached(value, held), strict=True):
-                lookup("assign")(item, new)
-            return old
-    raise ScriptError(_cannot_change(name, held, value))
+        if outer and fills(held, value):
+            value = state.copy(RegisterTensor(held.dtype, held.shape), value, Copy("carries", name))
+        if is_alike(held, value):
+            if held.pinned_at is not None and value.pinned_at is None:
+                value = state.copy(RegisterTensor(held.dtype, held.shape, held.layout), value, Copy("carries", name))
+                value.pinned_at = held.pinned_at
+            state.successors.append((held, value))
+    elif isinstance(held, Var) and held.name and held.values:
+        if outer and isinstance(value, Tensor) and value.shape in ((), (1,)):
+            value = value.item()
+        if scalar.is_value(value):
+            dtype = type_after(name, held.dtype, held.declared, value)
+            var = state.declare(name, value, dtype)
+            var.declared = held.declared and dtype == held.dtype
+            var.meant = held.meant if held.meant is not None and scalar.wrap(value).meant == held.meant else None
+            return var
+    return bind(name, value)
 
 
-def detached(values: Any, targets: Any) -> list[Any]:
-    """Copies of the values that assigning to `targets` in turn would overwrite before they are read."""
-    storages = [target.storage if isinstance(target, RegisterTensor) else None for target in targets]
-    return [
-        lookup("broadcast_to")(value, value.shape)
-        if isinstance(value, RegisterTensor) and any(value.storage is storage for storage in storages[:at])
-        else frozen(value)
-        for at, value in enumerate(values)
-    ]
-
-
-def _cannot_change(name: str, held: Any, value: Any) -> str:
-    within = "inside a loop, a run-time branch or a thread group"
-    if isinstance(held, RegisterTensor | Var):
-        return f"{name} is {scalar.describe(held)}, and cannot become {scalar.describe(value)} {within}"
-    if scalar.is_number(held) or isinstance(held, Const):
-        declaration = f"{name}: {scalar.wrap(held).dtype.name.replace('bool', 'boolean')} = {held}"
-        return f"{name} is a compile-time constant, and cannot change {within}; declare it as `{declaration}`"
-    return f"{name} is {scalar.describe(held)}, which is fixed at compile time and cannot change {within}"
-
-
-def set_field(owner: Any, name: str, value: Any, annotation: Any = None) -> None:
-    """`self.name = value` while a kernel is being translated."""
-    fields, attributes = vars(owner).setdefault("_kernel_fields", {}), vars(owner)
-    old = fields.get(name)
-    if old is None and name in attributes:
-        old = Binding(attributes[name], current().scopes[0])
-    fresh = old is None or not old.scope.open
-    fields[name] = bind(name, value, annotation) if fresh else rebind(old, name, value, annotation)
-    attributes[name] = fields[name].value
+def store(container: dict[Any, Any] | list[Any], key: Any, name: str, value: Any, annotation: Any = None) -> None:
+    """Assigns to a name or a field in its dict, or to an item."""
+    state = translation()
+    exists = isinstance(container, list) or key in container
+    held, outer = container[key] if exists else None, state.is_outer(container)
+    if annotation is None or isinstance(held, RegisterTensor) or (outer and isinstance(held, Var)):
+        container[key] = rebind(held, name, value, outer)
+    else:
+        container[key] = bind(name, value, annotation)
+    state.assigned_at[id(container), key] = state.where

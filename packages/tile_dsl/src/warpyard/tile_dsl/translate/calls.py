@@ -11,6 +11,7 @@ from ..dtypes import boolean, float32, int32
 from ..instructions.elementwise import elementwise
 from ..program import Scalar, Tensor, scalar
 from ..program.registry import lookup
+from .quotients import rounded
 
 
 def is_run_time(value: Any) -> bool:
@@ -27,13 +28,15 @@ def _extreme(op: str) -> Callable[..., Any]:
 
 
 def _to_int(value: Any) -> Any:
-    return value if value.dtype.kind in ("int", "uint") else value.to(int32)
+    if value.dtype.kind not in ("int", "uint"):
+        return value.to(int32)
+    return rounded("trunc", value) if isinstance(value, Scalar) else value
 
 
 def _maths(name: str) -> Callable[..., Any]:
     def function(*values: Any) -> Any:
         if name in ("ceil", "floor", "trunc", "round") and scalar.is_integral(values[0].dtype):
-            return values[0]
+            return rounded(name, values[0]) if isinstance(values[0], Scalar) else lookup(name)(values[0])
         return elementwise(functools.partial(scalar.function, name), values)
 
     return function

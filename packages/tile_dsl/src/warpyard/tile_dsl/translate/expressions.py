@@ -6,17 +6,26 @@ import ast
 import inspect
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
+from functools import partial
+from types import ModuleType
 from typing import Any, NoReturn
 
-from ..program import GlobalTensor, RegisterTensor, Scalar, ScriptError, Tensor, Where, current, scalar
+from ..dtypes import DataType
+from ..program import GlobalTensor, Scalar, ScriptError, Tensor, Where, scalar
 from ..program.errors import located
 from ..program.registry import lookup
-from ..program.statements import If, Statement
-from .bindings import Binding
 from .calls import RUN_TIME_VERSIONS, is_run_time
-from .functions import outer_value
+from .census import Census
+from .choices import Arm, aside, merge
+from .functions import has_call, mentioned_names, outer_value
+from .quotients import divide, rounded
+from .regions import region
+from .state import translation
+
+MAX_DEPTH = 40
+"""Of a scalar expression. The later stages recurse, so a deeper one is cut into variables."""
 
 OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Add: ("add", operator.add),
@@ -61,9 +70,15 @@ def _negated(value: Any) -> Any:
 
 
 def _contains(items: Any, item: Any) -> Any:
-    if isinstance(scalar.constant(item), Scalar):
+    if isinstance(scalar.constant(item), Scalar) or (scalar.is_value(item) and is_run_time(items)):
         return ~scalar.conjunction(item != other for other in items)
     return scalar.constant(item) in items
+
+
+def key_of(value: Any) -> Any:
+    if is_run_time(value) and not isinstance(value, Tensor):
+        raise ScriptError("a dict or a set exists only at compile time, so a run-time value cannot be a key of it")
+    return scalar.constant(value)
 
 
 def arithmetic(op: ast.operator, left: Any, right: Any) -> Any:
@@ -71,18 +86,25 @@ def arithmetic(op: ast.operator, left: Any, right: Any) -> Any:
         raise ScriptError("the @ operator is not supported; use self.dot, which names the accumulator's type")
     name, function = OPERATORS[type(op)]
     if scalar.is_value(left) and scalar.is_value(right) and (scalar.is_typed(left) or scalar.is_typed(right)):
-        return scalar.binary(name, left, right)
+        return divide(left, right) if name == "div" else scalar.binary(name, left, right)
     return function(left, right)
+
+
+def _shallow(value: Scalar) -> Scalar:
+    done: dict[Scalar, Scalar] = {}
+    for node in sorted(scalar.nodes(value), key=lambda each: each.depth):
+        made = scalar.with_arguments(node, tuple(done[arg] for arg in node.args))
+        done[node] = translation().declare("", made) if made.depth >= MAX_DEPTH else made
+    return done[value]
 
 
 class Evaluator:
     """One call of one function."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.builder = function, current()
-        self.names: ChainMap[str, Binding] = ChainMap()
+    def __init__(self, function: Callable[..., Any], caller: Where | None = None) -> None:
+        self.function, self.caller, self.state = function, caller, translation()
+        self.names: ChainMap[str, Any] = ChainMap()
         self.ended: set[str] = set()
-        self.caller: Where | None = None
         self.first_argument: Any = None
 
     def call(self, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -94,12 +116,11 @@ class Evaluator:
     @contextmanager
     def block(self) -> Iterator[None]:
         """Names first bound inside end with it."""
-        outer, self.names = self.names, self.names.new_child()
+        self.names.maps.insert(0, {})
         try:
             yield
         finally:
-            self.ended.update(self.names.maps[0])
-            self.names = outer
+            self.ended.update(self.names.maps.pop(0))
 
     def place(self, node: Any) -> Where:
         if self.caller is not None and self.function.__globals__.get("__tracebackhide__"):
@@ -107,12 +128,23 @@ class Evaluator:
         return Where(self.function.__code__.co_filename, node.lineno, node.col_offset, self.caller)
 
     def visit(self, node: Any) -> Any:
+        """The value stays on the stack until the enclosing node is done, so that nothing overwrites it meanwhile."""
+        value = self.consumed(node)
+        self.state.stack.append(value)
+        return value
+
+    def consumed(self, node: Any) -> Any:
         """Every error leaves here as a `ScriptError` that points at the innermost node."""
+        state = self.state
+        mark = len(state.stack)
         try:
-            return getattr(self, f"_{type(node).__name__}", self._unsupported)(node)
+            value = state.usable(getattr(self, f"_{type(node).__name__}", self._unsupported)(node))
+            return _shallow(value) if isinstance(value, Scalar) and value.depth > MAX_DEPTH else value
         except Exception as error:
             failure = located(error, self.place(node))
             raise failure from failure.__cause__
+        finally:
+            del state.stack[mark:]
 
     def _unsupported(self, node: ast.AST) -> NoReturn:
         kind = type(node).__name__
@@ -120,53 +152,37 @@ class Evaluator:
 
     def skip(self, nodes: Any) -> None:
         """Notes the arrays that untranslated code can reach, since another schedule may translate it."""
-        pending = [
-            self.names[part.id].value
-            for node in nodes
-            for part in ast.walk(node)
-            if isinstance(part, ast.Name) and part.id in self.names
-        ]
-        seen = set()
-        while pending:
-            value = pending.pop()
-            if id(value) in seen:
-                continue
-            seen.add(id(value))
+        reached = [("", self.names[name]) for node in nodes for name in mentioned_names(node) if name in self.names]
+        for value in Census(reached).values if reached else ():
             if isinstance(value, GlobalTensor | Scalar):
-                self.builder.program.unseen.append(value.pointer if isinstance(value, GlobalTensor) else value)
-            elif isinstance(value, list | tuple):
-                pending += value
-            else:
-                pending += [field.value for field in getattr(value, "__dict__", {}).get("_kernel_fields", {}).values()]
+                self.state.program.unseen.append(value.pointer if isinstance(value, GlobalTensor) else value)
 
     def _Constant(self, node: ast.Constant) -> Any:
         return node.value
 
     def _Name(self, node: ast.Name) -> Any:
-        if node.id in self.names:
-            return self.names[node.id].value
+        for names in self.names.maps:
+            if node.id in names:
+                return names[node.id]
         if node.id in self.ended:
             raise ScriptError(
                 f"{node.id} ended with the loop, branch or group that first assigned it; assign it earlier"
             )
         try:
-            return outer_value(self.function, node.id)
+            return self.state.from_outside(node.id, outer_value(self.function, node.id))
         except KeyError:
             raise ScriptError(f"name {node.id!r} is not defined") from None
 
     def _Attribute(self, node: ast.Attribute) -> Any:
         owner = self.visit(node.value)
-        field = getattr(owner, "__dict__", {}).get("_kernel_fields", {})
-        if node.attr in field and not field[node.attr].scope.open:
-            raise ScriptError(f"{node.attr} ended with the loop, branch or group that first assigned it")
-        return getattr(owner, node.attr)
+        value = getattr(owner, node.attr)
+        if isinstance(owner, type | ModuleType) or value is getattr(type(owner), node.attr, None):
+            return self.state.from_outside(node.attr, value)
+        return value
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
-        """A variable is read now if a later item may call something that changes it."""
         values: list[Any] = []
         for node in nodes:
-            if isinstance(node, ast.Call):
-                values = [self.builder.snapshot(v) if isinstance(v, scalar.Var) else v for v in values]
             values += self.visit(node.value) if isinstance(node, ast.Starred) else [self.visit(node)]
         return values
 
@@ -177,12 +193,12 @@ class Evaluator:
         return tuple(self._items(node.elts))
 
     def _Set(self, node: ast.Set) -> Any:
-        return set(self._items(node.elts))
+        return set(map(key_of, self._items(node.elts)))
 
     def _Dict(self, node: ast.Dict) -> Any:
         made: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values, strict=True):
-            made.update(self.visit(value) if key is None else {self.visit(key): self.visit(value)})
+            made.update(self.visit(value) if key is None else {key_of(self.visit(key)): self.visit(value)})
         return made
 
     def _JoinedStr(self, node: ast.JoinedStr) -> str:
@@ -200,7 +216,7 @@ class Evaluator:
 
     def _Subscript(self, node: ast.Subscript) -> Any:
         container, key = self.visit(node.value), self.visit(node.slice)
-        self.builder.where = self.place(node)
+        self.state.where = self.place(node)
         return self.item_of(container, key)
 
     def item_of(self, container: Any, key: Any) -> Any:
@@ -214,12 +230,19 @@ class Evaluator:
             for at in reversed(range(len(container) - 1)):
                 chosen = scalar.select((key == at) | (key == at - len(container)), container[at], chosen)
             return chosen
-        return container[key]
+        return container[key_of(key) if isinstance(container, dict) else key]
 
     def _BinOp(self, node: ast.BinOp) -> Any:
-        left, right = self._items([node.left, node.right])
-        self.builder.where = self.place(node)
-        return arithmetic(node.op, left, right)
+        """A long sum leans to the left, and is followed without recursion."""
+        chain = [node]
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        left = self.visit(chain[-1].left)
+        for link in reversed(chain):
+            right = self.consumed(link.right)
+            self.state.where = self.place(link)
+            left = self.state.stack[-1] = arithmetic(link.op, left, right)
+        return left
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
         value = self.visit(node.operand)
@@ -232,93 +255,72 @@ class Evaluator:
         def rest(left: Any, at: int) -> Any:
             right = self.visit(node.comparators[at])
             result = _COMPARISONS[type(node.ops[at])](left, right)
-            return result if at + 1 == len(node.ops) else self._logic(True, result, lambda: rest(right, at + 1))
+            return result if at + 1 == len(node.ops) else self._logic(True, result, lambda: rest(right, at + 1), node)
 
         return rest(self.visit(node.left), 0)
 
     def _BoolOp(self, node: ast.BoolOp) -> Any:
         result = self.visit(node.values[0])
         for operand in node.values[1:]:
-            result = self._logic(isinstance(node.op, ast.And), result, lambda operand=operand: self.visit(operand))
+            result = self._logic(isinstance(node.op, ast.And), result, partial(self.consumed, operand), operand)
         return result
 
-    def _logic(self, both: bool, left: Any, right: Callable[..., Any]) -> Any:
+    def _logic(self, both: bool, left: Any, right: Callable[[], Any], node: ast.AST) -> Any:
         if isinstance(left, Tensor):
             return self._tile_logic(both, left, right())
         if not isinstance(scalar.constant(left), Scalar):
             return right() if bool(left) == both else left
-        value, statements = self._aside(right)
-        if isinstance(value, Tensor):
-            self.builder.scope.body += statements
-            return self._tile_logic(both, left, value)
-        if left.dtype.kind == "bool" == scalar.wrap(value).dtype.kind and not statements:
-            return left & value if both else left | value
-        arms = [(value, statements), (left, [])]
-        return self.merge(left, *(arms if both else arms[::-1]))
+        (arm,) = self._arms([right], node)
+        if isinstance(arm.value, Tensor):
+            self.state.scope.body += arm.statements
+            return self._tile_logic(both, left, arm.value)
+        if left.dtype.kind == "bool" == scalar.wrap(arm.value).dtype.kind and not arm.statements:
+            return left & arm.value if both else left | arm.value
+        arms = [arm, Arm(left, [])]
+        return merge(self.state, left, *(arms if both else arms[::-1]))
 
     @staticmethod
     def _tile_logic(both: bool, left: Any, right: Any) -> Any:
         a, b = (x if getattr(getattr(x, "dtype", None), "kind", "") == "bool" else x != 0 for x in (left, right))
         return a & b if both else a | b
 
-    def _aside(self, evaluate: Callable[[], Any]) -> tuple[Any, list[Statement]]:
-        """A value that may not be needed, with the statements that make it, which are not yet in the program."""
-        statements: list[Statement] = []
-        with self.builder.nested(statements):
-            scope, value = self.builder.scope, evaluate()
-        scope.open = True  # The caller puts the statements wherever the value is used.
-        return value, statements
-
-    def merge(self, test: Scalar, yes: tuple[Any, list[Statement]], no: tuple[Any, list[Statement]]) -> Any:
-        """One of two values, chosen at run time. Each comes with the statements that make it."""
-        if not yes[1] and not no[1] and scalar.is_value(yes[0]) and scalar.is_value(no[0]):
-            return scalar.select(test, yes[0], no[0])
-        branch = If(scalar.truth(test), yes[1], no[1])
-
-        def joined(a: Any, b: Any) -> Any:
-            if a is None and b is None:
-                return None
-            if isinstance(a, list | tuple) and isinstance(b, list | tuple) and len(a) == len(b):
-                return tuple(map(joined, a, b))
-            tile = a if isinstance(a, RegisterTensor) else b
-            if isinstance(tile, RegisterTensor):
-                result, write = lookup("register_tensor")(dtype=tile.dtype, shape=tile.shape), lookup("assign")
-            else:
-                result, write = self.builder.declare("", 0, scalar.select(test, a, b).dtype), self.builder.assign
-            for body, value in zip(branch.bodies, (a, b), strict=True):
-                with self.builder.nested(body):
-                    write(result, value)
-            return result
-
-        result = joined(yes[0], no[0])
-        self.builder.add(branch)
-        return result
+    def _arms(self, parts: list[Callable[[], Any]], node: ast.AST) -> list[Arm]:
+        """Parts of `node` of which at most one is evaluated at run time. Only a call can change what is outside."""
+        if not has_call(node):
+            return [aside(self.state, part) for part in parts]
+        with region(self.state, "run-time branch") as branch:
+            return [aside(self.state, lambda part=part: branch.leave(part())) for part in parts]  # type: ignore[misc]
 
     def _IfExp(self, node: ast.IfExp) -> Any:
         test = scalar.constant(self.visit(node.test))
         if not isinstance(test, Scalar):
             self.skip([node.orelse if test else node.body])
             return self.visit(node.body if test else node.orelse)
-        return self.merge(
-            test, self._aside(lambda: self.visit(node.body)), self._aside(lambda: self.visit(node.orelse))
-        )
+        arms = self._arms([partial(self.consumed, part) for part in (node.body, node.orelse)], node)
+        return merge(self.state, test, *arms)
 
     def _Call(self, node: ast.Call) -> Any:
         callee, args = self.visit(node.func), self._items(node.args)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             kwargs.update({keyword.arg: self.visit(keyword.value)} if keyword.arg else self.visit(keyword.value))
-        self.builder.where = self.place(node)
+        self.state.where = self.place(node)
         if callee is super and not args:
             return super(outer_value(self.function, "__class__"), self.first_argument)
-        if (inspect.isbuiltin(callee) or isinstance(callee, type)) and callee in RUN_TIME_VERSIONS:
-            if is_run_time(args):
-                return RUN_TIME_VERSIONS[callee](*args, **kwargs)
-            args = [scalar.constant(arg) for arg in args]
+        if inspect.isbuiltin(callee) or isinstance(callee, type):
+            if callee in RUN_TIME_VERSIONS:
+                if is_run_time(args):
+                    return RUN_TIME_VERSIONS[callee](*args, **kwargs)
+                args = [scalar.constant(arg) for arg in args]
+            elif callee is set or isinstance(getattr(callee, "__self__", None), dict | set):
+                args[:1] = map(key_of, args[:1])
+        elif isinstance(callee, DataType) and len(args) == 1 and isinstance(args[0], Scalar):
+            args = [rounded("trunc", args[0])] if callee.is_integer() and args[0].dtype == callee else args
+        self.state.check_plain_arguments(callee, [*args, *kwargs.values()])
         return self.call(callee, args, kwargs)
 
     def _Lambda(self, node: ast.Lambda) -> Callable[..., Any]:
-        spec, visible, kinds = node.args, self.names, inspect.Parameter
+        spec, visible, kinds = node.args, ChainMap(*self.names.maps), inspect.Parameter
         plain = [arg.arg for arg in spec.posonlyargs + spec.args]
         defaults = [kinds.empty] * (len(plain) - len(spec.defaults)) + self._items(spec.defaults)
         if spec.kwonlyargs or spec.kwarg:
@@ -333,33 +335,39 @@ class Evaluator:
         def function(*args: Any, **kwargs: Any) -> Any:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            outer = self.names
-            self.names = visible.new_child(
-                {name: Binding(x, self.builder.scope) for name, x in bound.arguments.items()}
-            )
+            self.state.step()
+            outer, self.names, stack = self.names, visible.new_child(dict(bound.arguments)), self.state.stack
+            stack.append(self.names)
             try:
-                return self.visit(node.body)
+                return self.consumed(node.body)
             finally:
                 self.names = outer
+                stack.pop()
 
+        function.__defaults__ = tuple(defaults)  # So that a census finds them.
         return function
 
-    def _comprehend(self, generators: list[ast.comprehension], make: Callable[[], Any]) -> list[Any]:
-        if not generators:
-            return [make()]
-        made, first, ended = [], generators[0], set(self.ended)
-        for item in self.visit(first.iter):
-            with self.block():
-                self.assign(first.target, item, fresh=True)
-                if all(self.visit(test) for test in first.ifs):
-                    made += self._comprehend(generators[1:], make)
+    def _comprehend(self, generators: list[ast.comprehension], make: Callable[[], Any], made: list[Any]) -> None:
+        first, items = generators[0], self.visit(generators[0].iter)
+        self.state.step(len(items) if isinstance(items, Sized) else 0)
+        for item in items:
+            self.state.step(not isinstance(items, Sized))
+            self.assign(first.target, item, fresh=True)
+            if all(self.consumed(test) for test in first.ifs):
+                self._comprehend(generators[1:], make, made) if generators[1:] else made.append(make())
+
+    def _comprehension(self, node: ast.ListComp | ast.DictComp, make: Callable[[], Any]) -> list[Any]:
+        made: list[Any] = []
+        ended = set(self.ended)
+        with self.block():
+            self._comprehend(node.generators, make, made)
         self.ended = ended
         return made
 
     def _ListComp(self, node: ast.ListComp) -> list[Any]:
-        return self._comprehend(node.generators, lambda: self.visit(node.elt))
+        return self._comprehension(node, lambda: self.visit(node.elt))
 
     _GeneratorExp = _ListComp
 
     def _DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
-        return dict(self._comprehend(node.generators, lambda: (self.visit(node.key), self.visit(node.value))))
+        return dict(self._comprehension(node, lambda: (key_of(self.visit(node.key)), self.visit(node.value))))

@@ -4,34 +4,35 @@ from __future__ import annotations
 
 import ast
 import builtins
-import inspect
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
+
+from warpyard.core import CompileError
+from warpyard.core.definitions import definition_of
 
 from ..program import ScriptError
 
 
 @lru_cache(maxsize=1024)
-def syntax_tree(function: Callable[..., Any]) -> ast.FunctionDef:
-    code = function.__code__
+def syntax_tree(function: Any) -> ast.FunctionDef:
     try:
-        lines, first = inspect.getsourcelines(code)
-    except OSError:
-        raise ScriptError(
-            f"the source of {code.co_qualname} cannot be found, and it is the source that is compiled; "
-            "define the script in a file or a notebook cell"
-        ) from None
-    # Indented code is parsed as the body of a block, which keeps its columns and its multi-line strings as they are.
-    indented = lines[0][:1].isspace()
-    tree = ast.parse("if 1:\n" * indented + "".join(lines))
-    ast.increment_lineno(tree, first - 1 - indented)
-    found = tree.body[0].body[0] if indented else tree.body[0]  # type: ignore[attr-defined]
-    if not isinstance(found, ast.FunctionDef) or found.name != code.co_name:
-        raise ScriptError(
-            f"{code.co_qualname} must be defined with a plain `def`, in a file unchanged since its import"
-        )
+        found = definition_of(function)
+    except CompileError as error:
+        raise ScriptError(str(error)) from None
+    if not isinstance(found, ast.FunctionDef):
+        raise ScriptError(f"{function.__qualname__} must be defined with a plain `def`")
     return found
+
+
+@lru_cache(maxsize=4096)
+def mentioned_names(node: ast.AST) -> frozenset[str]:
+    return frozenset(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+
+
+@lru_cache(maxsize=4096)
+def has_call(node: ast.AST) -> bool:
+    return any(isinstance(part, ast.Call) for part in ast.walk(node))
 
 
 @lru_cache(maxsize=4096)

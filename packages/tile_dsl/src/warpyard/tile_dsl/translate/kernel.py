@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from warpyard.core import Target
 
-from ..program import Builder, Group, Program, ScriptError, Var, Where, checks, current, scalar
+from ..program import Facts, Group, Program, ScriptError, Var, Where, checks, current, scalar
 from ..program.statements import walk
-from .bindings import Binding, bind
+from .bindings import bind
+from .copies import settle_copies
 from .functions import assigned_names, syntax_tree
-from .statements import Translator
+from .helpers import Function
+from .quotients import divides_integers, warn_of_quotients
+from .regions import check_entangled
+from .state import Hints, TooLongError, Translation
 
+MAX_ATTEMPTS = 24
 _OPTIONAL = {"dependent_launch": (0, 1), "min_blocks_per_sm": (1, 32), "max_registers": (24, 255)}
 
 
@@ -65,21 +70,56 @@ def _within(name: str, value: Any, least: int, most: int) -> int:
     return number
 
 
-def translate(script: Any, arguments: Mapping[str, Any], target: Target, wide: bool) -> Program:
-    """`arguments` has a `Var` for each run-time parameter, and the value of each constant one."""
+def _attempt(script: Any, arguments: Mapping[str, Any], state: Translation) -> None:
     function = inspect.unwrap(type(script).__call__)
-    tree = syntax_tree(function)
-    program = Program(type(script).__name__, target, Where(function.__code__.co_filename, tree.lineno, tree.col_offset))
-    program.debug_block, program.wide = type(script).debug_block, wide
-    with Builder(program).active() as builder:
-        translator = Translator(function)
-        translator.names[(tree.args.posonlyargs + tree.args.args)[0].arg] = Binding(script, builder.scope)
+    tree, program = syntax_tree(function), state.program
+    state.where = program.where = Where(function.__code__.co_filename, tree.lineno, tree.col_offset)
+    names = {(tree.args.posonlyargs + tree.args.args)[0].arg: script}
+    with state.active():
         for name, value in arguments.items():
             if isinstance(value, Var):
                 program.arguments[value] = name
             copied = isinstance(value, Var) and name in assigned_names(tree)
-            translator.names[name] = bind(name, value) if copied else Binding(value, builder.scope)
-        translator.run()
+            names[name] = bind(name, value, value.dtype) if copied else value
+        Function(function).run(names)
+    check_entangled(state)
+
+
+def _warn(state: Translation) -> None:
+    program = state.program
+    divides = divides_integers(program)
+    if divides or state.doubts:
+        facts = Facts(program.variables, program.wide)
+        for value, dtype, warning, where in state.doubts:
+            (_, low, high), (least, most) = facts.of(value), scalar.limits(dtype)
+            if low < least or high > most:
+                program.warn(warning, where)
+        if divides:
+            warn_of_quotients(program, facts)
+
+
+def translate(
+    begin: Callable[[], tuple[Any, Mapping[str, Any]]], target: Target, wide: bool, checking: bool = False
+) -> Program:
+    """`begin` gives a new script and its arguments: a `Var` for each run-time one, and the value of each constant.
+
+    It is called again whenever a name turns out to need storage earlier than it was given any. With `checking`,
+    assertions on run-time values are compiled.
+    """
+    hints: Hints = {}
+    for _ in range(MAX_ATTEMPTS):
+        script, arguments = begin()
+        program = Program(type(script).__name__, target, debug_block=type(script).debug_block, wide=wide)
+        state = Translation(program, hints, checking)
+        try:
+            _attempt(script, arguments, state)
+        except ScriptError as error:
+            if not state.outdated or isinstance(error, TooLongError):
+                raise
+        if not state.outdated:
+            break
+    else:
+        raise ScriptError("the types of the variables that loops change do not settle; annotate them", program.where)
     if program.blocks is None or program.warps is None:
         missing = "blocks" if program.blocks is None else "warps"
         raise ScriptError(f"{program.name} must assign self.attrs.{missing} in its __call__", program.where)
@@ -88,4 +128,6 @@ def translate(script: Any, arguments: Mapping[str, Any], target: Target, wide: b
             statement.group = Group(0, 32 * program.warps)
     for var, count in zip(program.block_index, program.blocks, strict=True):
         var.span = None if wide else (scalar.wrap(0), count, scalar.wrap(1))
+    settle_copies(state)
+    _warn(state)
     return program

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import difflib
-import functools
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from ..program.builder import building
 from ..program.registry import entries, lookup
-from .bindings import set_field
-
-F = TypeVar("F", bound=Callable[..., Any])
+from .bindings import store
 
 
 class Translated:
@@ -32,18 +28,6 @@ class Translated:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if building():
-            set_field(self, name, value)
+            store(vars(self), name, name, value)
         else:
             object.__setattr__(self, name, value)
-
-
-def inline(function: F) -> F:
-    """Has a plain function translated where a kernel calls it, as methods are, so that it can branch and loop."""
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        from .statements import call_helper
-
-        return call_helper(function, list(args), kwargs) if building() else function(*args, **kwargs)
-
-    return call  # type: ignore[return-value]

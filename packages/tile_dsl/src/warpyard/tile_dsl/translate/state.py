@@ -1,0 +1,110 @@
+"""What one translation of a kernel knows, beyond the program that it builds."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from typing import Any, Literal, NamedTuple
+
+from ..instructions.elementwise import assign
+from ..program import Builder, Instruction, Program, RegisterTensor, ScriptError, Where, current
+from .census import Census, Container, Slot, is_fixed
+from .forms import Form, Lost
+
+MAX_STEPS = 60_000
+CALL_STEPS = 4
+"""A call of a helper, or a run-time construct, takes about as long to translate as this many turns of a loop."""
+
+Place = tuple[Where | None, int]
+"""A loop, a branch or a group: its line, and how often that line was translated before."""
+Hints = dict[Place, dict[Slot, Form | Lost]]
+"""The slots that need storage of their own before a construct begins."""
+
+
+class TooLongError(ScriptError):
+    """Unrolling has gone past a limit, whatever is known of the arguments."""
+
+
+class Copy(NamedTuple):
+    """A copy between tiles, where Python would only have made a name refer to another tile."""
+
+    purpose: Literal["enters", "carries", "hands back"]
+    name: str
+
+
+class Translation(Builder):
+    def __init__(self, program: Program, hints: Hints, checking: bool) -> None:
+        super().__init__(program)
+        self.hints, self.checking = hints, checking
+        self.outdated = False
+        """Whether a hint was added, so that the kernel must be translated again."""
+        self.stack: list[Any] = []
+        """The names of every running function, and the operands that they have yet to use."""
+        self.outside: dict[int, tuple[str, Any]] = {}
+        """The globals and class attributes that were read. They outlive the translation."""
+        self.regions: list[Any] = []
+        self.places: Counter[Where | None] = Counter()
+        self.assigned_at: dict[tuple[int, Any], Where | None] = {}
+        self.lost: dict[int, tuple[Any, Lost]] = {}
+        """Lists and dicts whose length depends on the path taken."""
+        self.entangled: list[tuple[Container, Where | None]] = []
+        """Lists that may or may not be one and the same, and so must not change."""
+        self.copies: dict[Instruction, Copy] = {}
+        self.successors: list[tuple[RegisterTensor, RegisterTensor]] = []
+        """Tiles that one name held in turn. An annotation of one holds for the other."""
+        self.steps = 0
+
+    def step(self, count: int = 1) -> None:
+        self.steps += count
+        if self.steps > MAX_STEPS:
+            raise TooLongError(
+                f"the kernel unrolls to more than {MAX_STEPS} turns of loops and comprehensions, "
+                f"or {MAX_STEPS // CALL_STEPS} calls of helpers; use range for long loops"
+            )
+
+    def census(self) -> Census:
+        return Census([*self.outside.values(), *((f"{at}|", value) for at, value in enumerate(self.stack))])
+
+    def from_outside(self, name: str, value: Any) -> Any:
+        if id(value) not in self.outside and not is_fixed(type(value)) and not callable(value):
+            self.outside[id(value)] = f"|{name}", value
+            for each in self.regions:
+                each.fixed.append(Census([self.outside[id(value)]]))
+        return value
+
+    def check_plain_arguments(self, callee: Any, arguments: list[Any]) -> None:
+        """Python code would not notice a lost list within the lists that it is given."""
+        if self.lost and not inspect.ismethod(callee):
+            for container in Census(("", each) for each in arguments).containers.values():
+                self.usable(container.live)
+
+    def is_outer(self, container: Any) -> bool:
+        """Whether the list or dict was there before the innermost loop, run-time branch or group."""
+        return bool(self.regions) and id(container) in self.regions[-1].census.containers
+
+    def usable(self, value: Any) -> Any:
+        lost = value if isinstance(value, Lost) else self.lost.get(id(value), (None, None))[1]
+        if lost is not None:
+            raise ScriptError(lost.reason, *dict.fromkeys([lost.where, self.where]))
+        return value
+
+    def copy(self, target: RegisterTensor, value: Any, why: Copy) -> RegisterTensor:
+        if value is not target:
+            assign(target, value)
+            written = self.scope.body[-1]
+            assert isinstance(written, Instruction)
+            self.copies[written] = why
+        return target
+
+    def copy_of(self, tile: RegisterTensor, name: str) -> RegisterTensor:
+        made = RegisterTensor(tile.dtype, tile.shape)
+        made.name = tile.name
+        self.successors.append((tile, made))
+        return self.copy(made, tile, Copy("enters", name))
+
+
+def translation() -> Translation:
+    builder = current()
+    if not isinstance(builder, Translation):
+        raise ScriptError("a helper can be called only while a script is being translated")
+    return builder
