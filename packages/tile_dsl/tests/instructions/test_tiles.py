@@ -73,11 +73,12 @@ def test_functions(compute, rng, name, rtol):
         np.testing.assert_allclose(row, expected, rtol=rtol, err_msg=text)
 
 
-def test_numbers_take_the_type_of_the_tile_except_in_comparisons(compute):
+def test_numbers_meet_tiles_as_in_numpy_but_a_slash_truncates(compute):
     a = np.arange(32, dtype=np.int32)
     texts = ["a * 0.5", "a > 2.5", "a / 4", "-a / 4", "a + b.to(float16) * 0.5", "not (a > 3 and a < 9 or a == 0)"]
-    expected = [0 * a, a > 2.5, a // 4, -(a // 4), 1.5 * a, ~((a > 3) & (a < 9) | (a == 0))]
-    np.testing.assert_array_equal(compute(texts, a, a, "float32"), expected)
+    expected = [0.5 * a, a > 2.5, a // 4, -(a // 4), 1.5 * a, ~((a > 3) & (a < 9) | (a == 0))]
+    with pytest.warns(td.ScriptWarning, match="truncates"):
+        np.testing.assert_array_equal(compute(texts, a, a, "float32"), expected)
 
 
 def test_special_floats(compute):
