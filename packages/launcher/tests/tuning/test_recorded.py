@@ -8,7 +8,7 @@ import pytest
 
 from warpyard.core import ArtifactError, TuningError, WarpyardError
 from warpyard.launcher import tuning
-from warpyard.launcher.tuning import cache_file
+from warpyard.launcher.tuning import cache_reader
 
 HEADER = """{
 "device_name": "Some GPU", "kernel_name": "<b>blur$^", "problem_size": [64, 64],
@@ -69,7 +69,7 @@ def test_missing_empty_and_oversized_caches(cache, tmp_path, monkeypatch):
     cache.write_text(HEADER + "}}", "utf-8")
     with pytest.raises(TuningError, match="no measured time"):
         tuning.replay(cache)
-    monkeypatch.setattr(cache_file, "MAX_BYTES", 10**4)
+    monkeypatch.setattr(cache_reader, "MAX_BYTES", 10**4)
     (tmp_path / "bomb.gz").write_bytes(gzip.compress(b" " * 10**6))
     with pytest.raises(ArtifactError, match="unpacks to more than"):
         tuning.replay(tmp_path / "bomb.gz")

@@ -11,7 +11,9 @@ from warpyard.core import ArtifactError, StorageError, TuningError, WarpyardErro
 
 from ..wisdom.file import three_axes
 from . import cache_file
-from .results import Result, Results
+from .cache_reader import read_cache
+from .results import Results
+from .trials import Result
 
 
 class Journal:
@@ -49,7 +51,7 @@ def _begin(path: Path, header: Results, resume: bool, private: bool) -> Journal:
     cache_file.entry_line(Result(header.space.default_config()), header.space.names)
     if path.exists() and path.stat().st_size:
         try:
-            found = cache_file.read_cache(path)
+            found = read_cache(path)
             if not _same_problem(found, header):
                 raise TuningError(f"{path} records {_describe(found)}, not {_describe(header)}; name another file")
             journal.earlier = found.trials if resume else []

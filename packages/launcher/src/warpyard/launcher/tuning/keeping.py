@@ -10,8 +10,9 @@ from warpyard.core import StorageError, WarpyardError
 from ..launching.call import Call
 from ..wisdom import store
 from .options import TuneOptions
-from .results import Result, Results
+from .results import Results
 from .run import no_results
+from .trials import Result
 
 
 def _wisdom_directory(call: Call, options: TuneOptions) -> Path:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .results import Result
+from .trials import Result
 
 Listener = Callable[[Result], Any]
 

@@ -10,8 +10,9 @@ from warpyard.core import TuningError, files
 
 from . import search
 from .budget import Budget
-from .cache_file import read_cache
-from .results import Result, Results
+from .cache_reader import read_cache
+from .results import Results
+from .trials import Result
 
 
 def _timed(trial: Result) -> Result:

@@ -12,7 +12,7 @@ from typing import Any
 
 from warpyard.core import ArgumentError, UnsupportedError, files
 
-from .results import Results
+from .trials import Trials
 
 FORMATS = (".html", ".png", ".svg", ".pdf")
 
@@ -34,7 +34,7 @@ def check_report(path: files.PathLike) -> None:
         raise UnsupportedError("a report needs Matplotlib; install warpyard-launcher[plot]") from None
 
 
-def _progress(axes: Any, results: Results) -> None:
+def _progress(axes: Any, results: Trials) -> None:
     numbered = list(enumerate(results.trials, 1))
     if timed := [(at, trial.cost) for at, trial in numbered if trial.ok and trial.time is not None]:
         steps, times = zip(*timed, strict=True)
@@ -51,7 +51,7 @@ def _progress(axes: Any, results: Results) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _effect(axes: Any, results: Results, name: str, values: list[Any]) -> None:
+def _effect(axes: Any, results: Trials, name: str, values: list[Any]) -> None:
     places = [values.index(trial.config[name]) for trial in results]
     axes.scatter(places, [trial.cost for trial in results], s=10, alpha=0.4)
     axes.scatter(places[:1], [results.best.cost], color="C1", marker="*", s=90)
@@ -61,7 +61,7 @@ def _effect(axes: Any, results: Results, name: str, values: list[Any]) -> None:
     axes.set(yscale="log", xlim=(-0.5, len(values) - 0.5))
 
 
-def _plot(results: Results, kind: str) -> bytes:
+def _plot(results: Trials, kind: str) -> bytes:
     from matplotlib.figure import Figure
 
     timed = bool(results) and results.best.time is not None
@@ -77,7 +77,7 @@ def _plot(results: Results, kind: str) -> bytes:
     return image.getvalue()
 
 
-def _page(results: Results) -> str:
+def _page(results: Trials) -> str:
     def row(tag: str, cells: list[Any]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>\n"
 
@@ -95,7 +95,7 @@ def _page(results: Results) -> str:
     )
 
 
-def write_report(path: files.PathLike, results: Results) -> Path:
+def write_report(path: files.PathLike, results: Trials) -> Path:
     check_report(path)
     kind = Path(path).suffix.lower()[1:]
     files.write_atomically(path, _page(results) if kind == "html" else _plot(results, kind))

@@ -23,8 +23,9 @@ from .bench.layout import Piece, lay_out
 from .bench.protocol import Runner, Setup
 from .options import TuneOptions
 from .reference import expected_outputs
-from .results import Result, Results
+from .results import Results
 from .session import Compile, Session
+from .trials import Result
 
 _HOPELESS = 4
 """First-call tuning gives up if this many candidates fault or hang before any works."""
@@ -115,6 +116,8 @@ def explore(
 ) -> Results:
     """Searches on one model of device, which `call.device` describes."""
     domain, budget = _domain(call, options.among), options.budget
+    if timed:  # Only an edited journal has a right candidate with no time, and that one must run again.
+        log.earlier = [result for result in log.earlier if result.time is not None or not result.ok]
     earlier = log.earlier
     if len(earlier) >= (budget.evaluations or math.inf):
         earlier = sorted(earlier, key=lambda result: result.cost)

@@ -20,8 +20,8 @@ from . import verdicts
 from .bench.protocol import Request, Runner, Setup
 from .journal import Journal
 from .progress import Listener
-from .results import Result
 from .search import Domain, Point
+from .trials import Result
 
 Compile = Callable[[Iterable[Config]], Iterator[tuple[Config, Variant | WarpyardError]]]
 

@@ -9,7 +9,7 @@ from typing import Any
 from warpyard.core import files
 
 from .cache_file import encoded
-from .results import Result, Results
+from .trials import Result, Trials
 
 _INVALIDITY = {
     "ok": "correct",
@@ -42,7 +42,7 @@ def _entry(result: Result) -> dict[str, Any]:
     }
 
 
-def write_t4(path: files.PathLike, results: Results) -> Path:
+def write_t4(path: files.PathLike, results: Trials) -> Path:
     document = {
         "schema_version": "1.0.0",
         "metadata": {"timeunit": "milliseconds"},

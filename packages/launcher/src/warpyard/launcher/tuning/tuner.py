@@ -21,8 +21,9 @@ from .bench.snapshot import Snapshot
 from .bench.worker import Worker
 from .keeping import already_tuned, keep
 from .options import TuneOptions
-from .results import Result, Results
+from .results import Results
 from .run import explore, no_results, open_journal, prepare
+from .trials import Result
 
 _one_at_a_time = forks.lock()
 """Two runs on one machine would disturb each other's times."""

@@ -7,7 +7,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from .results import Result
+from .trials import Result
 
 
 def groups_of(trials: Sequence[Result]) -> dict[int, list[Result]]:

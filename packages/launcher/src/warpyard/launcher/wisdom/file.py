@@ -28,7 +28,7 @@ def sanitise(key: str) -> str:
 
 def three_axes(size: Any) -> Size:
     axes: list[Any] = [size] if isinstance(size, numbers.Real) else list(size)
-    if len(axes) > 3 or not all(isinstance(n, numbers.Real) and 0 <= float(n) < 2**64 and n % 1 == 0 for n in axes):
+    if len(axes) > 3 or not all(isinstance(n, numbers.Real) and not n < 0 and n < 2**64 and n % 1 == 0 for n in axes):
         raise ArgumentError(f"a problem size is up to three whole numbers, not {size!r}")
     x, y, z = [int(n) for n in axes] + [1] * (3 - len(axes))
     return x, y, z

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 from warpyard.core import Argument, Variant
 
 from ...launching.options import Options
-from ..results import Status
+from ..trials import Status
 from .layout import Layout
 
 
