@@ -14,7 +14,10 @@ def __getattr__(name: str) -> Any:
     """The LLVM child imports this package too, and should not wait for the launcher and NumPy."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import api
+    from warpyard.core import forks
+
+    with forks.working():
+        from . import api
 
     return getattr(api, name)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from warpyard.core import ArraySpec, Config, WarpyardError, __version__
+from warpyard.core import ArraySpec, Config, WarpyardError, __version__, forks
 
 from . import capture
 from .arrays import Array, empty, to_device, to_numpy, zeros
@@ -67,7 +67,8 @@ services.connect(services.Services(_tune, capture.intercept, capture.request))
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    with forks.working():
+        return getattr(import_module(_HOMES[name], __name__), name)
 
 
 def __dir__() -> list[str]:
