@@ -42,6 +42,7 @@ class _Family:
 
     base: Specialisation
     untouched: set[str]
+    asserts: bool
     asked: dict[Expr, None] = field(default_factory=dict)
     """Every condition that any build has put to its arguments. Calls that answer alike get the same variants."""
 
@@ -102,7 +103,8 @@ class ArrangedSource(Source):
         self.unbacked.refuse_if_used(self.name, named, family.untouched)
         answers = tuple(bool(condition.evaluate(scope)) for condition in list(family.asked))
         described = {name: _description(value) for name, value in named.items()}
-        return dataclasses.replace(family.base, key=(identity, general, answers), payload=(described, general, family))
+        key = identity, general, answers, family.asserts and triton_job.checks_assertions()
+        return dataclasses.replace(family.base, key=key, payload=(described, general, family))
 
     def _kind(self, name: str, value: Any, constant: bool) -> str:
         if isinstance(value, ArraySpec):
@@ -148,14 +150,14 @@ class ArrangedSource(Source):
             elif name in constants or value is None:
                 signature.append(Argument(name, "constant"))
             else:
-                signature.append(Argument(name, "scalar", plan.scalar_type(name, value)))
+                signature.append(Argument(name, "scalar", plan.passed_type(name, named)))
         arrays = [(name, value.ndim) for name, value in named.items() if isinstance(value, ArraySpec) and value.ndim]
         structure = [[len(level) for level in each.index_map.levels] for each in plan.parameters]
         home = Path(plan.application.file).stem
         key = f"{home}.{plan.name}<{kinds}>{_digest(repr((structure, space.names)), 6)}"
         revision = _digest(re.sub(r"  # .*", "", usual.text), 16)
         base = Specialisation(tuple(signature), space, key, _problem_size(arrays), guards=counts, revision=revision)
-        return _Family(base, untouched)
+        return _Family(base, untouched, any(module.asserts for module in modules))
 
     def _first_module(self, named: dict[str, Any]) -> Module:
         """That of the usual configuration, or else of the first that these constants allow."""
@@ -186,7 +188,9 @@ class ArrangedSource(Source):
         fit = self.choices.stages is None
         mapped = any(isinstance(slot.param, TensorMap) for slot in module.slots)
         plain = self.module(specialisation, {**config, MAPS: 0}) if mapped and not fit else None
-        return triton_job.job(triton_job.Request(module, target, config, config[WARPS], config[STAGES], fit, plain))
+        debug = module.asserts and triton_job.checks_assertions()
+        request = triton_job.Request(module, target, config, config[WARPS], config[STAGES], fit, plain, debug)
+        return triton_job.job(request)
 
 
 def _size(named: Mapping[str, Any], parameter: Parameter, dim: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import linecache
+import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from typing import Any, Final
 
 from warpyard.core import Config, Launch, Param, Scalar, Target, TensorMap, Variant, Workspace, __version__, expr, forks
 from warpyard.launcher import Job
-from warpyard.launcher.frontends import toolchain
+from warpyard.launcher.frontends import settings, toolchain
 
 from .compiler.code import Origin
 from .compiler.generate import Module
@@ -40,11 +41,17 @@ class Request:
     """Whether to use fewer stages if these do not fit in shared memory."""
     without_maps: Module | None = None
     """What to compile instead if the module's tensor maps need too much shared memory."""
+    debug: bool = False
+    """Whether assertions are compiled in."""
 
 
 @functools.cache
 def triton_version() -> str:
     return metadata.version("triton")
+
+
+def checks_assertions() -> bool:
+    return settings.check() or os.environ.get("TRITON_DEBUG", "").lower() in ("1", "true", "on")
 
 
 def is_hopper(target: Target) -> bool:
@@ -123,7 +130,8 @@ def _to_ptx(request: Request, stages: int) -> tuple[str, dict[str, Any]]:
     gpu = GPUTarget("cuda", 90 if is_hopper(target) else min(target.number, 89), 32)
     file, namespace = _file_name(module), {"__name__": "warpyard_arrange_kernel"}
     linecache.cache[file] = (len(module.text), None, module.text.splitlines(keepends=True), file)
-    settings = {"num_warps": request.warps, "num_stages": stages, "ptx_version": PTX_VERSION, "enable_fp_fusion": True}
+    chosen = {"num_warps": request.warps, "num_stages": stages, "ptx_version": PTX_VERSION, "enable_fp_fusion": True}
+    chosen |= {"debug": request.debug, "sanitize_overflow": False}
     try:
         with triton.knobs.runtime.scope(), triton.knobs.compilation.scope(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They name lines of the generated text.
@@ -132,7 +140,7 @@ def _to_ptx(request: Request, stages: int) -> tuple[str, dict[str, Any]]:
             promises = {(at,): [["tt.divisibility", s.multiple]] for at, s in enumerate(module.slots) if s.multiple > 1}
             unit = ASTSource(namespace[module.entry], {slot.name: slot.type for slot in module.slots}, {}, promises)
             backend = make_backend(gpu)
-            options = backend.parse_options(settings)
+            options = backend.parse_options(chosen)
             facts, passes = {"target": gpu, **vars(options)}, dict[str, Any]()
             backend.add_stages(passes, options, unit.language)
             context = ir.context()

@@ -7,17 +7,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from warpyard.core import DType
+from warpyard.core import DType, expr
 
 from ..errors import ArrangementError
 from ..symbolic.algebra import ZERO, Call, Term, Variable, divisions, rejoin, term
 from ..symbolic.index_map import Axis, IndexMap, Step
 from . import tensor_maps
-from .code import tidy
+from .code import EDGED, LIVE, tidy
 from .facts import Facts, expression, on_host
 from .plan import Parameter
 from .printer import Printer, invariant, is_block
-from .programs import Programs
+from .programs import Programs, Share
 from .spans import Bounds, Span
 from .tensor_maps import Box, Dimension
 from .values import literal
@@ -47,11 +47,15 @@ class Access:
     shape: tuple[int, ...]
     conditions: list[tuple[Term, Term | None]] = field(default_factory=list)
     """`(index, limit)` for `index < limit`, and `(index, None)` for `index >= 0`."""
+    edges: list[tuple[Term, Term | None]] = field(default_factory=list)
+    """Those of the conditions that cut a tile off where it ends, unlike a border or an index of the application's."""
     dense: set[Variable] = field(default_factory=set)
     """The sizes of the dimensions along which elements are neighbours in memory."""
     dimensions: list[Dimension] = field(default_factory=list)
     blocks: list[str] = field(default_factory=list)
     """Indices that are blocks. They shape the result, even where the address does not depend on them."""
+    computed: list[str] = field(default_factory=list)
+    """All indices that the application computed."""
 
     def covered_by(self, lanes: set[int]) -> bool:
         return not self.shape or (bool(lanes) and all(at in lanes or n == 1 for at, n in enumerate(self.shape)))
@@ -81,6 +85,8 @@ class Array:
         self.source_map = IndexMap(((), self.map.source), (), self.map.source, ())
         self.programs: Programs
         self.wide = wide
+        self.marks_edges = False
+        """Whether a scatter or an assertion needs to know which lanes hang over the edge."""
         self.boxes: dict[Box, str] | None = None
         """The tensor maps that its loads go through, by name, if they may."""
         self.read = self.written = self.exposed = self.measured = False
@@ -91,45 +97,102 @@ class Array:
             self.facts.require(expression(requirement.condition), f"{self.parameter.name}: {requirement.message}")
 
     @functools.cached_property
-    def outer(self) -> dict[Variable, Span]:
+    def share(self) -> Share:
         """Only a parameter that the application uses has to fit the grid."""
         self.check_requirements()
         if not self.parameter.rank:
-            return {axis.variable: Span.of(0) for axis in self.map.levels[0]}
-        return self.programs.indices(self.parameter, self.map.levels[0], may_be_one=self._is_unarranged)
+            return Share({axis.variable: Span.of(0) for axis in self.map.levels[0]})
+        return self.programs.share_of(self.parameter, self.map.levels[0], self._is_unarranged)
 
     @property
     def _is_unarranged(self) -> bool:
         return self.map.levels == (self.map.source,)
 
+    @property
+    def is_spread(self) -> bool:
+        """Whether the arrangement deals it out to the programs."""
+        return bool(self.parameter.rank) and not self._is_unarranged
+
     def load(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]) -> str:
         self.read = True
         access = self._locate(index_map, given, free)
-        if boxed := self._load_box(access):
-            return boxed
+        return self._edged(self._load_box(access) or self._load_lanes(access), access.edges)
+
+    def _load_lanes(self, access: Access) -> str:
         pointer, lanes = self._address(access)
         # Lanes that share an address are read once, unless their masks differ.
         repeat = not access.covered_by(lanes)
         if repeat and not _lanes_in([index for index, _ in access.conditions]) <= lanes:
             pointer, repeat = f"tl.broadcast_to({pointer}, {access.shape})", False
-        mask = self._mask(access)
-        text = f"tl.load({pointer}, {mask}, other={self._other()})" if mask else f"tl.load({pointer})"
+        mask = self._mask(access.conditions)
+        text = f"tl.load({pointer}, mask={mask}, other={self._other()})" if mask else f"tl.load({pointer})"
         return f"tl.broadcast_to({text}, {access.shape})" if repeat else text
 
     def store(
         self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis], value: str | float
     ) -> str:
-        self.written = True
-        value = value if isinstance(value, str) else self._fraction(value)
         if self.parameter.rank and self._is_unarranged and index_map is self.map:
-            self.programs.require_count(self.parameter, self.map.levels[0])  # Only one program may write an element.
+            self.programs.require_one_each(self.parameter, self.map.levels[0])
+        pointer, mask, _ = self._destination(index_map, given, free)
+        value = self._operand(value)
+        if self.dtype.kind == "bool":
+            value = f"tl.cast({value}, tl.int1)"  # Triton's store would cast to a byte, which makes 0.5 and 256 false.
+        return f"tl.store({pointer}, {value}{f', mask={mask}' * bool(mask)})"
+
+    def atomic(
+        self,
+        index_map: IndexMap,
+        given: Mapping[Variable, Span],
+        free: Sequence[Axis],
+        name: str,
+        operands: Sequence[str | float],
+        options: Mapping[str, str],
+    ) -> tuple[str, str]:
+        """The call, and its result as a template over what the call gives. Masked lanes give `other`, like a load."""
+        self.read = True
+        pointer, mask, access = self._destination(index_map, given, free, options.get("mask"))
+        listed = [pointer, *map(self._operand, operands)]
+        if name == "atomic_cas":
+            argument = self.parameter.name
+            self.facts.require(expr.numel(argument) > 0, f"atomic_cas cannot take an empty {argument}")
+            name, listed = "masked_cas", [self.pointer, *listed]
+        listed += [f"mask={mask}"] * bool(mask) + [f"{key}={text}" for key, text in options.items() if key != "mask"]
+        other = f"tl.cast({self._other()}, {{0}}.dtype)"
+        result = self._edged(f"tl.where({mask}, {{0}}, {other})" if mask else "{0}", access.edges)
+        return f"{'' if name == 'masked_cas' else 'tl.'}{name}({', '.join(listed)})", result
+
+    def _destination(
+        self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis], wanted: str | None = None
+    ) -> tuple[str, str, Access]:
+        """Pointers in the tile's full shape, and their mask. An index counts only in the lanes where it is live."""
+        self.written = True
+        # A dilated tile, such as a diagonal, is not meant to cover its array.
+        if self.is_spread and index_map is self.map and not any(step.is_dilated for step in index_map.steps):
+            self.programs.require_covered(self.parameter, self.map.levels[0])
         access = self._locate(index_map, given, free)
         pointer, lanes = self._address(access)
         if not access.covered_by(lanes):
             pointer = f"tl.broadcast_to({pointer}, {access.shape})"
-        if self.dtype.kind == "bool":
-            value = f"tl.cast({value}, tl.int1)"  # Triton's store would cast to a byte, which makes 0.5 and 256 false.
-        return f"tl.store({', '.join(filter(None, [pointer, value, self._mask(access)]))})"
+        masks = [self._mask(access.conditions), wanted and f"({wanted})"]
+        masks += [f"{LIVE}({name})" for name in access.computed if self.marks_edges]
+        return pointer, " & ".join(filter(None, masks)), access
+
+    def edged_offsets(self, text: str, spans: Mapping[Variable, Span], along: Mapping[int, Term]) -> str:
+        """Marks offsets. `along` has the axes of the tile that they vary along, each with the lanes that it has."""
+        if not self.marks_edges:
+            return text
+        first = {axis.variable: Span.of(0) for level in self.map.levels[1:] for axis in level}
+        free = [axis for level in self.map.levels[1:][-1:] for axis in level if axis.variable not in spans]
+        lanes = {lane(axis, at, len(free)).atom: along[at] for at, axis in enumerate(free) if at in along}
+        edges = self._locate(self.map, first | dict(spans), free).edges
+        kept = [(index.substitute(lanes), limit) for index, limit in edges if _lanes_in([index]) <= set(along)]  # type: ignore[arg-type]
+        return self._edged(text, kept)
+
+    def _edged(self, text: str, edges: list[tuple[Term, Term | None]]) -> str:
+        return f"{EDGED}({text}, {self._mask(edges)})" if self.marks_edges and edges else text
+
+    def _operand(self, value: str | float) -> str:
+        return value if isinstance(value, str) else self._fraction(value)
 
     def _fraction(self, value: float) -> str:
         """Triton would round a bare constant to 32 bits on its way."""
@@ -169,9 +232,11 @@ class Array:
         return text + f".reshape{access.shape}" * (len(access.shape) > 2)
 
     def _locate(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]) -> Access:
-        spans = {**(self.outer if index_map is self.map else {}), **given}
+        share = self.share if index_map is self.map else Share({})
+        spans = {**share.indices, **given}
         self.printer.begin(self.parameter.local)
-        access = Access(tuple(rounded(axis.size.constant or 0) for axis in free))
+        shape = tuple(rounded(axis.size.constant or 0) for axis in free)
+        access = Access(shape, list(share.conditions), list(share.conditions))
         if math.prod(access.shape) > MAX_TILE:
             raise ArrangementError(
                 f"a tile may have {MAX_TILE} elements; that of {self.parameter.name} is {access.shape}"
@@ -181,18 +246,21 @@ class Array:
             spans[axis.variable] = Span(index, Bounds.below(term(extent))) if extent > 1 else Span.of(0)
         self.reaches += [axis.size for axis in index_map.levels[0]]
         for axis in (axis for level in index_map.levels[1:] for axis in level):
-            spans[axis.variable] = self._check(access, spans[axis.variable], axis.size)
+            spans[axis.variable] = self._check(access, spans[axis.variable], axis.size, is_edge=axis in free)
         index_map, sequence = self.for_sequence(index_map, spans)
         for step in index_map.steps:
             spans[step.axis.variable] = self._follow(access, step, spans)
 
         indices = [spans[axis.variable].value for axis in index_map.source]
         if sequence is not None:
-            access.conditions += [(spans[axis.variable].value, axis.size) for axis in sequence.shorter]
-            access.conditions.append((indices[sequence.dim], sequence.length))
+            ends = [(spans[axis.variable].value, axis.size) for axis in sequence.shorter]
+            ends.append((indices[sequence.dim], sequence.length))
+            access.conditions += ends
+            access.edges += ends * (index_map.steps != ())
             indices[sequence.dim] += sequence.start
         self._merge(access, indices)
-        access.blocks = [v.name for span in given.values() for v in span.value.variables if is_block(v)]
+        computed = [v for span in given.values() for v in span.value.variables if v.kind == "run"]
+        access.computed, access.blocks = [v.name for v in computed], [v.name for v in computed if is_block(v)]
         return access
 
     def _address(self, access: Access) -> tuple[str, set[int]]:
@@ -220,11 +288,11 @@ class Array:
                     index = index // atom
         span = index.fold(lambda v: spans[v] if v in spans else Span.of(term(v)), Span.combine, Span.of)
         if step.checked:
-            return self._check(access, span, step.axis.size)
+            return self._check(access, span, step.axis.size, step.is_tiling)
         self.reaches.append(step.axis.size)
         return span if on_host(span.value) else Span(span.value, Bounds.below(step.axis.size))
 
-    def _check(self, access: Access, span: Span, size: Term) -> Span:
+    def _check(self, access: Access, span: Span, size: Term, is_edge: bool) -> Span:
         """Masks the lanes where `span` is outside `size`, unless there can be none."""
         low, high = span.bounds.low, span.bounds.high
         message = f"every tile of {self.parameter.name} is whole"
@@ -234,6 +302,7 @@ class Array:
             self.reaches += [] if low is None else [low * -1]
         if not self.facts.at_most(high, size - 1, message):
             access.conditions.append((span.value, size))
+            access.edges += [(span.value, size)] * is_edge
             self.reaches += [] if high is None else [high]
         if span.bounds.exact is not None:
             return span
@@ -318,13 +387,13 @@ class Array:
                 texts.append(text if stride == 1 else f"{text} * {printer.name(stride)}")
         return tidy(" + ".join(texts)) if texts else ""
 
-    def _mask(self, access: Access) -> str:
+    def _mask(self, conditions: list[tuple[Term, Term | None]]) -> str:
         printer = self.printer
         steady: list[str] = []
         moving: list[str] = []
-        for index, limit in dict.fromkeys(access.conditions):
+        for index, limit in dict.fromkeys(conditions):
             text = f"({printer.name(index)} {'>= 0' if limit is None else '< ' + printer.name(limit)})"
             (steady if invariant(index + (limit or ZERO)) else moving).append(text)
         if steady and (moving or len(steady) > 1):
             steady = [printer.hoist(" & ".join(steady), "mask")]
-        return f"mask={' & '.join(steady + moving)}" if access.conditions else ""
+        return " & ".join(steady + moving)

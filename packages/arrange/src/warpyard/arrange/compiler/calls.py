@@ -13,7 +13,7 @@ from typing import Any
 
 from ..symbolic.algebra import ZERO
 from .addressing import rounded
-from .code import Code, Touch, tidy
+from .code import EDGED, LIVE, Code, Touch, tidy
 from .expressions import MAX_UNROLLED, attempt, is_static
 from .facts import Facts
 from .functions import Function
@@ -84,6 +84,10 @@ class Calls(Helpers):
             owner = self.evaluate(node.func.value)
             if node.func.attr in ("to", "cast") and isinstance(owner, int | float):
                 function, receiver = Language("tl.cast"), [owner]
+            elif node.func.attr.startswith("atomic_") and isinstance(owner, View):
+                function, receiver = Language(f"tl.{node.func.attr}"), [owner]
+            elif node.func.attr == "cdiv" and isinstance(owner, Runtime | View):
+                function, receiver = Language("tl.cdiv"), [self.loaded(owner)]
             else:
                 function = self.attribute(owner, node.func.attr)
         else:
@@ -103,13 +107,17 @@ class Calls(Helpers):
 
         nodes = [*node.args, *(keyword.value for keyword in node.keywords)]
         name = function.name if isinstance(function, Language) else ""
-        values = self._for_pointer(nodes) if name in ("load", "store") or "atomic" in name else self.in_order(nodes)
+        if name.startswith("atomic_") and not receiver:
+            values = self._for_atomic(nodes)
+        else:
+            values = self._for_pointer(nodes) if name in ("load", "store") else self.in_order(nodes)
         args, named = self.split_arguments(node, values)
         args, keywords = [*receiver, *args], keywords | named
         if isinstance(function, Method):
             return attempt(function.call, *args, **keywords)
         if isinstance(function, Language):
-            return self._language(function, args, keywords)
+            result = self._language(function, args, keywords)
+            return result if wanted or not function.name.startswith("atomic_") else None
         if isinstance(function, Runtime):
             return self._method(function, position, args, keywords)
         return self._python(function, args, keywords)
@@ -120,6 +128,35 @@ class Calls(Helpers):
         if isinstance(first, View) and not first.array.parameter.rank:
             return [first.pointer(), *self.in_order(nodes[1:])]
         return self.in_order(nodes)
+
+    def _for_atomic(self, nodes: list[ast.expr]) -> list[Any]:
+        """A tile that comes first is the place to update, and is not loaded."""
+        first, position = self.in_order(nodes[:1], load=False), len(self.code.block)
+        rest = self.in_order(nodes[1:])
+        return [*(each if isinstance(each, View) else self.kept(each, position) for each in first), *rest]
+
+    def _atomic(self, name: str, args: list[Any], keywords: dict[str, Any]) -> Runtime:
+        names = ["cmp", "val"] if name == "atomic_cas" else ["val"]
+        order = [*names, "sem", "scope", "mask"] if name == "atomic_cas" else [*names, "mask", "sem", "scope"]
+        view, given = args[0], dict(zip(order, args[1:], strict=False)) | keywords
+        if len(given) != len(args) - 1 + len(keywords) or not set(names) <= set(given) <= set(order):
+            raise Refusal(f"{name} takes a tile, then {' and '.join(names)}, and optionally mask, sem and scope")
+        operands = [value if isinstance(value, float) else self.text(value) for value in map(given.pop, names)]
+        options = {key: self.text(value) for key, value in given.items() if value is not None}
+        self.needs_edges |= view.is_scattered
+        call, result = view.atomic(name, operands, options)
+        previous = self.code.temporary("previous", call, touch=view.touch(name if _COMMUTING.match(name) else "write"))
+        return Runtime(result.replace("{0}", previous), scalar=view.is_scalar)
+
+    def assertion(self, cond: Any, msg: Any = "", mask: Any = None) -> None:
+        """Of the live lanes. Triton leaves it out unless it compiles for debugging."""
+        self.needs_edges = True
+        test = self.truth(known(cond))
+        test = self.code.temporary("holds", f"tl.cast({self.text(test)}, tl.int1)")
+        masks = [f"({self.text(self.truth(mask))})"] if mask is not None else []
+        masks += [f"{LIVE}({test})"] * self.marks_edges
+        message = f"{msg} ({self.code.origin.short})".strip().encode("ascii", "backslashreplace").decode()
+        self.code.perform(f"tl.device_assert({test}, {message!r}{', mask=' * bool(masks)}{' & '.join(masks)})")
 
     def _arguments(self, args: list[Any], keywords: dict[str, Any]) -> str:
         named = [f"{name}={self.text(as_dtype(v) if 'dtype' in name else known(v))}" for name, v in keywords.items()]
@@ -133,8 +170,14 @@ class Calls(Helpers):
 
     def _language(self, function: Language, args: list[Any], keywords: dict[str, Any]) -> Any:
         name = function.name
+        if name == "cdiv":
+            args += [keywords.pop(key) for key in ("x", "div", "y") if key in keywords]
         if name in _ON_CONSTANTS and is_static(known(tuple(args))):
             return attempt(_ON_CONSTANTS[name], *known(tuple(args)), **keywords)
+        if name.startswith("atomic_") and args and isinstance(args[0], View):
+            return self._atomic(name, args, keywords)
+        if name == "device_assert":
+            return attempt(self.assertion, *args, **keywords)
         if name not in _ALL_OPERANDS and not function.path.startswith("libdevice"):
             first = int(name not in _NO_OPERAND)
             args[first:] = known(tuple(args[first:]))
@@ -150,8 +193,11 @@ class Calls(Helpers):
         if name in ("zeros", "full", "cast"):
             args = list(map(as_dtype, args))
         if name == "arange" and len(args) == 2 and all(type(end) is int for end in args):
-            args[1] = args[0] + self._rounded(args[1] - args[0])
-        text = f"{'tl.cdiv' if name == 'cdiv' else function.path}({self._arguments(args, keywords)})"
+            end, args[1] = args[1], args[0] + self._rounded(args[1] - args[0])
+            if self.marks_edges and end != args[1]:
+                self.widens, lanes = True, f"tl.arange({args[0]}, {args[1]})"
+                return Runtime(f"{EDGED}({lanes}, {lanes} < {end})")
+        text = f"{self._ceiling(args) if name == 'cdiv' else function.path}({self._arguments(args, keywords)})"
         if name in _BOUNDED and len(args) == 2 and function.path.startswith(("tl.", "triton.")):
             bounds = bounds_of(args[0]).combine(_BOUNDED[name], bounds_of(args[1]))
             return Runtime(text, bounds, all(map(is_scalar, args)))
@@ -161,6 +207,12 @@ class Calls(Helpers):
         if name in ("sum", "max", "min") and len(args) == 1 and not keywords:
             return Runtime(text, scalar=True)
         return self._in_place(name, text)
+
+    def _ceiling(self, operands: list[Any]) -> str:
+        """Triton's `cdiv` is right only for small numbers that are not negative, as sizes are."""
+        bounds = [bounds_of(each) for each in operands]
+        sizes = all(is_index(each) for each in operands) and all(b.nonnegative and b.high is not None for b in bounds)
+        return "tl.cdiv" if sizes or all(map(self.triton_knows, operands)) else "ceiling_quotient"
 
     def _in_place(self, name: str, text: str) -> Runtime:
         """A call that touches memory is made where it stands, and once, however its value is used."""

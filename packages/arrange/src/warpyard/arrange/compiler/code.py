@@ -8,16 +8,22 @@ import linecache
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..errors import ApplicationError
 from ..symbolic.algebra import Variable
 
 MAX_STATEMENTS = 20_000
 
-_RESERVED = set("tl triton libdevice range float int min max len print isinstance carried zeros_as".split())
+EDGED, LIVE = "edged", "live"
+"""Marks for `passes.overhang`: `edged(value, mask)` is a value with dead lanes, and `live(value)` asks for its mask."""
+
+_RESERVED = {
+    *"tl triton libdevice range float int min max len print isinstance".split(),
+    *("carried", "zeros_as", "ceiling_quotient", "masked_cas", EDGED, LIVE),
+}
 _EFFECT = re.compile(r"store\w*|scatter|atomic_\w+|inline_asm_elementwise|device_\w+")
 
 
@@ -25,6 +31,10 @@ _EFFECT = re.compile(r"store\w*|scatter|atomic_\w+|inline_asm_elementwise|device
 class Origin:
     file: str
     line: int
+
+    @property
+    def short(self) -> str:
+        return f"{Path(self.file).name}:{self.line}"
 
     def quote(self, message: str) -> str:
         text = linecache.getline(self.file, self.line).strip()
@@ -48,6 +58,8 @@ class Touch:
     """`None` if it goes through a pointer of the application's own."""
     picks: tuple[tuple[Variable, int | str], ...] = ()
     """Axes along which different indices reach different elements, each with its constant or its loop's counter."""
+    place: Any = field(default=None, compare=False)
+    """The `View` that is accessed, if the array is known."""
 
 
 class Statement:
@@ -72,10 +84,11 @@ class Statement:
                 self.defines = name
         parts = list(ast.walk(node))
         self.reads = [each.id for each in parts if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)]
+        self.assigns = {each.id for each in parts if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
         self.calls = {_called(each) for each in parts if isinstance(each, ast.Call)}
         """The last name of each function that it calls."""
         self.has_effect = isinstance(node, ast.Assert) or any(
-            name == "print" or _EFFECT.fullmatch(name) for name in self.calls
+            name in ("print", "masked_cas") or _EFFECT.fullmatch(name) for name in self.calls
         )
 
     @property
@@ -86,6 +99,10 @@ class Statement:
     @property
     def suites(self) -> list[list[Statement]]:
         return [each for each in (self.body, self.orelse) if each is not None]
+
+    @property
+    def is_atomic(self) -> bool:
+        return any(name.startswith("atomic_") or name == "masked_cas" for name in self.calls)
 
     @property
     def is_loop(self) -> bool:

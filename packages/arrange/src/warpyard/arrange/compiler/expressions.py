@@ -82,6 +82,8 @@ class Expressions(ABC):
         """Whether the application gives a block more dimensions, or multiplies matrices."""
         self.decided = False
         """Whether any code was skipped because of what is known."""
+        self.marks_edges = self.needs_edges = False
+        """Whether values say which of their lanes hang over a tile's edge, and whether a statement has asked."""
 
     @abstractmethod
     def call(self, node: ast.Call) -> Any: ...

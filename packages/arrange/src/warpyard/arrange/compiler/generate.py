@@ -11,15 +11,17 @@ from warpyard.core import DTYPES, Expr, Guard, Param, Pointer, Scalar, TensorMap
 from ..dtype import signature_name
 from ..errors import ApplicationError, ArrangementError
 from ..symbolic.algebra import Call, Term
-from . import barriers, carries, samples
+from . import prelude
 from .addressing import MAX_TILE, Array
 from .code import Code, Names, Origin, walk
 from .facts import Facts, expression
 from .loops import Marks, Restart
+from .passes import barriers, carries, doubles, lengths, overhang, sharing
+from .passes.flow import Flow
+from .passes.pruning import prune
 from .plan import Parameter, Plan
 from .printer import Printer
 from .programs import Programs
-from .pruning import prune
 from .scopes import Local
 from .statements import Translator
 from .tensor_maps import Box
@@ -66,23 +68,26 @@ class Module:
     """Whether a loop holds a matrix product."""
     is_one_pass: bool = False
     """Whether it has no loop, and makes no block that may be larger than its tiles."""
+    asserts: bool = False
 
 
 def generate(
     plan: Plan, values: Mapping[str, Any], config: Mapping[str, Any], general: bool, asked: dict[Expr, None]
 ) -> Module:
     """`asked` collects every condition on `values` that the result depends on."""
-    wide, maps = general, bool(config.get(MAPS))
+    wide, maps, edges = general, bool(config.get(MAPS)), False
     marks: Marks = {}
     while True:
         writer = _Writer(Facts(plan, values, config, general, asked), config, wide, maps and not wide)
         try:
-            writer.translate(marks)
+            writer.translate(marks, edges)
         except Restart:
             continue
         except RecursionError:
             raise ApplicationError(plan.application.origin.quote("the application is nested too deeply")) from None
-        if any(each.boxes and (each.written or each.exposed) for each in writer.arrays.values()):
+        if writer.translator.needs_edges and not edges:
+            edges = True
+        elif any(each.boxes and (each.written or each.exposed) for each in writer.arrays.values()):
             maps = False  # The copy engine would not see the program's own stores.
         elif wide or writer.fits_32_bits():
             return writer.finish()
@@ -126,9 +131,10 @@ class _Writer:
                 array.boxes = {}
         self.scalars: dict[Parameter, str] = {}
 
-    def translate(self, marks: Marks) -> None:
+    def translate(self, marks: Marks, marks_edges: bool) -> None:
         facts, plan = self.facts, self.plan
         translator = self.translator = Translator(self.code, facts, self.printer, marks)
+        translator.marks_edges = marks_edges
         leader = next((array for array in self.arrays.values() if array.parameter.rank), None)
         axes = leader.map.levels[0] if leader else ()
         if leader:
@@ -140,7 +146,7 @@ class _Writer:
         slots: dict[str, Local | View] = {}
         for parameter in plan.parameters:
             if parameter in self.arrays:
-                self.arrays[parameter].programs = self.programs
+                self.arrays[parameter].programs, self.arrays[parameter].marks_edges = self.programs, marks_edges
                 slots[parameter.local] = View.of(self.arrays[parameter])
                 continue
             local = slots[parameter.local] = translator.new_local(parameter.local)
@@ -181,7 +187,7 @@ class _Writer:
                         slots.append(Slot(local, f"*{element}", Pointer(argument), 16 if aligned else 1))
                 slots += [_map_slot(array, box, local) for box, local in (array.boxes or {}).items() if local in used]
             elif self.scalars.get(parameter) in used:
-                kind = self.plan.scalar_type(name, facts.values[name])
+                kind = self.plan.passed_type(name, facts.values)
                 slots.append(
                     Slot(self.scalars[parameter], signature_name(DTYPES[kind]), Scalar(kind, expr.argument(name)))
                 )
@@ -194,8 +200,33 @@ class _Writer:
                 slots.append(Slot(measure.name, signature_name(DTYPES[kind]), Scalar(kind, value), multiple))
         return slots
 
+    def _check_accesses(self) -> None:
+        prune(self.code.root)
+        flow = Flow(self.code.root, self.programs.axes)
+        lengths.require_equal(self.code.root, flow)
+        sharing.refuse_updates(self.code.root, flow)
+
+    def _widen_floats(self) -> None:
+        values, kinds = self.facts.values, dict[str, doubles.Kind]()
+        for parameter, local in self.scalars.items():
+            own, passed = (
+                self.plan.scalar_type(parameter.name, values[parameter.name]),
+                self.plan.passed_type(parameter.name, values),
+            )
+            kinds[local] = "weak" if own != passed else "other" if "float" in own else "integer"
+        kinds |= {measure.name: "integer" for measure in self.printer.measures.values()}
+        narrow = any(each.dtype.kind == "float" and each.dtype.itemsize < 8 for each in self.arrays.values())
+        doubles.widen(self.code, kinds, narrow)
+        for parameters, code in self.translator.outlined.values():
+            doubles.widen(code, dict.fromkeys(parameters, "other"), True)
+
     def finish(self) -> Module:
         translator, origin = self.translator, self.plan.application.origin
+        for parameters, code in [([*self.scalars.values()], self.code), *translator.outlined.values()]:
+            overhang.resolve(code, parameters)
+        self._check_accesses()
+        if self.plan.has_doubles(self.facts.values):
+            self._widen_floats()
         used = prune(self.code.root)
         slots = self._slots(used)
         functions = translator.outlined | {self.entry: ([slot.name for slot in slots], self.code)}
@@ -210,15 +241,15 @@ class _Writer:
         mentioned = {name for _, code in functions.values() for each in walk(code.root) for name in each.reads}
         if "libdevice" in mentioned:
             lines.append(("from triton.language.extra import libdevice", origin))
-        for name, definition in (carries.COPY, carries.DEFINITION), (samples.ZEROS, samples.DEFINITION):
-            lines += [(line, origin) for line in ("", "", "@triton.jit", *definition) if name in mentioned]
+        for name, definition in prelude.FUNCTIONS.items():
+            lines += [(line, origin) for line in f"\n\n@triton.jit{definition}".split("\n") if name in mentioned]
         for name, (parameters, code) in functions.items():
             header = f"def {name}({', '.join(parameters)}):"
             lines += [(line, origin) for line in ("", "", "@triton.jit", header)] + code.lines()
 
         statements = list(walk(self.code.root))
         has_effects = translator.writes_through_pointers
-        read = {each.touch.array for each in statements if each.touch and each.touch.kind == "read"}
+        read = {each.touch.array for each in statements if each.touch and (each.touch.kind == "read" or each.is_atomic)}
         access = {}
         for parameter, array in self.arrays.items():
             reads, writes = array in read or array.exposed, array.written or (array.exposed and has_effects)
@@ -238,4 +269,5 @@ class _Writer:
             translator.decided,
             any("dot" in each.calls for loop in loops for each in walk(loop.body or [])),
             not loops and not translator.widens,
+            any("device_assert" in each.calls for _, code in functions.values() for each in walk(code.root)),
         )

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from warpyard.core import ArraySpec
+
 from ..errors import ArrangementError, ArrangementTypeError, UnboundSymbolError
 from ..symbolic.algebra import Term, Variable, product
 from ..symbolic.index_map import IndexMap
@@ -141,6 +143,16 @@ class Plan:
                 raise UnboundSymbolError(
                     f"nothing gives {name} a value; declare it constexpr=True to pass it, or meta=True to tune it"
                 )
+
+    def has_doubles(self, values: Mapping[str, Any]) -> bool:
+        """Whether the application may compute in float64, so that Python's floats must keep all their bits."""
+        kinds = (value.dtype.name if isinstance(value, ArraySpec) else value for value in values.values())
+        return "float64" in self.library.mentions or any(kind in ("float64", "fp64") for kind in kinds)
+
+    def passed_type(self, name: str, values: Mapping[str, Any]) -> str:
+        """The type in which a scalar reaches the kernel."""
+        kind = self.scalar_type(name, values[name])
+        return "float64" if kind == "float32" and name not in self.scalar_types and self.has_doubles(values) else kind
 
     def scalar_type(self, name: str, value: Any) -> str:
         """As declared, or else Triton's choice for a Python number."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from ..symbolic.algebra import ONE, ZERO, Term, Variable, call, product, term, unravel
 from ..symbolic.index_map import Axis
@@ -12,13 +13,22 @@ from .printer import Printer
 from .spans import Bounds, Span
 
 
+@dataclass(frozen=True)
+class Share:
+    """One program's element of an outermost level."""
+
+    indices: dict[Variable, Span]
+    conditions: list[tuple[Term, Term | None]] = field(default_factory=list)
+    """`(program, count)` if the level may have too few elements, so that the programs from `count` on have none."""
+
+
 class Programs:
     """The grid is the outermost level of `leader`. `group` rows of it are walked column by column, for L2's sake."""
 
     def __init__(
         self, facts: Facts, printer: Printer, leader: Parameter | None, axes: Sequence[Axis], group: int, wide: bool
     ) -> None:
-        self._facts, self._printer, self._leader = facts, printer, leader
+        self._facts, self._printer, self._leader, self._grid = facts, printer, leader, axes
         self._sizes = [axis.size for axis in axes if axis.size != 1]
         self.count = product(self._sizes)
         printer.begin("program")
@@ -26,6 +36,8 @@ class Programs:
         grouped = self._reordered = group > 1 and len(self._sizes) > 1
         indices = self._grouped(group) if grouped else unravel(self._linear, self._sizes)
         self._indices = [self._name(f"program_{dim}", index) for dim, index in enumerate(indices)]
+        self.axes = {str(index): size for index, size in zip(self._indices, self._sizes, strict=True)}
+        """The variable that holds this program's index along each axis of the grid, with that axis's size."""
         if grouped:
             self._linear = sum((i * product(self._sizes[dim + 1 :]) for dim, i in enumerate(self._indices)), ZERO)
 
@@ -53,35 +65,57 @@ class Programs:
         within = self._name("within", place % (columns * group))
         return [*batch, first_row + within % height, within // height]
 
-    def require_count(self, parameter: Parameter, axes: Sequence[Axis], may_be_one: bool = False) -> None:
-        assert self._leader is not None
-        count = product(axis.size for axis in axes)
-        if count != self.count and not (may_be_one and count == 1):
-            equal = expression(self.count) == expression(count)
+    def require_as_many(
+        self, first: Parameter, ours: Sequence[Axis], second: Parameter, theirs: Sequence[Axis]
+    ) -> None:
+        if _count(ours) != _count(theirs):
             self._facts.require(
-                equal | (expression(count) == 1) if may_be_one else equal,
-                f"the outermost levels of {self._leader.name} and {parameter.name} must have the same number of "
-                f"elements, but are {_shape(self._sizes)} and {_shape([axis.size for axis in axes if axis.size != 1])}",
+                expression(_count(ours)) == expression(_count(theirs)),
+                f"the outermost levels of {first.name} and {second.name} must have the same number of elements, "
+                f"but are {_shape(ours)} and {_shape(theirs)}",
                 counts=True,
             )
 
-    def indices(self, parameter: Parameter, axes: Sequence[Axis], may_be_one: bool) -> dict[Variable, Span]:
-        """This program's index along each of `axes`, the outermost level of `parameter`.
+    def require_one_each(self, parameter: Parameter, axes: Sequence[Axis], or_one: bool = False) -> None:
+        """For an unarranged tensor, which has an element for each program, or with `or_one` one for all."""
+        assert self._leader is not None
+        count = _count(axes)
+        if count != self.count and not (or_one and count == 1):
+            equal = expression(self.count) == expression(count)
+            self._facts.require(
+                equal | (expression(count) == 1) if or_one else equal,
+                f"the outermost levels of {self._leader.name} and {parameter.name} must have the same number of "
+                f"elements, but are {_shape(self._grid)} and {_shape(axes)}"
+                + f"; to sum into one element, use ntl.atomic_add({parameter.local}, value)"
+                * (not or_one),
+                counts=True,
+            )
 
-        With `may_be_one`, a level of one element is shared by all programs.
-        """
+    def require_covered(self, parameter: Parameter, axes: Sequence[Axis]) -> None:
+        assert self._leader is not None
+        if _count(axes) != self.count:
+            self._facts.require(
+                expression(_count(axes)) <= expression(self.count),
+                f"{parameter.name} would be left partly unwritten: the outermost levels of {self._leader.name}, which "
+                f"makes the grid, and of {parameter.name} are {_shape(self._grid)} and {_shape(axes)}",
+            )
+
+    def share_of(self, parameter: Parameter, axes: Sequence[Axis], unarranged: bool) -> Share:
+        """This program's part of `axes`, the outermost level of `parameter`, which it unravels over their own shape."""
         spread = [axis for axis in axes if axis.size != 1]
-        sizes = [axis.size for axis in spread]
+        sizes, count = [axis.size for axis in spread], _count(axes)
         found = {axis.variable: Span.of(0) for axis in axes}
-        indices, linear, facts = self._indices, self._linear, self._facts
+        indices, linear, facts, surplus = self._indices, self._linear, self._facts, False
         if parameter is not self._leader:
-            self.require_count(parameter, axes, may_be_one)
-            count, matches = product(sizes), True
-            if may_be_one and count != self.count:
-                matches = facts.equal(count, self.count, f"{parameter.name} has an element for each program")
-                if not matches and facts.equal(count, ONE, f"{parameter.name} has one element"):
-                    return found
-                linear = linear if matches else linear * call("<", 1, count)
+            if unarranged:
+                self.require_one_each(parameter, axes, or_one=True)
+            matches = facts.equal(count, self.count, f"{parameter.name} has an element for each program")
+            if unarranged and not matches:
+                if facts.equal(count, ONE, f"{parameter.name} has one element"):
+                    return Share(found)
+                linear = linear * call("<", 1, count)
+            elif not matches:
+                surplus = not facts.at_most(self.count, count, f"{parameter.name} has an element for each program")
             # Once the counts agree, the last size follows from the others, unless there is no program to run.
             if not (
                 matches
@@ -94,10 +128,14 @@ class Programs:
                 self._printer.begin(parameter.local)
                 indices = unravel(linear, sizes)
                 indices = [self._name(f"{parameter.local}_program_{dim}", index) for dim, index in enumerate(indices)]
-        return found | {
-            axis.variable: Span(index, Bounds.below(axis.size)) for axis, index in zip(spread, indices, strict=True)
-        }
+        limits = [self.count, *sizes[1:]] if surplus else sizes  # The first index of a surplus program is past the end.
+        found |= {axis.variable: Span(i, Bounds.below(n)) for axis, i, n in zip(spread, indices, limits, strict=False)}
+        return Share(found, [(linear, count)] * surplus)
 
 
-def _shape(sizes: Sequence[Term]) -> str:
-    return f"({', '.join(map(str, sizes)) or 1})"
+def _count(axes: Sequence[Axis]) -> Term:
+    return product(axis.size for axis in axes)
+
+
+def _shape(axes: Sequence[Axis]) -> str:
+    return f"({', '.join(str(axis.size) for axis in axes if axis.size != 1) or 1})"

@@ -22,12 +22,6 @@ from typing import Any
 
 from .code import Code, Origin, Statement, assignment, names_in, parsed, tidy, walk
 
-ZEROS = "zeros_as"
-DEFINITION = (
-    f"def {ZEROS}(sample):",
-    "    return tl.zeros(sample.shape, tl.int64 if sample.dtype.is_ptr() else sample.dtype).to(sample.dtype)",
-)
-
 
 def counter_like(bounds: Iterable[str]) -> str:
     """A value of the type that a range over `bounds` counts in."""
@@ -56,7 +50,7 @@ def unify(code: Code, position: int, name: str) -> bool:
 def _zeros(sample: str, value: Any) -> str:
     if isinstance(value, tuple):
         return f"({''.join(_zeros(f'{sample}[{at}]', item) + ', ' for at, item in enumerate(value))})"
-    return f"{ZEROS}({sample})"
+    return f"zeros_as({sample})"
 
 
 def _sample(code: Code, position: int, definition: Statement, before: Statement | None = None) -> tuple[int, str]:
@@ -90,6 +84,8 @@ def _without_effects(statement: Statement) -> ast.stmt | None:
             return assignment(counter, parsed(counter_like(map(ast.unparse, bounds))))
         case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(owner, called), args)) if called.startswith("atomic_"):
             pointer = args[0] if args and ast.unparse(owner) == "tl" else owner
+            return assignment(name, ast.Call(parsed("tl.load"), [pointer], []))
+        case ast.Assign([ast.Name(name)], ast.Call(ast.Name("masked_cas"), [_, pointer, *_])):
             return assignment(name, ast.Call(parsed("tl.load"), [pointer], []))
         case ast.Assign(targets, ast.Call(function, args, keywords)):
             kept = [each for each in keywords if each.arg != "volatile"]  # Triton would keep that load.

@@ -82,6 +82,7 @@ class Translator(Loops):
         value = self.loaded(value)
         if not isinstance(value, Runtime | View | int | float):
             raise Refusal(f"only a number or a block can be stored in {view}, not {type(value).__name__}")
+        self.needs_edges |= view.is_scattered
         self.code.perform(view.store(value if isinstance(value, float) else self.text(value)), view.touch("write"))
 
     def _place(self, target: ast.expr) -> Local | View:
@@ -150,7 +151,7 @@ class Translator(Loops):
     def _assert(self, test: Any, message: ast.expr) -> None:
         text = str(message.value) if isinstance(message, ast.Constant) else ast.unparse(message)
         if isinstance(test, Runtime):
-            self.code.emit(ast.Assert(parsed(test.text), ast.Constant(text)))
+            self.assertion(test, text)
         elif not test:
             raise Refusal(f"assertion failed: {text}")
 

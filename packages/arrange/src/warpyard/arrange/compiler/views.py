@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -80,7 +80,7 @@ class View:
 
     def touch(self, kind: str) -> Touch:
         distinct = self.index_map.distinct_axes()
-        return Touch(kind, self.array, tuple(pick for pick in self.picks if pick[0] in distinct))
+        return Touch(kind, self.array, tuple(pick for pick in self.picks if pick[0] in distinct), self)
 
     def _check_loadable(self) -> None:
         if not self.loadable:
@@ -96,6 +96,16 @@ class View:
     def store(self, value: str | float) -> str:
         self._check_loadable()
         return self.array.store(self.index_map, self.given, self.levels[-1], value)
+
+    def atomic(self, name: str, operands: list[str | float], options: Mapping[str, str]) -> tuple[str, str]:
+        self._check_loadable()
+        return self.array.atomic(self.index_map, self.given, self.levels[-1], name, operands, options)
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether an index may come from a tile, unlike a constant or the counter of a loop."""
+        indices = ((v, span) for span in self.given.values() for v in span.value.variables if v.kind == "run")
+        return any(is_block(v) or self.role == "source" or span.bounds == Bounds() for v, span in indices)
 
     def subscript(self, entries: tuple[Any, ...]) -> tuple[View, tuple[Any, ...]]:
         """The view at the integer `entries`, and the `None`s and `:`s that are left to apply to the loaded block."""
@@ -178,7 +188,7 @@ class View:
         """The length of this program's sequence."""
         array = self.array
         single = {axis.variable: ZERO for level in array.map.levels for axis in level if axis.size == 1}
-        batch = array.map.source_indices(single | {axis: span.value for axis, span in array.outer.items()})[0]
+        batch = array.map.source_indices(single | {axis: span.value for axis, span in array.share.indices.items()})[0]
         if any(variable.kind == "axis" for variable in batch.variables):
             raise Refusal(f"{self} has no one shape here, as a program sees several of its sequences")
         array.printer.begin(array.parameter.local)
@@ -213,7 +223,7 @@ class View:
         array, tile = self.array, self.levels[-1]
         if self.role in ("source", "level") and not self.loadable:
             raise Refusal(f"{self} has no lanes; ask a tile for its offsets")
-        spans = {**(array.outer if self.index_map is array.map else {}), **self.given}
+        spans = {**(array.share.indices if self.index_map is array.map else {}), **self.given}
         array.printer.begin(array.parameter.local)
         spans |= {axis.variable: Span.of(0) for level in self.levels[:-1] for axis in level if axis.size == 1}
         # A program sees one sequence of a jagged tensor, as its batch is tiled by 1.
@@ -234,7 +244,8 @@ class View:
             array.measured = True
             shape = tuple(rounded(axis.size.constant or 0) for axis in tile)
             text = f"{array.offset(parts) or 0} + tl.zeros({shape}, tl.int32)"
-            return Runtime(f"tl.cast({text}, {_offset_type(array)})" if array.wide else text)
+            text = f"tl.cast({text}, {_offset_type(array)})" if array.wide else text
+            return Runtime(self._edged(text, tile, lanes))
 
         used = [axis for axis in tile if axis.variable in axes]
         along = [axis for axis in used if axis.size != 1] or used[:1]
@@ -247,7 +258,14 @@ class View:
         bounds = Bounds() if sequence else self._unmasked_bounds({**ranges, **spans}, array.map.source[dim])
         text = f"tl.full((), {index}, tl.int32)" if index.constant is not None else array.printer.write(index)
         scalar = not along and not any(map(is_block, index.variables))
-        return Runtime(_narrowed(array, text, array.map.source[dim].size), Bounds() if bounds.exact else bounds, scalar)
+        text = self._edged(_narrowed(array, text, array.map.source[dim].size), along, lanes)
+        return Runtime(text, Bounds() if bounds.exact else bounds, scalar)
+
+    def _edged(self, offsets: str, along: Sequence[Axis], lanes: Mapping[Variable, Term]) -> str:
+        if self.index_map is not self.array.map:
+            return offsets
+        kept = {at: lanes[axis.variable] for at, axis in enumerate(self.levels[-1]) if axis in along}
+        return self.array.edged_offsets(offsets, self.given, kept)
 
     def _unmasked_bounds(self, spans: Mapping[Variable, Span], source: Axis) -> Bounds:
         found = {variable: span.bounds for variable, span in spans.items()}

@@ -42,9 +42,20 @@ class Step:
     """False if the axis is in range whenever the axes that it follows from are."""
     repeats: bool = False
     """Whether several values of those axes may give the same index, as with `expand` and overlapping tiles."""
+    parts: tuple[tuple[Axis, Term], ...] = ()
+    """The new axes of an `expand`, a slice or a `tile` (outer, then inner), each with how far one of its steps goes."""
+
+    @property
+    def is_tiling(self) -> bool:
+        return len(self.parts) == 2
+
+    @property
+    def is_dilated(self) -> bool:
+        return self.is_tiling and self.parts[1][1] != 1
 
     def substitute(self, values: Mapping[Variable, Term]) -> Step:
-        return Step(self.axis.substitute(values), self.index.substitute(values), self.checked, self.repeats)
+        parts = tuple((axis.substitute(values), factor.substitute(values)) for axis, factor in self.parts)
+        return replace(self, axis=self.axis.substitute(values), index=self.index.substitute(values), parts=parts)
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,23 @@ class IndexMap:
             if step.repeats or step.axis.variable in repeated:
                 repeated |= step.index.variables
         return {axis.variable for level in self.levels for axis in level} - repeated
+
+    def cut(self) -> tuple[list[list[Term]], set[Term]]:
+        """The levels below the outermost, and the spacing of what they take, whatever the argument's sizes are.
+
+        Arguments of an element-wise operation have the same cut. A diagonal and the vector that receives it do not.
+        """
+        sizes = (symbol for axis in self.source for symbol in axis.size.variables if symbol.detail.serial is not None)
+        alike = dict.fromkeys(sizes, term(Variable("size", "plain")))
+        levels = [[axis.size.substitute(alike) for axis in level if axis.size != 1] for level in self.levels[1:]]
+        spacing = set()
+        for step in self.steps:
+            if step.is_tiling:
+                (_, stride), (inner, gap) = step.parts
+                spacing |= {gap, stride - inner.size + 1}
+            elif step.parts and not step.repeats:
+                spacing.add(step.parts[0][1])
+        return [level for level in levels if level], {each.substitute(alike) for each in spacing if each != 1}
 
     def with_own_length(self, own: IndexMap) -> tuple[IndexMap, list[Axis]]:
         """This map, laid out for the longest sequence, as one sequence sees it, and the axes that end earlier there.

@@ -50,7 +50,8 @@ def tile(axes: Axes, shape: Any, strides: Any, dilation: Any, floor_mode: bool) 
         inner.append(Axis.new(size))
         outer = change.add(_tile_count(axis.size, gap * (size - 1) + 1, stride, floor_mode))
         overlaps = not (stride - gap * (size - 1) - 1).nonnegative
-        change.steps.append(Step(axis, outer * stride + inner[-1].index * gap, repeats=overlaps))
+        parts = (change.axes[-1], stride), (inner[-1], gap)
+        change.steps.append(Step(axis, outer * stride + inner[-1].index * gap, repeats=overlaps, parts=parts))
     change.inner = inner
     return change
 
@@ -76,7 +77,9 @@ def expand(axes: Axes, shape: Any) -> Change:
             f"expand needs dimension {dim} to have size 1 or its new size already",
             axis.size,
         )
-        change.steps.append(Step(axis, change.add(size) * call("<", 1, axis.size), repeats=True))
+        kept = call("<", 1, axis.size)
+        index = change.add(size) * kept
+        change.steps.append(Step(axis, index, repeats=True, parts=((change.axes[-1], kept),)))
     return change
 
 
@@ -173,7 +176,8 @@ def _slice(change: Change, axis: Axis, entry: slice) -> None:
     else:
         stop = axis.size if entry.stop is None else _position(entry.stop, axis)
         size = call("cdiv", call("max", stop - start, 0), step)
-    change.steps.append(Step(axis, start + change.add(size) * step))
+    index = start + change.add(size) * step
+    change.steps.append(Step(axis, index, parts=((change.axes[-1], step),)))
 
 
 def _position(value: Any, axis: Axis) -> Term:

@@ -6,7 +6,7 @@ import copy
 import itertools
 import numbers
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -45,7 +45,7 @@ class Tensor:
         dtype: Any = None,
         jagged_dim: int | None = None,
         other: float | None = None,
-        shape_options: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None = None,
+        shape_options: Mapping[str, Any] | Iterable[Mapping[str, Any] | None] | None = None,
         constexpr: bool | None = None,
         value: Any = None,
         name: str | None = None,
@@ -89,7 +89,10 @@ class Tensor:
         shape = list(shape)
         if len(shape) > MAX_RANK:
             raise ArrangementError(f"a tensor may have {MAX_RANK} dimensions, not {len(shape)}")
-        options = list(options) if isinstance(options, Sequence) else [options] * len(shape)
+        if isinstance(options, Iterable) and not isinstance(options, Mapping):
+            options = list(itertools.islice(options, MAX_RANK + 1))
+        else:
+            options = [options] * len(shape)
         if len(options) > len(shape):
             raise ArrangementError(f"shape_options has {len(options)} entries, for {len(shape)} dimensions")
         axes = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter
 
-from .code import Statement, assignment, walk
+from ..code import Statement, assignment, walk
 
 
 def prune(root: list[Statement]) -> set[str]:

@@ -9,10 +9,9 @@ from __future__ import annotations
 
 import ast
 
-from .code import Statement, assignment, walk
+from ..code import Statement, assignment, walk
 
 COPY = "carried"
-DEFINITION = (f"def {COPY}(value):", "    return value")
 
 # These never return an argument as it is, which a cast or a reshape may.
 _COMPUTES = {"load", "dot", "where", "maximum", "minimum", "sum", "max", "min", "zeros", "full", "exp", "exp2", COPY}

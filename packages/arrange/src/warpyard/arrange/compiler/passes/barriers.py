@@ -10,7 +10,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from .code import Statement, Touch, parsed, walk
+from ..code import Statement, Touch, parsed, walk
 
 Pending = set[tuple[Touch, str | None]]
 """The accesses since the last barrier, each with the counter of the loop that has gone round since, if one has."""

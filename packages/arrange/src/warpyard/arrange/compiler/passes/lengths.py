@@ -1,0 +1,22 @@
+"""Refuses element-wise arguments of different lengths.
+
+Outermost levels may differ in their counts: a short cache may be written beside long queries. But two arguments that
+are cut alike, and whose tiles meet in one stored value, are meant to match tile for tile.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from ..code import Statement, walk
+from .flow import Flow
+
+
+def require_equal(root: list[Statement], flow: Flow) -> None:
+    for statement in walk(root):
+        if statement.touch and statement.touch.kind != "read" and statement.touch.place is not None:
+            views = [*flow.loads(statement), statement.touch.place]
+            arrays = {view.array: None for view in views if view.index_map is view.array.map and view.array.is_spread}
+            for a, b in itertools.combinations(arrays, 2):
+                if a.parameter.index_map.cut() == b.parameter.index_map.cut():
+                    a.programs.require_as_many(a.parameter, a.map.levels[0], b.parameter, b.map.levels[0])
