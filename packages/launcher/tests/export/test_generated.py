@@ -183,8 +183,8 @@ def test_every_kind_of_parameter(tmp_path):
     assert "mode == 'sum'" in run.refusal(array(5, 40), *rest[:2], b"max", b"abc")
 
 
-@pytest.mark.parametrize(("frontend", "for_wide"), [("cuda", 2), ("tile_dsl", 3)])
-def test_tuned_choices(tmp_path, frontend, for_wide):
+@pytest.mark.parametrize(("rules", "for_wide"), [("volume", 2), ("axes", 3)])
+def test_tuned_choices(tmp_path, rules, for_wide):
     space = Space()
     space.tune("b", [1, 2, 3, 4, 5, 6])
     rows, columns = expr.size("x", 0), expr.size("x", 1)
@@ -197,7 +197,8 @@ def test_tuned_choices(tmp_path, frontend, for_wide):
         Record(Config(b=3), (8, 8, 1), 2.0, "Test GPU", SM80),
         Record(Config(b=5), (16, 4096, 1), 0.1, "Other GPU", SM80),
     ]
-    artifact = Artifact("k", frontend, (Argument("x", "array"),), variants, space, "", (rows, columns), records)
+    signature = (Argument("x", "array"),)
+    artifact = Artifact("k", "test", signature, variants, space, "", (rows, columns), records, wisdom_rules=rules)
     run = Program(artifact, tmp_path)
     assert run.exported.variants == 5
     assert [run(array(*shape)).geometry[3] for shape in [(4096, 16), (16, 4096), (8, 8), (7, 8)]] == [2, for_wide, 4, 3]

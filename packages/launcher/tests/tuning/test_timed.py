@@ -88,9 +88,9 @@ def test_an_artifact_carries_records_and_local_wisdom_comes_first(axpy, clock):
     assert chosen(launcher.load("k.wyk")) == "right"
 
 
-def test_shipped_records_of_other_frontends_match_per_axis_and_must_be_usable(axpy):
+def test_shipped_records_match_by_the_artifacts_rules_and_must_be_usable(axpy):
     artifact = axpy(*MODES).build(*arguments(), configs=[{"MODE": mode} for mode in MODES[:3]])
     rows = [("wrong", 64), ("right", 10), ("fast", 200)]
     records = [Record(Config(MODE=mode), (n, 1, 1), 1.0, "Another GPU") for mode, n in rows]
-    for frontend, nearest in ("cuda", "right"), ("tile_dsl", "fast"):
-        assert chosen(launcher.load(dataclasses.replace(artifact, frontend=frontend, records=records))) == nearest
+    for rules, nearest in ("volume", "right"), ("axes", "fast"):
+        assert chosen(launcher.load(dataclasses.replace(artifact, wisdom_rules=rules, records=records))) == nearest
