@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..dtypes import DataType, boolean, float32
+from ..dtypes import DataType, boolean, float32, float64
 from ..program import (
     Const,
     RegisterTensor,
@@ -119,6 +119,19 @@ for _name, _op in {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "maxi
 @instruction
 def abs_(x: Any, *, out: Any = None) -> Any:
     return _unary("abs", x, out)
+
+
+@instruction
+def sigmoid(x: Any, *, out: Any = None) -> Any:
+    """1 / (1 + exp(-x)). Narrower types are computed in float32 and rounded once."""
+
+    def compute(value: Any) -> Scalar:
+        dtype = scalar.wrap(value).dtype
+        wide = scalar.cast(value, float64 if dtype == float64 else float32)
+        result = 1.0 / (1.0 + scalar.function("exp", -wide))
+        return scalar.cast(result, dtype) if dtype.is_float() else result
+
+    return elementwise(compute, [x], out)
 
 
 @instruction

@@ -15,6 +15,7 @@ from ..program import (
     Effect,
     GlobalTensor,
     Instruction,
+    Layouts,
     Scalar,
     SharedTensor,
     Var,
@@ -24,6 +25,7 @@ from ..program import (
     instruction,
     scalar,
 )
+from .indexed import Indexed, Indices, split_offsets
 from .ordering import ORDERED_BY, Commit, Ordering
 
 _POLICY = """\
@@ -63,13 +65,18 @@ class CopyAsync(Instruction):
         if window.axis is not None:
             widest = window.width(dst.shape[window.axis])
             for width in (width for width in (128, 64, 32) if width <= widest):
-                run = window.run(width)
-                coarse = [extent // run if axis == window.axis else extent for axis, extent in enumerate(dst.shape)]
-                layout = distribution.spread(coarse, self.group.size, window.axis)
-                layout = layout.local(*(run if axis == window.axis else 1 for axis in range(dst.rank)))
+                layout = self._dealt(window, width)
                 if SharedAccess(self.facts, dst, layout).width(layout) >= width:
                     return layout, width
-        return window.default_layout(self.group.size), 0
+        return self._dealt(window, 0), 0
+
+    def _dealt(self, window: GlobalWindow, width: int) -> RegisterLayout:
+        if not width or window.axis is None:
+            return window.default_layout(self.group.size)
+        run, shape = window.run(width), self.outputs[0].shape
+        coarse = [extent // run if axis == window.axis else extent for axis, extent in enumerate(shape)]
+        layout = distribution.spread(coarse, self.group.size, window.axis)
+        return layout.local(*(run if axis == window.axis else 1 for axis in range(len(shape))))
 
     def shared_cost(self, tensor: SharedTensor) -> float:
         layout, width = self._pieces(self._window())
@@ -102,14 +109,41 @@ class CopyAsync(Instruction):
         return None
 
 
+class CopyIndexed(CopyAsync, Indexed):
+    """The indices must have their layout before the shared tensor has one, so that does not decide who copies what."""
+
+    priority = 24
+
+    def __init__(
+        self, src: GlobalTensor, dst: SharedTensor, offsets: Any, dims: Any, evict: Any, checked: bool, indices: Indices
+    ) -> None:
+        super().__init__(src, dst, offsets, dims, evict, checked)
+        self.locate(src, dst.shape, offsets, dims, indices)
+
+    def _window(self) -> GlobalWindow:
+        return self.window(self.checked)
+
+    def _dealt(self, window: GlobalWindow, width: int) -> RegisterLayout:
+        widest = 0 if window.axis is None else window.width(self.shape[window.axis])
+        return super()._dealt(window, widest if widest >= 32 else 0)
+
+    def follow(self) -> Layouts:
+        return self.index_layouts(self._dealt(self._window(), 0))
+
+
 @instruction
 def copy_async(
     src: Any, dst: Any, offsets: Any, dims: Any = None, evict: Any = None, check_bounds: bool = True
 ) -> None:
-    """Starts filling the shared `dst` from the global `src` at `offsets`. Elements outside `src` become zeros."""
+    """Starts filling the shared `dst` from the global `src` at `offsets`. Elements outside `src` become zeros.
+
+    An offset may be a tile of indices, which then chooses the rows: `offsets=[tokens, column]`.
+    """
     checks.same_dtype(checks.tensor(src, GlobalTensor, "src"), checks.tensor(dst, SharedTensor, "dst"))
     checks.choice(evict, [None, "evict_normal", "evict_first"], "evict")
-    add(CopyAsync(src, dst, offsets, dims, evict, bool(check_bounds)))
+    offsets, indices = split_offsets(src, dst.shape, offsets, dims)
+    common = src, dst, offsets, dims, evict, bool(check_bounds)
+    add(CopyIndexed(*common, indices) if indices else CopyAsync(*common))
 
 
 @instruction

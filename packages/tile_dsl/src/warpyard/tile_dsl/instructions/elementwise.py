@@ -15,6 +15,7 @@ from ..dtypes import DataType, boolean, float32, int32, uint32
 from ..program import (
     Const,
     Fact,
+    Facts,
     Instruction,
     Layouts,
     RegisterTensor,
@@ -245,6 +246,17 @@ def register_tensor(dtype: DataType, shape: Any = None, init: Any = None, layout
     else:
         add(Map(tile, [], [], literal(current().snapshot(init), dtype)))
     return tile
+
+
+@instruction
+def arange(start: Any, stop: Any = None, step: int = 1, *, dtype: DataType | None = None) -> RegisterTensor:
+    """The integers of `range(start, stop, step)` as a tile. `start` may be a scalar, as in `arange(at, at + 64)`."""
+    first, end = (scalar.index(bound, "a bound of arange") for bound in ((0, start) if stop is None else (start, stop)))
+    length, stride = Facts().difference(end, first), checks.integer(step, "the step of arange")
+    if length is None or not stride or not (count := len(range(0, length, stride))):
+        raise ScriptError("arange needs a constant number of elements, at least one, as in arange(at, at + 64)")
+    first = current().snapshot(scalar.cast(first, scalar.common_type(first.dtype, end.dtype)))
+    return register_tensor(dtype or first.dtype, [count], lambda at: first + scalar.cast(at, first.dtype) * stride)
 
 
 def _inline_statements(first: int, value: Any, axes: list[Var]) -> Scalar:

@@ -28,6 +28,8 @@ from ..program import (
     scalar,
 )
 from ..program.host import host_expression
+from .elementwise import Map, index_variables, like
+from .indexed import Indices, LoadIndexed, StoreIndexed, split_offsets
 from .layouts import annotate_layout
 
 _LOAD_HINTS = {None: "", "streaming": ".cs", "l2_only": ".cg", "read_only": ".nc", "no_allocate": ".L1::no_allocate"}
@@ -133,6 +135,33 @@ class StoreGlobal(_Transfer):
         self.window().store(out, tile.layout, out.registers(tile), self.hint)
 
 
+class _Fill(Map):
+    """Replaces the zeros that a load gave outside its source. There are none if each pair in `bounds` is in order."""
+
+    bounds: list[tuple[Any, Any]]
+
+    def emit(self, out: Emitter) -> None:
+        if self.bounds and all(out.facts.at_most(low, high) for low, high in self.bounds):
+            self.value, self.axes = self.elements[0], []
+        super().emit(out)
+
+
+def _filled(load: LoadGlobal | LoadIndexed, indices: Indices, other: Any, result: RegisterTensor) -> None:
+    tile, axes = load.outputs[0], index_variables(result.shape)
+    elements = [Var("element", each.dtype) for each in (tile, *indices.values())]
+    given, tests, bounds = dict(zip(indices, elements[1:], strict=True)), [], []
+    for axis, (start, extent) in enumerate(zip(load.starts, load.memory.shape, strict=True)):
+        start = scalar.widen(start) if current().program.wide else start
+        at, span = (axes[load.dims.index(axis)], tile.shape[load.dims.index(axis)]) if axis in load.dims else (0, 1)
+        at = scalar.index(given[axis]) if axis in given else at
+        tests += [at >= current().snapshot(-start), at < current().snapshot(extent - start)]
+        bounds += [(0, load.starts[axis]), (load.starts[axis] + span, extent)]
+    value = scalar.select(scalar.conjunction(tests), elements[0], current().snapshot(like(other, tile.dtype)))
+    fill = _Fill(result, [tile, *indices.values()], elements, value, axes)
+    fill.bounds = [] if indices else bounds
+    add(fill)
+
+
 @instruction
 def load_global(
     src: Any,
@@ -144,17 +173,42 @@ def load_global(
     out: Any = None,
     layout: Any = None,
     cache: str | None = None,
+    other: Any = None,
 ) -> RegisterTensor:
+    """The tile of `shape` that starts at `offsets`, whose axis k runs along axis `dims[k]` of `src`.
+
+    An offset may be a tile of indices, which then chooses the rows: `offsets=[tokens, column]`. Elements outside `src`
+    read as the number or scalar `other`, or as zero. `cache` is "streaming", "l2_only", "no_allocate" or "read_only".
+    """
     checks.tensor(src, GlobalTensor, "the source of load_global")
     extents = checks.shape(getattr(layout if out is None else out, "shape", None) if shape is None else shape)
-    tile = checks.result(out, src.dtype, extents)
+    result, hint = checks.result(out, src.dtype, extents), _LOAD_HINTS[checks.choice(cache, list(_LOAD_HINTS), "cache")]
+    if other is not None and (
+        not scalar.is_value(other) or (scalar.wrap(other).dtype.is_float() > src.dtype.is_float())
+    ):
+        raise ScriptError(f"other must be a number or a scalar that {src.dtype} holds, not {scalar.describe(other)}")
+    fills = other is not None and repr(scalar.constant(other)) not in ("0", "0.0", "False")
+    tile = RegisterTensor(src.dtype, extents) if fills else result
     if layout is not None:
-        annotate_layout(tile, layout)
-    add(LoadGlobal(src, tile, offsets, dims, _LOAD_HINTS[checks.choice(cache, list(_LOAD_HINTS), "cache")]))
-    return tile
+        annotate_layout(result, layout)
+    offsets, indices = split_offsets(src, extents, offsets, dims)
+    load = LoadIndexed(src, tile, offsets, dims, indices) if indices else LoadGlobal(src, tile, offsets, dims, hint)
+    load.hint = hint
+    add(load)
+    if fills:
+        _filled(load, indices, other, result)
+    return result
 
 
 @instruction
 def store_global(dst: Any, src: Any, *, offsets: Sequence[Any], dims: Any = None, cache: str | None = None) -> None:
+    """Writes the tile `src` where `load_global` would read it. Elements outside `dst` are skipped.
+
+    Where a tile of indices names one row twice, each element there comes from either.
+    """
     checks.same_dtype(checks.tensor(dst, GlobalTensor, "dst"), checks.tile(src, "src"))
-    add(StoreGlobal(src, dst, offsets, dims, _STORE_HINTS[checks.choice(cache, list(_STORE_HINTS), "cache")]))
+    hint = _STORE_HINTS[checks.choice(cache, list(_STORE_HINTS), "cache")]
+    offsets, indices = split_offsets(dst, src.shape, offsets, dims)
+    store = StoreIndexed(dst, src, offsets, dims, indices) if indices else StoreGlobal(src, dst, offsets, dims, hint)
+    store.hint = hint
+    add(store)

@@ -35,6 +35,11 @@ from .shapes import reshape
 
 SMALL = 32
 """Tiles up to this size that are indexed by element, such as barriers and phases, are kept whole in every thread."""
+_BY_TILE = {
+    "global": "use self.gather or self.store_global_scatter, or pass it among the offsets of load_global",
+    "shared": "use self.gather or self.store_shared_scatter",
+    "registers": "use self.where, or store the tile to shared memory and use self.gather",
+}
 
 
 def parse_key(tensor: Tensor, key: Any) -> tuple[list[Scalar], list[Any], list[int]]:
@@ -50,6 +55,8 @@ def parse_key(tensor: Tensor, key: Any) -> tuple[list[Scalar], list[Any], list[i
         if isinstance(part, slice):
             start, length = _slice(tensor, part, extent)
             kept.append(axis)
+        elif isinstance(part, RegisterTensor) and part.size > 1:
+            raise ScriptError(f"{part!r} cannot be an index; {_BY_TILE[tensor.space]}")
         else:
             start, length = _position(part.item() if isinstance(part, Tensor) else part, extent), 1
             if isinstance(start, Const) and not isinstance(tensor, GlobalTensor) and not 0 <= start.value < extent:
@@ -246,7 +253,7 @@ def _insert(tile: RegisterTensor, key: Any, value: Any) -> None:
 
 
 @instruction
-def concat(tiles: Sequence[Any], *, dim: int = 0) -> RegisterTensor:
+def concat(tiles: Sequence[Any], dim: int = 0) -> RegisterTensor:
     """The tiles joined along `dim`. They must agree in type and in their other extents."""
     parts = [checks.tile(part) for part in checks.sequence(tiles, "tiles")]
     if not parts:

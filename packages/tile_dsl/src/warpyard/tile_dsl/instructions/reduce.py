@@ -156,7 +156,7 @@ _RESULTS = {
 
 
 def _offer(name: str, op: str) -> None:
-    def function(x: Any, *, dim: Any = None, keepdim: bool = False, out: Any = None) -> RegisterTensor:
+    def function(x: Any, dim: Any = None, *, keepdim: bool = False, out: Any = None) -> RegisterTensor:
         if name in ("any", "all") and checks.tile(x).dtype != boolean:
             raise ScriptError(f"{name} needs a boolean tile, not {x!r}; compare it with something")
         return reduce(op, x, dim, keepdim, out)

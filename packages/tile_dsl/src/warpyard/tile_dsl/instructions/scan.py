@@ -143,7 +143,7 @@ class Scan(Instruction):
 
 
 @instruction
-def scan(x: Any, *, dim: int, op: str, exclusive: bool = False, out: Any = None) -> RegisterTensor:
+def scan(x: Any, dim: int, *, op: str, exclusive: bool = False, out: Any = None) -> RegisterTensor:
     """Types narrower than 32 bits accumulate in 32."""
     dtype, op = checks.tile(x).dtype, checks.choice(op, _OPERATIONS, "op")
     (axis,) = checks.axes(checks.integer(dim, "dim"), x.rank)
@@ -159,12 +159,12 @@ def scan(x: Any, *, dim: int, op: str, exclusive: bool = False, out: Any = None)
 
 
 @instruction
-def cumsum(x: Any, *, dim: int, exclusive: bool = False, out: Any = None) -> RegisterTensor:
+def cumsum(x: Any, dim: int, *, exclusive: bool = False, out: Any = None) -> RegisterTensor:
     """The running sum along `dim`. With `exclusive`, each element is left out of its own."""
     return scan(x, dim=dim, op="add", exclusive=exclusive, out=out)
 
 
 @instruction
-def cumprod(x: Any, *, dim: int, exclusive: bool = False, out: Any = None) -> RegisterTensor:
+def cumprod(x: Any, dim: int, *, exclusive: bool = False, out: Any = None) -> RegisterTensor:
     """The running product along `dim`. With `exclusive`, each element is left out of its own."""
     return scan(x, dim=dim, op="mul", exclusive=exclusive, out=out)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from ..codegen import Emitter, transfers
@@ -23,6 +23,7 @@ from ..program import (
     instruction,
 )
 from ..program.scalar import conjunction, constant, index, is_integral, wrap
+from .indexed import Indices, LoadIndexed, StoreIndexed
 
 
 class ByElement(Instruction):
@@ -93,25 +94,44 @@ class Gather(ByElement):
         out.registers(self.outputs[0]).set([out.expr(value) for value in values])
 
 
-def _scatter(dst: MemoryTensor, dim: int, indices: Any, values: Any) -> None:
-    add(Scatter(dst, dim, checks.tile(indices, "indices"), [checks.tile(values, "values")], [dst]))
+def _by_axis(memory: GlobalTensor, dim: Any, indices: Any, tile: RegisterTensor) -> Indices:
+    (axis,) = checks.axes(checks.integer(dim, "dim"), memory.rank)
+    checks.same_dtype(memory, tile)
+    if checks.tile(indices, "indices").shape != tile.shape or tile.rank != memory.rank:
+        raise ScriptError(f"{tile!r} needs the shape of {indices!r} and the rank of {memory!r}")
+    if not is_integral(indices.dtype):
+        raise ScriptError(f"indices must be integers, not {indices.dtype}")
+    return {axis: indices}
 
 
 @instruction
 def store_global_scatter(dst: Any, *, dim: int, indices: Any, values: Any) -> None:
-    """Among duplicate indices any one wins."""
-    _scatter(checks.tensor(dst, GlobalTensor, "dst"), dim, indices, values)
+    """Element p of `values` goes to p with coordinate `dim` replaced by `indices[p]`, if that is within `dst`.
+
+    Among duplicate indices any one wins. Whole rows, whose indices were broadcast, move 16 bytes at a time.
+    """
+    by_axis = _by_axis(checks.tensor(dst, GlobalTensor, "dst"), dim, indices, checks.tile(values, "values"))
+    add(StoreIndexed(dst, values, [0] * dst.rank, None, by_axis))
 
 
 @instruction
 def store_shared_scatter(dst: Any, *, dim: int, indices: Any, values: Any) -> None:
-    _scatter(checks.tensor(dst, SharedTensor, "dst"), dim, indices, values)
+    """`store_global_scatter` for a shared tensor, whose bounds are not checked."""
+    memory = checks.tensor(dst, SharedTensor, "dst")
+    add(Scatter(memory, dim, checks.tile(indices, "indices"), [checks.tile(values, "values")], [memory]))
 
 
 @instruction
 def gather(src: Any, *, dim: int, indices: Any, out: Any = None) -> RegisterTensor:
-    """Element p is that of the global or shared tensor `src` at p, with coordinate `dim` replaced by `indices[p]`."""
+    """Element p is that of the global or shared tensor `src` at p, with coordinate `dim` replaced by `indices[p]`.
+
+    Outside a global tensor it reads zeros. Whole rows, whose indices were broadcast, move 16 bytes at a time.
+    """
     if not isinstance(src, MemoryTensor):
         raise ScriptError(f"gather reads a global or shared tensor, not {src!r}; store a tile to shared memory first")
-    shape: Sequence[int] = checks.tile(indices, "indices").shape
-    return add(Gather(src, dim, indices, [src], [checks.result(out, src.dtype, shape)])).outputs[0]
+    tile = checks.result(out, src.dtype, checks.tile(indices, "indices").shape)
+    if isinstance(src, GlobalTensor):
+        add(LoadIndexed(src, tile, [0] * src.rank, None, _by_axis(src, dim, indices, tile)))
+    else:
+        add(Gather(src, dim, indices, [src], [tile]))
+    return tile

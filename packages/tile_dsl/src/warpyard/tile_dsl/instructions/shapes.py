@@ -27,7 +27,7 @@ from ..program import (
 from .elementwise import assign, broadcast_to
 
 
-class _Reindex(Instruction):
+class Reindex(Instruction):
     priority = 40
 
     def forward(self, layout: RegisterLayout) -> RegisterLayout:
@@ -61,7 +61,7 @@ class _Reindex(Instruction):
         return SharedAccess(out.facts, reshaped, result.layout).load(out, out.registers(result))
 
 
-class Permute(_Reindex):
+class Permute(Reindex):
     dims: list[int]
 
     def forward(self, layout: RegisterLayout) -> RegisterLayout:
@@ -86,7 +86,7 @@ def reshape(tensor: Any, shape: Sequence[int]) -> RegisterTensor:
         extents[extents.index(-1)] = tile.size // -math.prod(extents)
     if math.prod(checks.shape(extents)) != tile.size:
         raise ScriptError(f"{tile!r} cannot be reshaped to {list(shape)}, which has another size")
-    return add(_Reindex([tile], [RegisterTensor(tile.dtype, extents)])).outputs[0]
+    return add(Reindex([tile], [RegisterTensor(tile.dtype, extents)])).outputs[0]
 
 
 @instruction
@@ -96,16 +96,17 @@ def flatten(x: Any) -> RegisterTensor:
 
 
 @instruction
-def squeeze(x: Any, *, dim: Any, out: Any = None) -> RegisterTensor:
-    """Removes the axes `dim`, which must have extent 1."""
-    axes = checks.axes(dim, checks.tile(x).rank)
+def squeeze(x: Any, dim: Any = None, *, out: Any = None) -> RegisterTensor:
+    """Removes the axes `dim`, which must have extent 1; by default, all that have."""
+    ones = [axis for axis, extent in enumerate(checks.tile(x).shape) if extent == 1]
+    axes = ones if dim is None else checks.axes(dim, x.rank)
     if any(x.shape[axis] != 1 for axis in axes):
         raise ScriptError(f"only axes of extent 1 can be squeezed, not dim={dim} of {x!r}")
     return _into(reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes]), out)
 
 
 @instruction
-def unsqueeze(x: Any, *, dim: Any, out: Any = None) -> RegisterTensor:
+def unsqueeze(x: Any, dim: Any, *, out: Any = None) -> RegisterTensor:
     """Inserts axes of extent 1, so that they are the axes `dim` of the result."""
     rank = checks.tile(x).rank + (len(dim) if isinstance(dim, list | tuple) else 1)
     axes, extents = checks.axes(dim, rank), iter(x.shape)

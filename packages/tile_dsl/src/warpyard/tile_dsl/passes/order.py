@@ -9,6 +9,7 @@ from ..program.verifier import verify
 from .debug_prints import print_results
 from .facts import derive_facts
 from .group_barriers import assign_group_barriers
+from .index_tiles import find_broadcast_indices
 from .launch import complete_launch
 from .mbarriers import place_mbarriers
 from .pinned_registers import pin_product_registers
@@ -20,6 +21,7 @@ from .shared_layouts import choose_shared_layouts
 from .shared_memory import allocate_shared
 
 PASSES: list[Callable[[Program], None]] = [
+    find_broadcast_indices,
     derive_facts,
     infer_register_layouts,
     print_results,

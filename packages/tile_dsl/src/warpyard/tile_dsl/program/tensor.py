@@ -155,7 +155,7 @@ class RegisterTensor(Tensor):
             raise ScriptError(f"the layout of {self!r} is not known yet; annotate it first")
         return self.layout.local_size
 
-    def squeeze(self, dim: int | Sequence[int]) -> RegisterTensor:
+    def squeeze(self, dim: int | Sequence[int] | None = None) -> RegisterTensor:
         return lookup("squeeze")(self, dim=dim)
 
     def unsqueeze(self, dim: int | Sequence[int]) -> RegisterTensor:
