@@ -103,6 +103,10 @@ def main() -> None:
                 torch.testing.assert_close(out, x + y)
             launches[implementation.frontend] = lambda kernel=kernel, args=args: kernel(*args)  # type: ignore[misc]
             artifact = kernel.build(*args)
+    elsewhere = kernel.using(stream=(side := torch.cuda.Stream()).cuda_stream)
+    launches["on another stream"] = lambda: elsewhere(*args)
+    launches["on another stream"]()
+    side.synchronize()
     launches["Triton"] = lambda: triton_add[(1,)](x, y, out, COUNT, BLOCK=COUNT)
     launches["Triton"]()
     if "--prepare" in sys.argv:

@@ -34,6 +34,7 @@ from warpyard.core import (
 )
 from warpyard.launcher import devices
 from warpyard.launcher.arrays import dlpack
+from warpyard.launcher.launching import warm
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -140,11 +141,13 @@ class Interfaced:
 class Packed:
     """A producer that has only DLPack, and notes the streams that it is asked to serve."""
 
-    def __init__(self, array, flags=0):
-        self.array, self.flags, self.asked = array, flags, []
+    def __init__(self, array, flags=0, refused=None):
+        self.array, self.flags, self.refused, self.asked = array, flags, refused, []
         self.__dlpack_device__ = array.__dlpack_device__
 
     def __dlpack__(self, *, stream, max_version):
+        if stream == self.refused:
+            raise BufferError
         self.asked.append(stream)
         capsule = self.array.__dlpack__(stream=-1, max_version=max_version)
         dlpack._versioned(capsule).flags = self.flags
@@ -280,6 +283,14 @@ def test_torch_streams_versions_and_freed_storage():
     assert thrice(kernel.using(stream=201), x, y) == ["launch on 201 of cuda:1"]
     assert (x._version, y._version) == (0, 27)
 
+    sizes = [x[:size].as_subclass(type(x)) for size in range(1, 2 * warm.MAX_ALIKE)]
+    for tensor in sizes * 2:
+        kernel(tensor, y)
+    kernel._launch = None  # More sizes than one key holds have all become warm.
+    for tensor in sizes:
+        kernel(tensor, y)
+    del kernel._launch
+
     packed = Packed(launcher.empty(4, device=1))
     kernel(packed, packed)
     assert packed.asked == [201, 201]
@@ -321,6 +332,10 @@ def test_the_streams_of_other_producers():
         kernel.using(stream=stream)(packed := Packed(x), x)
         assert packed.asked == [told]
         assert queued()[-1] == f"finish {0 if told == 1 else told}"  # DLPack cannot make the producer wait for us.
+    kernel.using(stream=2)(packed := Packed(x, refused=2), x)
+    assert packed.asked == [1]
+    with pytest.raises(ArgumentError, match="cannot be shared"):
+        kernel.using(stream=205)(Packed(x, refused=205), x)
 
 
 @on_stub()

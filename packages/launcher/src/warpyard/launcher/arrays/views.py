@@ -144,7 +144,12 @@ def _dlpack_view(value: Any, stream: int | None) -> View:
         raise ArgumentError(f"the array is on DLPack device type {int(kind)}, which is neither a CPU nor a CUDA GPU")
     if kind in (dlpack.CUDA, dlpack.MANAGED):
         stream = streams.current(ordinal) if stream is None else stream
-        capsule = dlpack.capsule_of(value, stream=stream or streams.LEGACY)
+        try:
+            capsule = dlpack.capsule_of(value, stream=stream or streams.LEGACY)
+        except ArgumentError:
+            if stream != streams.PER_THREAD:
+                raise
+            capsule = dlpack.capsule_of(value, stream=streams.LEGACY)  # torch refuses that one, which follows this.
     else:
         capsule, ordinal = dlpack.capsule_of(value), None
     spec = dlpack.read(capsule)

@@ -103,6 +103,8 @@ class WarmLaunches:
         """Launches and returns true, or does nothing and returns false."""
         self._patterns: dict[Any, dict[str, Any]] = {}
         self._lock = forks.lock()
+        self._by_size = False
+        """Whether keys have a tensor's size. Reading it takes time, which pays once several launches share a key."""
 
     def learn(self, call: Call, plan: Plan) -> None:
         """Makes calls like `call` warm, if the types of its arguments allow."""
@@ -122,7 +124,9 @@ class WarmLaunches:
             if pattern not in self._patterns:
                 if len(self._patterns) == MAX_PATTERNS:
                     self.attempt, self._patterns = cold, {}
-                self._patterns[pattern] = _write_attempt(call, [str(kind) for kind in kinds], stored, self.attempt)
+                self._patterns[pattern] = _write_attempt(
+                    call, [str(kind) for kind in kinds], stored, self._by_size, self.attempt
+                )
                 self.attempt = self._patterns[pattern]["attempt"]
             names = self._patterns[pattern]
             learning, launches = names["learning"], names["launches"]
@@ -132,6 +136,9 @@ class WarmLaunches:
                 launches.clear()
             key, tensors = learning[1], [value for value, kind in zip(call.args, kinds, strict=True) if kind == "torch"]
             learning.clear()
+            if tensors and key in launches and not self._by_size:
+                self.attempt, self._patterns, self._by_size = cold, {}, True
+                return self.learn(call, plan)
             entry = (_matcher(tensors), test, *_entry(call, plan, [str(kind) for kind in kinds]))
             launches[key] = (entry, *launches.get(key, ())[: MAX_ALIKE - 1])
 
@@ -220,7 +227,9 @@ def _surroundings(call: Call, kinds: list[str]) -> list[str]:
     return parts
 
 
-def _write_attempt(call: Call, kinds: list[str], stored: tuple[int, ...], otherwise: Attempt) -> dict[str, Any]:
+def _write_attempt(
+    call: Call, kinds: list[str], stored: tuple[int, ...], by_size: bool, otherwise: Attempt
+) -> dict[str, Any]:
     def pieces(column: int) -> dict[int, str]:
         return {at: text.replace("#", str(at)) for at, kind in enumerate(kinds) if (text := _PIECES[kind][column])}
 
@@ -244,7 +253,7 @@ def _write_attempt(call: Call, kinds: list[str], stored: tuple[int, ...], otherw
     if "cupy" in kinds:
         names["cupy_stream"] = sys.modules["cupy"].cuda.get_current_stream
     tensors = [f"a{at}" for at, kind in enumerate(kinds) if kind == "torch"]
-    key = [*_surroundings(call, kinds), *pieces(1).values(), *(f"{name}.numel()" for name in tensors[:1])]
+    key = [*_surroundings(call, kinds), *pieces(1).values(), *(f"{name}.numel()" for name in tensors[:1] if by_size)]
     text = _TEMPLATE.format(
         fits=f"fits({', '.join(tensors)})" if tensors else "True",
         names=", ".join(f"a{at}" for at in range(len(kinds))),

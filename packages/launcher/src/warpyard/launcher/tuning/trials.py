@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from warpyard.core import Config, Space, Target
 
@@ -68,7 +68,7 @@ class Trials(list[Result]):
         self.target: Target | None = None
         self.skipped = False
         """Whether these are the records that `wisdom` already held, and nothing was run."""
-        self.by_device: dict[str, Self] = {device_name: self}
+        self.by_device: dict[str, Self] = {device_name: cast(Self, self)}
         """On a cluster, the results for each model of GPU."""
 
     def with_trials(self, trials: Iterable[Result]) -> Self:
