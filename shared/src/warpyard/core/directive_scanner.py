@@ -83,6 +83,7 @@ def preprocessor_word(line: str) -> str:
 
 
 def statements(text: str, file: str, syntax: Syntax = C) -> Iterator[Statement]:
+    """`file` is for messages; without one there are no warnings."""
     current = Statement()
     parentheses = 0
     # Each branch of an #if may open the same function, so each starts from the braces that were open at the #if.
@@ -108,7 +109,7 @@ def statements(text: str, file: str, syntax: Syntax = C) -> Iterator[Statement]:
             start, scopes = branches.pop() if kind == "endif" else branches[-1]
             if kind != "endif":
                 current.scopes = scopes
-            if current.pragmas and current.pragmas[-1].start() > start and not current.tokens:
+            if file and current.pragmas and current.pragmas[-1].start() > start and not current.tokens:
                 where = f"{file}:{current.directives[-1].line}"
                 warnings.warn(f"{where}: these directives count whatever the #if around them says", stacklevel=2)
     yield current

@@ -53,6 +53,8 @@ def describe(call: Call, source: CudaSource, variant: Variant) -> dict[str, Any]
         "block_size": encode(options.block or definition.block or dim3(plan.block)),
         "grid_size": encode(options.grid or definition.grid or dim3(plan.grid)),
         "cluster_size": encode(options.cluster or definition.cluster),
+        "compiler": definition.compiler,
+        "overload": definition.declaration.signature if definition.declaration and definition.is_overloaded else "",
         "unit": dataclasses.asdict(unit),
     }
     restrictions = encode([*call.space.all_restrictions(), *definition.conditions, *definition.assertions])
@@ -78,7 +80,7 @@ def read_definition(data: Mapping[str, Any], problem_size: Sequence[int], direct
     else:
         source = KernelSource(_text(kernel["file"]))
     return Definition(
-        _text(kernel["name"]),
+        _text(kernel["name"]) + _text(kernel.get("overload", "")),
         source,
         Space.from_json(data["config_space"]),
         data["key"],
@@ -92,6 +94,7 @@ def read_definition(data: Mapping[str, Any], problem_size: Sequence[int], direct
         (*decode("compile_flags"), *(expr.wrap(f"-I{directory.absolute()}") for directory in directories)),
         tuple(KernelSource(header["file"], header.get("content")) for header in kernel.get("headers") or ()),
         unit=unit,
+        compiler=kernel.get("compiler"),
         constants={name: expr.from_json(value) for name, value in kernel.get("constants", {}).items()},
     )
 

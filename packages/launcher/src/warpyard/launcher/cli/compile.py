@@ -36,12 +36,17 @@ def compile(
     template: Annotated[list[str] | None, _repeatable("--template", "-t", help="A C++ template argument.")] = None,
     pragma: Annotated[list[str] | None, _repeatable("--pragma", help="Directives, as after #pragma kernel.")] = None,
     option: Annotated[list[str] | None, _repeatable("--option", help="A frontend's setting, NAME=VALUE.")] = None,
+    compiler: Annotated[
+        str | None,
+        typer.Option(help="nvrtc or nvcc for CUDA C++; a path for C, Rust or Zig. Default: as the file needs."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Build a kernel from source. No GPU is needed."""
     output = output or Path(paths[0].with_suffix(".wyk").name)
     chosen = Target.parse(target) if target else settings.target() or devices.named().target
     defines, options = sources.assignments(define), sources.assignments(option)
+    options |= {"compiler": compiler} if compiler else {}
     request = Request(paths, kernel, template or (), defines, include or (), pragma or (), options, chosen.name)
     frontend = sources.frontend_for(paths[0])
     emit = frontend.emit if frontend else {}

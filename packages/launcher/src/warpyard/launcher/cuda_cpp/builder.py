@@ -53,14 +53,17 @@ class _Arguments:
 class KernelBuilder(ConfigSpace):
     """A tuning space, and how a kernel is compiled and launched in terms of it. Setters return the builder.
 
-    Sizes are one to three numbers or expressions, given one by one or as a tuple.
+    Sizes are one to three numbers or expressions, given one by one or as a tuple. `compiler` is as for
+    `PragmaKernel`.
     """
 
-    def __init__(self, kernel_name: str, source: SourceLike, space: Space | None = None) -> None:
+    def __init__(
+        self, kernel_name: str, source: SourceLike, space: Space | None = None, *, compiler: str | None = None
+    ) -> None:
         super().__init__()
         if space is not None:
             _copy_space(space, self)
-        self._definition = Definition(kernel_name, as_source(source), tuning_key=kernel_name)
+        self._definition = Definition(kernel_name, as_source(source), tuning_key=kernel_name, compiler=compiler)
         self._has_problem_size = False
 
     def _set(self, **changes: Any) -> Self:

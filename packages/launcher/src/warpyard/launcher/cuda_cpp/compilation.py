@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import json
@@ -9,12 +10,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from warpyard.core import CompileError, Config, Launch, Scope, Target, Variant
+from warpyard.core import CompileError, Config, Launch, Resources, Scope, Target, Variant
 from warpyard.core.directives import as_text
 from warpyard.core.operators import Value
 
 from .. import toolchain
 from ..building import cache
+from ..toolchain import nvcc
+from ..toolchain.headers import IMPLICIT
+from ..toolchain.libraries import advice_on_header
 from . import signature
 from .definition import Definition
 from .includes import Unit
@@ -30,6 +34,13 @@ _TYPE_HEADERS = {
     r"\b__nv_fp8": "cuda_fp8.h",
     r"\bu?int\d+_t\b": "stdint.h",
 }
+
+_UNDECLARED = re.compile(r"is undefined|has no member|must be a class or namespace|is not a template")
+_HOST_CODE = re.compile(r"<<<|\bmain\s*\(|\bcuda(Malloc|Memcpy|Launch|DeviceSynchronize|GetLastError)")
+
+
+class NameNotUsable(CompileError):
+    """The file compiles, but the kernel's name does not give one function."""
 
 
 def instantiation(definition: Definition, scope: Scope) -> str:
@@ -56,10 +67,20 @@ class Compilation:
     flags: tuple[str, ...]
     macros: Mapping[str, str]
     target: Target
+    compiler: str = "nvrtc"
+    alias: str = ""
+    """For an overloaded name, C++ that declares which one is meant."""
+
+    @property
+    def address(self) -> str:
+        name, bracket, arguments = self.kernel.partition("<")
+        scope = name.removesuffix(name.rpartition("::")[2])
+        return f"({scope}wy_overload{bracket}{arguments}){self.kernel}" if self.alias else f"&{self.kernel}"
 
     @functools.cached_property
     def key(self) -> str:
         parts = [toolchain.version(), self.unit.digest, self.kernel, self.options, self.target.name]
+        parts += [self.alias, self.unit.libraries.identity, self.compiler == "nvcc" and nvcc.identity()]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     @property
@@ -70,30 +91,71 @@ class Compilation:
             for pattern, header in _TYPE_HEADERS.items()
             if (found := re.search(pattern, named)) and not self._defines(found[0])
         ]
+        libraries = self.unit.libraries
+        has_standard = any(flag.startswith(("-std", "--std")) for flag in self.flags)
         return [
             *_ALWAYS,
+            *(f"--define-macro={name}={text}" for name, text in libraries.macros.items()),
+            *["--std=c++20"] * (libraries.has_torch and not has_standard),
             *self.flags,
             *(f"--define-macro={name}={text}" for name, text in self.macros.items()),
             *(f"--pre-include={header}" for header in (*first, *self.unit.preincluded)),
+            *(f"--include-path={directory}" for directory in libraries.directories),
         ]
 
     def _defines(self, name: str) -> bool:
         """Whether the user's files have a type of their own by that name."""
         pattern = rf"^[ \t]*((struct|class)\s+{name}\s*[{{:]|using\s+{name}\s*=|typedef\b[\w \t]*\b{name}\s*;)"
-        return any(re.search(pattern, text, re.MULTILINE) for text in (self.unit.text, *self.unit.headers.values()))
+        return any(re.search(pattern, text, re.MULTILINE) for text in self.unit.texts)
+
+    def settled(self, compiler: str | None) -> tuple[Compilation, tuple[CType, ...]]:
+        """With `compiler`, or else with the first that takes the file; and the types of the kernel's parameters."""
+        by_nvcc, verdict = dataclasses.replace(self, compiler="nvcc"), f"needs nvcc {self.key}"
+        if compiler == "nvcc" or (compiler is None and cache.read(verdict)):
+            return by_nvcc, by_nvcc.types()
+        try:
+            return self, self.types()
+        except NameNotUsable:
+            raise
+        except CompileError as refusal:
+            absent = re.search(r'(?:cannot|could not) open source file "(.*?)"', str(refusal))
+            is_program = bool(absent or any(map(_HOST_CODE.search, self.unit.texts)))
+            if problem := "the compiler was fixed to NVRTC" if compiler else nvcc.missing():
+                advice = [advice_on_header(absent[1])] if absent and "." in absent[1] else []
+                advice += [f"Host code and the host's headers need nvcc, but {problem}."] * is_program
+                raise CompileError("\n".join([str(refusal), *advice])) from None
+            try:
+                types = by_nvcc.types()
+            except CompileError as error:
+                # Each compiler also trips over what only the other allows, so the shorter list is the user's own.
+                is_shorter = str(error).count("): error") < str(refusal).count("): error")
+                raise error if is_program or is_shorter or isinstance(error, NameNotUsable) else refusal from None
+        cache.write(verdict, b"yes")
+        return by_nvcc, types
 
     def types(self) -> tuple[CType, ...]:
-        appendix = signature.probe(self.kernel)
-        symbol = cache.remember(self.key + appendix, lambda: self._run(appendix, signature.PROBE_ENTRY).entry.encode())
-        return signature.read_types(symbol.decode())
+        if self.compiler == "nvcc":
+            return self._by_nvcc()[1]
+        appendix = signature.probe(self.alias, self.address)
+        entry = signature.PROBE_ENTRY
+        return signature.read_types(
+            cache.remember(self.key + appendix, lambda: self._by_nvrtc(appendix, entry).entry.encode()).decode()
+        )
 
     def variant(self, types: tuple[CType, ...], config: Config, launch: Launch) -> Variant:
-        compiled = self._run(signature.check(self.kernel, types), self.kernel)
+        if self.compiler == "nvrtc":
+            appendix = signature.check(self.alias, self.address, types)
+            compiled = self._by_nvrtc(appendix, self.address if self.alias else self.kernel)
+        else:
+            compiled, found = self._by_nvcc()
+            if found != types:
+                raise CompileError(f"{self.unit.file_name}: cannot instantiate {self.kernel}: {signature.SAME_TYPES}")
         notes = (compiled.log,) if compiled.log else ()
         code = compiled.entry, compiled.ptx, compiled.cubin
         return Variant(self.target, config, *code, launch, (), compiled.resources, self.unit.text, notes)
 
-    def _run(self, appendix: str, entry: str) -> toolchain.Compiled:
+    def _by_nvrtc(self, appendix: str, entry: str, implicit: bool = False) -> toolchain.Compiled:
+        """What nvcc includes by itself is added only when it is missed, as the file may have its own `uint`."""
         unit = self.unit
         try:
             return toolchain.compile_cuda(
@@ -101,21 +163,50 @@ class Compilation:
                 self.target,
                 file_name=unit.file_name,
                 entry=entry,
-                options=self.options,
+                options=[f"--pre-include={IMPLICIT}"] * implicit + self.options,
                 headers=unit.headers,
             )
         except CompileError as error:
-            raise CompileError(self._explained(str(error))) from None
+            failure = self._explained(str(error))
+        if not implicit and _UNDECLARED.search(str(failure)):
+            try:
+                return self._by_nvrtc(appendix, entry, implicit=True)
+            except CompileError as error:
+                failure = min(error, failure, key=lambda each: str(each).count("): error"))
+        raise failure from None
 
-    def _explained(self, message: str) -> str:
+    def _by_nvcc(self) -> tuple[toolchain.Compiled, tuple[CType, ...]]:
+        """A run may take a minute, so one gives both the code and the types."""
+        appendix = signature.probe(self.alias, self.address)
+
+        def run() -> bytes:
+            try:
+                compiled, symbols = nvcc.compile_program(
+                    self.unit.text + appendix,
+                    self.target,
+                    file_name=self.unit.file_name,
+                    addresses=[self.address, f"&{signature.PROBE_ENTRY}"],
+                    options=self.options,
+                    headers=self.unit.headers,
+                )
+            except CompileError as error:
+                raise self._explained(str(error)) from None
+            return json.dumps([dataclasses.asdict(compiled) | {"cubin": compiled.cubin.hex()}, symbols[1]]).encode()
+
+        stored, probe = json.loads(cache.remember(self.key + appendix, run))
+        stored |= {"cubin": bytes.fromhex(stored["cubin"]), "resources": Resources(**stored["resources"])}
+        return toolchain.Compiled(**stored), signature.read_types(probe)
+
+    def _explained(self, message: str) -> CompileError:
         """Errors in the appended text mostly follow from the user's own, or from each other; the first is enough."""
         paragraphs = message.split("\n\n")
         ours = [part for part in paragraphs if re.search(rf"({signature.LABEL}|__nv_name_map)\(\d+\): error", part)]
         if not ours:
-            return message
-        if any(re.search(r"\(\d+\): (catastrophic )?error", part) for part in paragraphs if part not in ours):
-            return "\n\n".join(part for part in paragraphs if part not in ours and "errors detected" not in part)
+            return CompileError(message)
+        theirs = [part for part in paragraphs if part not in ours and "errors detected" not in part]
+        if any(re.search(r"\(\d+\): (catastrophic )?error", part) for part in theirs):
+            return CompileError("\n\n".join(theirs))
         reason = re.search(r"\(\d+\): error: (.*)", ours[0])
-        advice = "it must name one __global__ function, with all its template arguments and without overloads"
+        advice = "it must name one __global__ function, with all its template arguments"
         detail = reason[1] if reason and "wy_" not in reason[1] else advice
-        return f"{self.unit.file_name}: cannot instantiate {self.kernel}: {detail}"
+        return NameNotUsable(f"{self.unit.file_name}: cannot instantiate {self.kernel}: {detail}")

@@ -11,6 +11,7 @@ from warpyard.core import ArgumentError, DType, Expr, ExpressionError, Space, dt
 from warpyard.core.expr import ARGUMENT_LEAVES
 from warpyard.core.recipe import ONE, ZERO, Dim3
 
+from .declarations import Declaration
 from .includes import KernelSource, Unit
 
 Processor = Callable[[list[Any], Callable[[Any], Any]], None]
@@ -42,6 +43,21 @@ class Definition:
     """The source with its headers, where a capture has stored them."""
     constants: Mapping[str, Expr] = field(default_factory=dict)
     """Values for the source's own macros and constants of these names."""
+    compiler: str | None = None
+    """`nvrtc`, `nvcc`, or `None` for whichever takes the file."""
+    declaration: Declaration | None = None
+    """Once the files are read, unless macros hide it."""
+    is_overloaded: bool = False
+    """Whether the name alone does not tell the compiler which function is meant."""
+
+    def __post_init__(self) -> None:
+        if self.compiler not in (None, "nvrtc", "nvcc"):
+            raise ArgumentError(f'compiler is {self.compiler!r}; choose "nvrtc" or "nvcc", or leave the choice open')
+
+    @property
+    def parameters(self) -> list[str] | None:
+        declared = self.declaration and self.declaration.parameters
+        return None if declared is None else [entry.name or f"arg{at}" for at, entry in enumerate(declared)]
 
     def compile_time(self) -> tuple[Expr, ...]:
         return (*self.template_args, *self.defines.values(), *self.flags, *self.constants.values())

@@ -12,12 +12,16 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from warpyard.core import StorageError, c_constants, files
 from warpyard.core.directive_scanner import C_COMMENT, STRING
 from warpyard.launcher.toolchain.headers import standard_headers
+from warpyard.launcher.toolchain.libraries import Libraries, is_library, libraries_of
+
+from .declarations import without_pragmas
 
 MAX_SOURCE_BYTES = 64 << 20
 
@@ -82,6 +86,19 @@ class Unit:
     def texts(self) -> tuple[str, ...]:
         return (self.text, *self.headers.values())
 
+    @property
+    def files(self) -> dict[str, str]:
+        return {self.file_name: self.text, **self.headers}
+
+    @functools.cached_property
+    def libraries(self) -> Libraries:
+        return libraries_of(self.texts)
+
+    def edited(self, edit: Callable[[str, str], str]) -> Unit:
+        """`edit` is given each file's text and name."""
+        headers = {name: edit(text, name) for name, text in self.headers.items()}
+        return dataclasses.replace(self, text=edit(self.text, self.file_name), headers=headers)
+
     def with_constants(
         self, values: Mapping[str, str], asked: Iterable[str], kernel: str
     ) -> tuple[Unit, dict[str, str]]:
@@ -104,15 +121,15 @@ def split_include_flags(flags: Sequence[str]) -> tuple[list[str], list[str], lis
     directories, first, rest = [], [], []
     remaining = iter(flags)
     for flag in remaining:
-        match = re.fullmatch(r"(?:(-I|--include-path)|-include|--pre-include)[= ]?(.*)", flag, re.DOTALL)
+        match = re.fullmatch(r"(?:(-I|--include-path|-isystem)|-include|--pre-include)[= ]?(.*)", flag, re.DOTALL)
         if match is None:
             rest.append(flag)
             continue
         value = match[2] or next(remaining, "")
         if not match[1]:
             first.append(value)
-        elif _locate("cuda_runtime.h", [value]) or _locate("cuda/std/version", [value]):
-            rest.append(f"--include-path={value}")  # CUDA's own headers are too many to gather.
+        elif is_library(value):
+            rest.append(f"--include-path={value}")
         else:
             directories.append(value)
     return directories, first, rest
@@ -180,3 +197,33 @@ def gather(
         else:
             alias(*macro_headers.pop())
     return Unit(source.file_name, text, headers, tuple(first))
+
+
+class Files:
+    """A kernel's source and headers, each read once. A tunable flag or macro may bring other headers."""
+
+    def __init__(
+        self, source: KernelSource, headers: Sequence[KernelSource], stored: Unit | None, flags: Sequence[str]
+    ) -> None:
+        self._source = source if stored else source.read(split_include_flags(flags)[0])
+        self._headers, self._stored = headers, stored
+        self._gathered: dict[Any, Unit] = {}
+        self._plain: dict[str, Unit] = {}
+
+    def as_saved(self, flags: Sequence[str], macros: Sequence[str]) -> Unit:
+        if self._stored is not None:
+            return self._stored
+        directories, first, rest = split_include_flags(flags)
+        values = [*macros, *(flag.partition("=")[2] for flag in rest if flag.startswith("-D"))]
+        named = tuple(value for value in values if value.startswith(('"', "<")))
+        key = (tuple(directories), tuple(first), named)
+        if key not in self._gathered:
+            self._gathered[key] = gather(self._source, [*map(KernelSource, first), *self._headers], directories, named)
+        return self._gathered[key]
+
+    def unit(self, flags: Sequence[str], macros: Sequence[str]) -> Unit:
+        """As it is compiled, with its pragmas inside comments."""
+        saved = self.as_saved(flags, macros)
+        if saved.digest not in self._plain:
+            self._plain[saved.digest] = saved.edited(without_pragmas)
+        return self._plain[saved.digest]

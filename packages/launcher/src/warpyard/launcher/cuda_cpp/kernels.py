@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from warpyard.core import ArgumentError, Variant, expr
 
 from ..kernel import Kernel
-from . import pragma
 from .definition import Definition, template_argument
 from .includes import SourceLike, as_source, split_include_flags
 from .source import CudaSource
@@ -63,7 +61,8 @@ class PragmaKernel(WisdomKernel):
     """A kernel of a `.cu` file, as the `#pragma kernel` lines above it describe it.
 
     One without pragmas is launched with `using(grid=..., block=...)`, or described by `directives`, which are pragma
-    lines less their prefix. Two are equal if they were made from equal arguments, whatever the file holds.
+    lines less their prefix. `compiler` is "nvrtc" or "nvcc"; by default NVRTC compiles what it can, and nvcc the
+    files with host code. Two are equal if they were made from equal arguments, whatever the file holds.
     """
 
     def __init__(
@@ -77,17 +76,21 @@ class PragmaKernel(WisdomKernel):
         flags: Iterable[str] = (),
         include_dirs: Iterable[str | os.PathLike[str]] = (),
         settings: WisdomSettings | None = None,
+        compiler: str | None = None,
     ) -> None:
         source, given = as_source(path), tuple(map(template_argument, _listed(template_args)))
         more, macros = _listed(directives), {name: expr.wrap(value) for name, value in (defines or {}).items()}
         options = (*_listed(flags), *(f"-I{os.fspath(directory)}" for directory in _listed(include_dirs)))
-        self._identity = (kernel_name, source, repr(given), more, repr(macros), options, id(settings))
+        self._identity = (kernel_name, source, repr(given), more, repr(macros), options, id(settings), compiler)
 
         def define() -> Definition:
-            found = pragma.read_definition(kernel_name, source.read(split_include_flags(options)[0]), given, more)
-            return dataclasses.replace(found, defines=macros, flags=tuple(map(expr.wrap, options)))
+            read = source.read(split_include_flags(options)[0])
+            wrapped = tuple(map(expr.wrap, options))
+            return Definition(
+                kernel_name or "", read, template_args=given, defines=macros, flags=wrapped, compiler=compiler
+            )
 
-        Kernel.__init__(self, CudaSource(define, settings))
+        Kernel.__init__(self, CudaSource(define, settings, more))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PragmaKernel) and (self._identity, self.options) == (other._identity, other.options)

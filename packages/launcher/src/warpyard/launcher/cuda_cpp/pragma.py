@@ -5,26 +5,20 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from warpyard.core import ArgumentError, CompileError, Expr, dim3
+from warpyard.core import ArgumentError, Expr, dim3
 from warpyard.core.directives import Directives, Line, parse_directives
 from warpyard.core.recipe import ZERO
 
-from .declarations import Declaration, scan
+from .declarations import Declaration, Declared, without_pragmas
 from .definition import Definition
-from .includes import KernelSource
+
+_MOST_PARAMETERS = 256
 
 
-def read_definition(
-    name: str | None, source: KernelSource, template_args: Sequence[Expr], more: Sequence[str] = ()
-) -> Definition:
-    """`source` has been read. A `name` of `None` asks for its only kernel. `more` are directives after its own."""
-    found = scan(source.content or "", source.file_name)
-    names = list(dict.fromkeys(kernel.name for kernel in found.kernels))
-    kernel = found.find(name or names[0]) if name or len(names) == 1 else None
-    if kernel is None:
-        problem = f"has no kernel named {name!r}" if name else "does not hold exactly one kernel, so name one"
-        raise CompileError(f"{source.file_name} {problem}; its kernels are: {', '.join(names) or 'none'}")
-    where = f"{source.file_name}:{kernel.line}: {kernel.name}"
+def describe(bare: Definition, kernel: Declaration, more: Sequence[str] = ()) -> Definition:
+    """`bare` holds what the caller gave. `more` are directives after the kernel's own."""
+    source, template_args = bare.source, bare.template_args
+    where = f"{kernel.file}:{kernel.line}: {kernel.name}"
     is_pack = any("." in parameter.words for parameter in kernel.template)
     if len(template_args) > len(kernel.template) and not is_pack:
         raise ArgumentError(f"{where} has {len(kernel.template)} template parameters, but got {len(template_args)}")
@@ -36,7 +30,7 @@ def read_definition(
     template_names = {entry.name for entry in kernel.template}
     definition = Definition(
         kernel.name,
-        dataclasses.replace(source, content=found.text),
+        dataclasses.replace(source, content=without_pragmas(source.content or "", source.file_name)),
         directives.space,
         directives.tuning_key or kernel.name,
         directives.problem_size or dim3((0, 0, 0)),
@@ -49,7 +43,9 @@ def read_definition(
         constants={key: node for key, node in directives.names.items() if key not in template_names},
     )
     bound = _bind_template(where, kernel, directives, template_args) if lines else tuple(template_args)
-    return dataclasses.replace(definition, template_args=bound)
+    return dataclasses.replace(
+        definition, template_args=bound, defines=bare.defines, flags=bare.flags, compiler=bare.compiler
+    )
 
 
 def _bind_template(where: str, kernel: Declaration, directives: Directives, given: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -67,3 +63,10 @@ def _bind_template(where: str, kernel: Declaration, directives: Directives, give
                 "pass a template argument, or tune or set that name in a pragma"
             )
     return (*bound, *given[len(bound) :])
+
+
+def describe_unseen(bare: Definition, more: Sequence[str]) -> Definition:
+    """For a kernel that a macro declares. Directives know its parameters as `arg0`, `arg1` and so on."""
+    parameters = tuple(Declared(f"arg{at}", (), ()) for at in range(_MOST_PARAMETERS))
+    template = (Declared(None, (), ()),) * len(bare.template_args)
+    return describe(bare, Declaration(bare.name, 1, template, parameters, (), bare.source.file_name, True), more)

@@ -7,7 +7,6 @@ and its mangled name is read back: `k(int, const float4 *)` gives
 
 from __future__ import annotations
 
-import ctypes
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,20 +14,24 @@ from dataclasses import dataclass
 from warpyard.core import DTYPES, Argument, CompileError, DType, Expr, Field, Guard, dtype, expr
 from warpyard.core.arrays import MAX_ALIGNMENT
 
+from ..toolchain.mangling import demangle
+
 LABEL = "<kernel signature>"
 
 # Every name has a prefix, since the user's macros are in force here.
 _PRELUDE = f"""
 
 #line 1 "{LABEL}"
-template <class... wy_T> __device__ void (*wy_plain_pointer(void (*)(wy_T...)))(wy_T...);
-typedef decltype(wy_plain_pointer(&%s)) wy_kernel;
+%s
+template <class... wy_T> __host__ __device__ void (*wy_plain_pointer(void (*)(wy_T...)))(wy_T...);
+typedef decltype(wy_plain_pointer(%s)) wy_kernel;
 """
 
+SAME_TYPES = "parameter types must be the same in every configuration"
 _CHECK = """
 template <class, class> struct wy_same { static const bool wy_holds = false; };
 template <class wy_T> struct wy_same<wy_T, wy_T> { static const bool wy_holds = true; };
-static_assert(wy_same<wy_kernel, void (*)(%s)>::wy_holds, "parameter types must be the same in every configuration");
+static_assert(wy_same<wy_kernel, void (*)(%s)>::wy_holds, "%s");
 """
 
 _PROBE = """
@@ -62,6 +65,8 @@ _SCALARS: dict[str, DType] = {
     "unsigned long long": DTYPES["uint64"],
     "__half_raw": DTYPES["float16"],
     "__nv_bfloat16_raw": DTYPES["bfloat16"],
+    "c10::Half": DTYPES["float16"],
+    "c10::BFloat16": DTYPES["bfloat16"],
 }
 _VECTOR_STEMS = {
     **{"char": "int8", "short": "int16", "int": "int32", "long": "int64", "longlong": "int64"},
@@ -69,6 +74,12 @@ _VECTOR_STEMS = {
     **{"dim": "uint32", "float": "float32", "double": "float64", "__half": "float16", "__nv_bfloat16": "bfloat16"},
 }
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
+
+# torch's PackedTensorAccessor32 and 64, whose template has gained parameters over the releases.
+_ACCESSOR = re.compile(
+    r"[\w:]*GenericPackedTensorAccessor<(.*?>, )*?"
+    r"(?P<element>[\w: ]+), (?P<rank>\d+)ul, [\w:]+PtrTraits, (?P<index>int|long)>"
+)
 
 
 @dataclass(frozen=True)
@@ -103,18 +114,26 @@ class CType:
         return re.sub(r" (const|volatile)\b| ?\[\d+\]", "", self.element)
 
     @property
+    def _complex_part(self) -> DType | None:
+        match = re.fullmatch(r"[\w:]*\bcomplex<(float|double)>", self._bare)
+        return dtype(_VECTOR_STEMS[match[1]]) if match else None
+
+    @property
     def array_types(self) -> tuple[DType, ...]:
         """The element types of the arrays that may be passed for this pointer; none means any."""
         name = self._bare
         if name == "char":
             return DTYPES["int8"], DTYPES["uint8"]
-        if self.scalar is not None:
-            return (self.scalar, DTYPES["bool"]) if name == "unsigned char" else (self.scalar,)
-        if (pair := re.fullmatch(r"[\w:]*\bcomplex<(float|double)>", name)) is not None:
-            return (dtype(_COMPLEX[_VECTOR_STEMS[pair[1]]]),)
+        if self.scalar is not None:  # torch has few unsigned types, so its users keep such bits in signed arrays.
+            signed = [dtype(self.scalar.name[1:])] if self.scalar.kind == "uint" else []
+            return (self.scalar, *signed, *[DTYPES["bool"]] * (name == "unsigned char"))
+        if self._complex_part is not None:
+            return (dtype(_COMPLEX[self._complex_part.name]),)
         if self.vector is None:
             return ()
         lane, count = self.vector
+        if lane.itemsize * count >= 16:  # Such a vector is mostly a way to move 16 bytes of anything.
+            return (lane, *(other for other in DTYPES.values() if other != lane and other.host_name))
         return (lane, dtype(_COMPLEX[lane.name])) if count == 2 and lane.name in _COMPLEX else (lane,)
 
     def argument(self, name: str, length: Expr | None = None) -> Argument:
@@ -134,8 +153,17 @@ class CType:
             )
         if self.scalar is not None:
             return Argument(name, "scalar", self.scalar.name, c_type=self.spelling)
-        lane, count = self.vector or (DTYPES["uint8"], 0)
-        fields = tuple(Field("xyzw"[at], lane.name, at * lane.itemsize) for at in range(count))
+        if (accessor := _ACCESSOR.fullmatch(self._bare)) and (element := _SCALARS.get(accessor["element"])):
+            index, rank = _SCALARS[accessor["index"]], int(accessor["rank"])
+            layout = (
+                Field("sizes", index.name, 8, rank),
+                Field("strides", index.name, 8 + rank * index.itemsize, rank),
+            )
+            fields = (Field("data", "pointer", 0), *layout)
+            return Argument(name, "struct", element.name, rank, size=self.size, c_type=self.spelling, fields=fields)
+        lane, count = self.vector or (self._complex_part or DTYPES["uint8"], 2 * bool(self._complex_part))
+        names = ("real", "imag") if self._complex_part else "xyzw"
+        fields = tuple(Field(names[at], lane.name, at * lane.itemsize) for at in range(count))
         return Argument(name, "struct", size=self.size, c_type=self.spelling, fields=fields)
 
     def guards(self, name: str, length: Expr | None) -> Iterator[Guard]:
@@ -161,21 +189,23 @@ def _bytes_in(name: str) -> Expr:
     return expr.numel(name) * width
 
 
-def probe(kernel: str) -> str:
+def probe(alias: str, address: str) -> str:
     """Text to append to the source, so that `PROBE_ENTRY` names a kernel."""
-    return _PRELUDE % kernel + _PROBE
+    return _PRELUDE % (alias, address) + _PROBE
 
 
-def check(kernel: str, types: tuple[CType, ...]) -> str:
+def check(alias: str, address: str, types: tuple[CType, ...]) -> str:
     """Text to append to the source. It stops a configuration whose parameters are not `types` from compiling."""
     spelled = ", ".join(entry.spelling for entry in types)
-    return "" if "(anonymous" in spelled else _PRELUDE % kernel + _CHECK % spelled
+    return _PRELUDE % (alias, address) + ("" if "(anonymous" in spelled else _CHECK % (spelled, SAME_TYPES))
 
 
 def read_types(symbol: str) -> tuple[CType, ...]:
     """The types in the mangled name of a probe."""
-    types = []
-    for text in _demangle(symbol).split("wy_parameter<")[1:]:
+    types, name = [], demangle(symbol)
+    if name is None:
+        raise CompileError(f"the kernel's parameter types are too long or too many to be read back ({symbol[:80]}...)")
+    for text in name.split("wy_parameter<")[1:]:
         spelling, element, size, alignment = _template_arguments(text)
         types.append(CType(spelling, element, int(size), int(alignment)))
     return tuple(types)
@@ -193,15 +223,3 @@ def _template_arguments(text: str) -> list[str]:
         else:
             items[-1] += character
     return [item.strip() for item in items]
-
-
-def _demangle(symbol: str) -> str:
-    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    demangle.restype = ctypes.c_void_p
-    address = demangle(symbol.encode(), None, None, None)
-    if not address:
-        raise CompileError(f"the kernel's parameter types are too long or too many to be read back ({symbol[:80]}...)")
-    try:
-        return ctypes.string_at(address).decode()
-    finally:
-        ctypes.CDLL(None).free(ctypes.c_void_p(address))

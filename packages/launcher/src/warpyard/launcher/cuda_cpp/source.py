@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -32,13 +34,11 @@ from warpyard.core.recipe import expressions
 
 from .. import devices, settings
 from ..arrays import is_array, view_of
-from ..building.source import Job, Source, Specialisation
+from ..building.source import Job, Source, Specialisation, bind_by_name
 from ..launching import binding
-from . import constants, includes
-from .compilation import Compilation, flags_and_macros, instantiation
-from .declarations import scan
+from . import constants, includes, overloads
+from .compilation import Compilation, NameNotUsable, flags_and_macros, instantiation
 from .definition import Definition, with_names
-from .includes import KernelSource, Unit
 from .signature import CType
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ if TYPE_CHECKING:
 
 MAX_PROBES = 4
 """How many configurations are asked for the parameter types, should the default not compile."""
+
+_TORCH_TYPES = {"float16": "c10::Half", "bfloat16": "c10::BFloat16", "int64": "long"}
 
 
 @dataclass(frozen=True)
@@ -60,27 +62,32 @@ class CudaSource(Source):
     frontend = "cuda"
     wisdom_rules = "volume"
 
-    def __init__(self, define: Callable[[], Definition], wisdom_settings: WisdomSettings | None = None) -> None:
-        self._define = define
+    def __init__(
+        self,
+        define: Callable[[], Definition],
+        wisdom_settings: WisdomSettings | None = None,
+        directives: Sequence[str] | None = None,
+    ) -> None:
+        """With `directives`, even with none, the kernel is described by its pragmas and then by those."""
+        self._define, self._directives = define, directives
         self.wisdom_settings = wisdom_settings
         self.reload()
 
     def reload(self) -> None:
         """Reads the files. They are not looked at again, so edits and a change of directory cannot mix versions."""
-        self.definition = definition = self._define()
-        self.name = definition.name.rpartition("::")[2]
-        self.always_binds = bool(definition.processors)
-        flags = [str(node.value) for node in definition.flags if node.is_constant]
-        self._source = definition.source
-        if definition.unit is None:
-            self._source = definition.source.read(includes.split_include_flags(flags)[0])
-        self._declaration = scan(self._source.content or "", self._source.file_name).find(definition.name)
-        if self._declaration is not None:
-            self.parameters = [entry.name or f"arg{at}" for at, entry in enumerate(self._declaration.parameters)]
-        self._units: dict[Any, Unit] = {}
-        self._specialisations: dict[Any, Specialisation] = {}
-        unit = self._unit(flags, [str(node.value) for node in definition.defines.values() if node.is_constant])
-        self.definition = constants.bind_to_source(definition, unit)
+        bare = self._define()
+        self._files = includes.Files(bare.source, bare.headers, bare.unit, _constant_texts(bare.flags))
+        unit = self._files.as_saved(_constant_texts(bare.flags), _constant_texts(bare.defines.values()))
+        found = overloads.definitions_of(bare, unit, self._directives)
+        self._overloads = [constants.bind_to_source(definition, unit) for definition in found]
+        self.definition = self._overloads[0]
+        self.name = self.definition.name.rpartition("::")[2]
+        self.always_binds = bool(self.definition.processors)
+        self.typed_scalars = len(found) > 1
+        is_agreed = all(definition.parameters == self.definition.parameters for definition in found)
+        self.parameters = self.definition.parameters if is_agreed else None
+        self._type_names = _TORCH_TYPES if unit.libraries.has_torch else {}
+        self._specialisations: dict[Any, Specialisation | WarpyardError] = {}
 
     @staticmethod
     def default_target() -> Target:
@@ -88,66 +95,94 @@ class CudaSource(Source):
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """The count is checked later, against the compiler's: macros may hide parameters from the scanner."""
-        values = list(super().bind(args, kwargs) if kwargs else args)
+        values = list(self._by_position(args, kwargs) if kwargs else args)
         for processor in self.definition.processors:
-            processor(values, lambda node: self._evaluate(expr.wrap(node), values))
+            processor(values, lambda node: self._evaluate(self.definition, expr.wrap(node), values))
         return tuple(values)
 
-    def _evaluate(self, node: Expr, values: Sequence[Any]) -> Any:
-        known = self.parameters or ()
+    def _by_position(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        for definition in self._overloads if self.parameters is None else ():
+            if definition.parameters and set(definition.parameters[len(args) :]) == set(kwargs):
+                return bind_by_name(self.name, definition.parameters, {}, args, kwargs)
+        return super().bind(args, kwargs)
+
+    def _evaluate(self, definition: Definition, node: Expr, values: Sequence[Any]) -> Any:
+        known = definition.parameters or ()
         names = [known[at] if at < len(known) else f"arg{at}" for at in range(len(values))]
         plain = [view_of(value) if is_array(value) else binding.plain(value) for value in values]
         return with_names(node, self.name, names).evaluate(Scope(arguments=dict(zip(names, plain, strict=True))))
 
     def specialise(self, values: Sequence[Any], target: Target, general: bool) -> Specialisation:
-        deduced = tuple(self._deduced(values))
+        if len(self._overloads) == 1:
+            return self._specialisation(self.definition, values, target)
+        viable, errors = [], []
+        for definition in self._overloads:
+            try:
+                viable.append(self._specialisation(definition, values, target))
+            except WarpyardError as error:  # It may stand in a branch of an #if that is not taken.
+                errors.append(error)
+                if isinstance(error, CompileError) and not isinstance(error, NameNotUsable):
+                    break
+        if viable:
+            return overloads.choose(self.name, viable, values)
+        if not isinstance(errors[0], NameNotUsable):
+            raise errors[0]
+        return self._specialisation(dataclasses.replace(self.definition, is_overloaded=False), values, target)
+
+    def _specialisation(self, definition: Definition, values: Sequence[Any], target: Target) -> Specialisation:
+        deduced = tuple(self._deduced(definition, values))
         fixed = {
-            leaf: self._fixed_value(leaf, values, target)
-            for node in self.definition.compile_time()
+            leaf: self._fixed_value(definition, leaf, values, target)
+            for node in definition.compile_time()
             for leaf in node.leaves()
             if leaf.operator != "parameter"
         }
-        key = (target, deduced, repr(fixed))
+        key = (target, deduced, repr(fixed), definition.is_overloaded and definition.declaration)
         if key not in self._specialisations:
-            self._specialisations[key] = self._specialise(key, deduced, fixed, target)
-        return self._specialisations[key]
+            try:
+                self._specialisations[key] = self._specialise(definition, key, deduced, fixed, target)
+            except NameNotUsable as error:
+                self._specialisations[key] = error
+        if isinstance(found := self._specialisations[key], WarpyardError):
+            raise found
+        return found
 
-    def _deduced(self, values: Sequence[Any]) -> Iterator[str]:
-        """Type parameters that were left out, from the arrays passed for `T *`."""
-        if self._declaration is None:
+    def _deduced(self, definition: Definition, values: Sequence[Any]) -> Iterator[str]:
+        """Type parameters that were left out, from the arrays passed for `T *` and for torch's accessors of `T`."""
+        if definition.declaration is None:
             return
-        for wanted in self._declaration.template[len(self.definition.template_args) :]:
-            pairs = zip(self._declaration.parameters, values, strict=False)
-            arrays = [
-                value for entry, value in pairs if entry.words == (wanted.name, "*") and isinstance(value, ArraySpec)
-            ]
-            if not arrays or arrays[0].dtype.c_name is None:
+        for wanted in definition.declaration.template[len(definition.template_args) :]:
+            holds = re.compile(rf"{wanted.name} \*|.*PackedTensorAccessor\d* < {wanted.name} ,.*")
+            pairs = zip(definition.declaration.parameters, values, strict=False)
+            arrays = [value for entry, value in pairs if holds.fullmatch(" ".join(entry.words))]
+            elements = [value.dtype for value in arrays if isinstance(value, ArraySpec)]
+            if not elements or elements[0].c_name is None:
                 return
-            yield arrays[0].dtype.c_name
+            yield self._type_names.get(elements[0].name, elements[0].c_name)
 
-    def _fixed_value(self, leaf: Expr, values: Sequence[Any], target: Target) -> Any:
+    def _fixed_value(self, definition: Definition, leaf: Expr, values: Sequence[Any], target: Target) -> Any:
         if leaf.operator == "problem_size":
-            return self._evaluate(self.definition.problem_size[leaf.operands[0]], values)
+            return self._evaluate(definition, definition.problem_size[leaf.operands[0]], values)
         if leaf.operator != "device_attribute":
-            return self._evaluate(leaf, values)
+            return self._evaluate(definition, leaf, values)
         device = devices.at_hand(target)
         return (device if device.target.capability == target.capability else target).attributes[leaf.operands[0]]
 
     def _specialise(
-        self, key: Any, deduced: Sequence[str], fixed: Mapping[Expr, Any], target: Target
+        self, given: Definition, key: Any, deduced: Sequence[str], fixed: Mapping[Expr, Any], target: Target
     ) -> Specialisation:
         def fix(node: Expr) -> Expr:
             return node.substitute(lambda leaf: fixed.get(leaf, leaf))
 
         definition = dataclasses.replace(
-            self.definition,
-            template_args=(*map(fix, self.definition.template_args), *map(expr.wrap, deduced)),
-            defines={name: fix(node) for name, node in self.definition.defines.items()},
-            flags=tuple(map(fix, self.definition.flags)),
-            constants={name: fix(node) for name, node in self.definition.constants.items()},
+            given,
+            template_args=(*map(fix, given.template_args), *map(expr.wrap, deduced)),
+            defines={name: fix(node) for name, node in given.defines.items()},
+            flags=tuple(map(fix, given.flags)),
+            constants={name: fix(node) for name, node in given.constants.items()},
         )
         definition, probed, types = self._probe(definition, target)
-        names = list(self.parameters or ())
+        names = list(definition.parameters or ())
         if len(names) != len(types) or len(set(names)) != len(names):
             names = [f"arg{at}" for at in range(len(types))]
         definition = definition.named(names)
@@ -191,31 +226,28 @@ class CudaSource(Source):
                 compilation = self.compilation(definition, config, target)
                 if compilation.key not in tried:
                     tried.add(compilation.key)
-                    return definition, compilation, compilation.types()
+                    compilation, types = compilation.settled(definition.compiler)
+                    return dataclasses.replace(definition, compiler=compilation.compiler), compilation, types
             except (CompileError, ExpressionError) as error:
                 if mended := constants.with_missing_macros(definition, str(error)):
                     return self._probe(mended, target)
                 errors.append(error)
+                if re.search("No such file|open source file", str(error)):
+                    break
+        # A function of the host may have the kernel's name.
+        if isinstance(errors[0], NameNotUsable) and definition.declaration and not definition.is_overloaded:
+            with contextlib.suppress(NameNotUsable):
+                return self._probe(dataclasses.replace(definition, is_overloaded=True), target)
         raise errors[0]
 
     def compilation(self, definition: Definition, config: Config, target: Target) -> Compilation:
         scope = Scope(config)
         flags, macros = flags_and_macros(definition, scope)
-        unit, macros = constants.apply(definition, scope, self._unit(flags, list(macros.values())), macros)
+        unit, macros = constants.apply(definition, scope, self._files.unit(flags, list(macros.values())), macros)
         rest = includes.split_include_flags(flags)[2]
-        return Compilation(unit, instantiation(definition, scope), tuple(rest), macros, target)
-
-    def _unit(self, flags: Sequence[str], macros: Sequence[str]) -> Unit:
-        if self.definition.unit is not None:
-            return self.definition.unit
-        directories, first, rest = includes.split_include_flags(flags)
-        values = [*macros, *(flag.partition("=")[2] for flag in rest if flag.startswith("-D"))]
-        named = tuple(value for value in values if value.startswith(('"', "<")))
-        key = (tuple(directories), tuple(first), named)
-        if key not in self._units:
-            headers = [*map(KernelSource, first), *self.definition.headers]
-            self._units[key] = includes.gather(self._source, headers, directories, named)
-        return self._units[key]
+        alias = definition.declaration.alias if definition.declaration and definition.is_overloaded else ""
+        kernel, compiler = instantiation(definition, scope), definition.compiler or "nvrtc"
+        return Compilation(unit, kernel, tuple(rest), macros, target, compiler, alias)
 
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
         definition, types = specialisation.payload.definition, specialisation.payload.types
@@ -233,3 +265,7 @@ def _param(argument: Argument) -> Param:
     if argument.kind == "scalar":
         return Scalar(str(argument.dtype), expr.argument(argument.name))
     return Pointer(argument.name) if argument.kind == "array" else Struct(argument.name)
+
+
+def _constant_texts(nodes: Iterable[Expr]) -> list[str]:
+    return [str(node.value) for node in nodes if node.is_constant]

@@ -8,9 +8,10 @@ from typing import Any
 from warpyard.core import ArgumentError, ArraySpec
 
 from ..cuda_cpp.kernels import PragmaKernel
+from ..cuda_cpp.overloads import NoOverloadFits
 from ..cuda_cpp.source import CudaSource
 from ..kernel import Kernel
-from ..toolchain import cuda_include_directories
+from ..toolchain import cuda_include_directories, nvcc
 from .registry import Finding, Frontend, Request
 
 
@@ -22,8 +23,8 @@ def _template_value(text: str) -> str | int | bool:
 def _open(request: Request) -> Kernel:
     if len(request.paths) != 1:
         raise ArgumentError("a CUDA C++ kernel is one file; #include the others")
-    if unknown := set(request.options) - {"flags"}:
-        raise ArgumentError(f"CUDA C++ has no option {min(unknown)}; it has flags, for those of NVRTC")
+    if unknown := set(request.options) - {"flags", "compiler"}:
+        raise ArgumentError(f"CUDA C++ has no option {min(unknown)}; it has flags and compiler")
     return PragmaKernel(
         request.kernel,
         request.paths[0],
@@ -32,12 +33,18 @@ def _open(request: Request) -> Kernel:
         defines=request.defines,
         flags=request.options.get("flags", "").split(),
         include_dirs=request.include_dirs,
+        compiler=request.options.get("compiler"),
     )
 
 
 def _example_arguments(kernel: Kernel) -> list[Any]:
     """Nothing is compiled for particular values, so the least that pass the checks will do."""
-    signature = kernel.source.specialise((), kernel.options.target or CudaSource.default_target(), True).signature
+    try:
+        signature = kernel.source.specialise((), kernel.options.target or CudaSource.default_target(), True).signature
+    except NoOverloadFits as error:
+        raise ArgumentError(
+            f"choose an overload with --kernel, or by giving --arg: {' or '.join(error.names)}"
+        ) from None
     examples = {
         "array": lambda entry: ArraySpec(1 << 40, entry.dtype or "uint8"),
         "struct": lambda entry: bytes(entry.size),
@@ -49,6 +56,10 @@ def _diagnose() -> Iterator[Finding]:
     found = cuda_include_directories()
     remedy = "pip install 'cuda-toolkit[cudart,cccl,crt]>=13,<14'"
     yield Finding("CUDA headers", len(found) > 1, ", ".join(found) or "not found", remedy)
+    problem = nvcc.missing()
+    yield Finding(
+        "nvcc, for files with host code", not problem, "not usable" if problem else str(nvcc.find()), problem or ""
+    )
 
 
-FRONTEND = Frontend("cuda", (".cu",), _open, _example_arguments, diagnose=_diagnose)
+FRONTEND = Frontend("cuda", (".cu", ".cuh"), _open, _example_arguments, diagnose=_diagnose)

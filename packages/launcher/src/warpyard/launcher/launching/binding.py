@@ -6,7 +6,7 @@ import enum
 import math
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from warpyard.core import DTYPES, Argument, ArgumentError, ArraySpec, DType, Field, Guard, Scope, dtype
 
@@ -27,7 +27,14 @@ def plain(value: Any) -> Any:
     """A NumPy scalar or an enumeration's member as the Python value that it stands for."""
     if instance_of(value, "numpy", "generic") and value.dtype.names is None:
         return value.item()
+    if type(value).__module__.startswith("cupy.cuda.") and hasattr(value, "ptr"):  # Memory, a texture or a surface.
+        return int(value.ptr)
     return value.value if isinstance(value, enum.Enum) and isinstance(value, int | float | str) else value
+
+
+def passes_by_value(value: Any) -> TypeGuard[View]:
+    """Whether it is a NumPy array small enough to stand for a scalar or a struct, as it does for CuPy."""
+    return isinstance(value, View) and instance_of(value.owner, "numpy", "ndarray") and value.owner.nbytes <= 4096
 
 
 def _shown(value: Any) -> str:
@@ -36,7 +43,7 @@ def _shown(value: Any) -> str:
 
 def convert_scalar(value: Any, element: DType, also: Sequence[str] = ()) -> int | float | bool:
     """Integers convert to floats. Nothing else is rounded to an integer, wrapped or overflowed."""
-    value = plain(value)
+    value = plain(value.owner[(0,) * value.ndim] if passes_by_value(value) and value.numel == 1 else value)
     if not isinstance(value, int | float):
         raise ArgumentError(f"must be a {element} number, not {_shown(value)}")
     if element.kind == "float":
@@ -67,7 +74,8 @@ def encode_scalar(value: Any, element: DType) -> bytes:
 def _check_array(value: Any, argument: Argument) -> Any:
     if value is None and (argument.nullable or argument.raw):
         return 0
-    if type(value) is int and 0 <= value < 2**64 and (argument.raw or (argument.nullable and value == 0)):
+    # A typed pointer refuses a small number, which is no address but a size in the wrong place.
+    if type(value) is int and 0 <= value < 2**64 and (argument.raw or (argument.nullable and not 0 < value < 2**32)):
         return value
     if not isinstance(value, ArraySpec):
         raise ArgumentError(f"must be an array{' or an address' * argument.raw}, not {_shown(value)}")
@@ -114,7 +122,8 @@ def _pack_struct(value: Mapping[str, Any] | Sequence[Any], argument: Argument) -
         element = DTYPES["uint64"] if entry.dtype == "pointer" else dtype(entry.dtype)
         try:
             if entry.dtype == "pointer":
-                item = _check_array(view_of(item) if is_array(item) else item, Argument("", "array", raw=True))
+                pointer = Argument("", "array", raw=True, contiguous=argument.rank is None)
+                item = _check_array(view_of(item) if is_array(item) else item, pointer)
                 if isinstance(item, ArraySpec):
                     views.append(item)
                     item = item.address
@@ -129,6 +138,13 @@ def _pack_struct(value: Mapping[str, Any] | Sequence[Any], argument: Argument) -
 
 
 def _check_struct(value: Any, argument: Argument) -> bytes:
+    names = [entry.name for entry in argument.fields]
+    value = plain(value)
+    if isinstance(value, ArraySpec) and argument.rank is not None:  # A tensor accessor.
+        _check_array(value, Argument("", "array", argument.dtype, argument.rank, contiguous=False))
+        value = (value, value.shape, value.strides)
+    elif (isinstance(value, complex) and len(names) == 2) or (isinstance(value, int | float) and "imag" in names):
+        value = (value.real, value.imag)
     if argument.fields and isinstance(value, Mapping | list | tuple):
         return _pack_struct(value, argument)
     try:

@@ -44,10 +44,13 @@ class Call:
         own_streams = [stream for value in args if (stream := current_stream_of(value)) is not None]
         chosen = own_streams[0] if options.stream is None and own_streams else options.stream
         self._given = [self._describe(at, value, chosen) for at, value in enumerate(args)]
-        self.device, self.target = self._place(offline)
+        small = {at for at, value in enumerate(self._given) if binding.passes_by_value(value)}
+        self.device, self.target = self._place(offline, small)
         self.stream: int = streams.current(self.device.ordinal) if chosen is None else chosen
         self.specialisation = self._specialise(general=False)
         self.signature, self.space = self.specialisation.signature, self.specialisation.space
+        if by_address := {at for at, entry in enumerate(self.signature) if at in small and entry.kind == "array"}:
+            self._place(offline, small - by_address)
         self.tuning_key = self.specialisation.tuning_key
         self.arguments = binding.check_arguments(self.name, self.signature, self._given)
         """By name: a `View`, an address, a number, a constant, or a struct's bytes."""
@@ -76,8 +79,9 @@ class Call:
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {self._label(at)}: {error}") from None
 
-    def _place(self, offline: bool) -> tuple[devices.Device, Target]:
-        arrays = {self._label(at): value for at, value in enumerate(self._given) if isinstance(value, ArraySpec)}
+    def _place(self, offline: bool, ignored: set[int]) -> tuple[devices.Device, Target]:
+        given = ((at, value) for at, value in enumerate(self._given) if at not in ignored)
+        arrays = {self._label(at): value for at, value in given if isinstance(value, ArraySpec)}
         homes = {name: value.device for name, value in arrays.items() if isinstance(value, View)}
         target = self.options.target or settings.target()
         if offline:

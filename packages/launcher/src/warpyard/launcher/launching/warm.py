@@ -43,7 +43,7 @@ _PIECES = {
     "torch": ("a#.data_ptr()", "v# % 256 if v# > 0xFFFFFFFF else ~v#"),
     "cupy": ("a#.data.ptr", "v# % 256, not v#, a#.dtype, a#.shape, a#.strides, a#.data.device_id"),
     "array": ("a#.address", "v# % 256, a#.dtype.name, a#.shape, a#.device"),
-    "address": ("a#", "v# % 256, not v#"),
+    "address": ("a#", "v# % 256 if v# > 0xFFFFFFFF else ~v#"),
     "passed": ("a#", ""),
     "float": ("", "a#.hex()"),
     "value": ("", "a#"),

@@ -1,6 +1,7 @@
 """What a compiler hands back, and how its report is read."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from warpyard.core import CompileError, Resources
@@ -21,6 +22,12 @@ def check_entry(ptx: str, entry: str, where: str) -> None:
     entries = re.findall(r"\.entry\s+([\w$%]+)", ptx)
     if entry not in entries:
         raise CompileError(f"{where} has no kernel named {entry!r}; its kernels are: {', '.join(entries) or 'none'}")
+
+
+def refuse_architecture(options: Sequence[str]) -> None:
+    for option in options:
+        if option.startswith(("-arch", "--gpu-architecture", "-gencode", "--generate-code")):
+            raise CompileError(f"the compiler flag {option!r} is not allowed; choose the target with using(target=...)")
 
 
 def read_resources(log: str, entry: str) -> Resources:

@@ -6,14 +6,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from warpyard.core import CompileError, Target, forks
-from warpyard.launcher.toolchain.compiled import Compiled, c_text, check_entry, diagnostics, read_resources
-from warpyard.launcher.toolchain.headers import include_directories, standard_headers
+from warpyard.launcher.toolchain.compiled import (
+    Compiled,
+    c_text,
+    check_entry,
+    diagnostics,
+    read_resources,
+    refuse_architecture,
+)
+from warpyard.launcher.toolchain.headers import cub_umbrella, include_directories, standard_headers
 from warpyard.launcher.toolchain.versions import load_library
 
 # NVRTC joins relative file names to the working directory, which would make the output depend on it.
 _NOWHERE = "/<memory>/"
-
-_ARCHITECTURE_FLAGS = ("-arch", "--gpu-architecture")
 
 
 @forks.compiling()
@@ -34,7 +39,7 @@ def compile_cuda(
     from cuda.bindings import nvrtc
 
     load_library("nvrtc")
-    texts = {**standard_headers(), **(headers or {})}
+    texts = {**standard_headers(), **cub_umbrella(), **(headers or {})}
     if any("\0" in text for text in (source, *texts.values())):
         raise CompileError(f"{file_name} or one of its headers holds a NUL character; save it as UTF-8")
     program = _checked(
@@ -51,6 +56,7 @@ def compile_cuda(
         flags = [os.fsencode(flag) for flag in _flags(target, options)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
         log = c_text(_fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)).replace(_NOWHERE, "")
+        log = _without_our_redefinitions(log)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise CompileError(
                 f"{file_name} does not compile for {target.name}:\n{_explained(log, entry) or status.name}"
@@ -65,9 +71,7 @@ def compile_cuda(
 
 
 def _flags(target: Target, options: Sequence[str]) -> list[str]:
-    for option in options:
-        if option.startswith(_ARCHITECTURE_FLAGS):
-            raise CompileError(f"the compiler flag {option!r} is not allowed; choose the target with using(target=...)")
+    refuse_architecture(options)
     # A hit in NVRTC's own cache would skip ptxas, and with it the report of registers and spills.
     flags = [*options, f"--gpu-architecture={target.name}", "--ptxas-options=-v", "--no-cache"]
     if not any(option.startswith(("-std", "--std")) for option in options):
@@ -75,6 +79,19 @@ def _flags(target: Target, options: Sequence[str]) -> list[str]:
     if not {"-lineinfo", "--generate-line-info", "-G", "--device-debug"} & set(options):
         flags.append("--generate-line-info")
     return flags + [f"--include-path={directory}" for directory in include_directories()]
+
+
+def _without_our_redefinitions(log: str) -> str:
+    """libcu++ and users' files define some macros that the stand-ins for the C headers have too, such as `FLT_MAX`."""
+    ours = re.escape(include_directories()[0])
+    kept = [
+        part
+        for part in log.split("\n\n")
+        if not re.search(rf"(?=.*warning #47-D).*{ours}", part.strip().partition("\n")[0])
+    ]
+    is_advice = [part.strip().startswith("Remark: The warnings can be suppressed") for part in kept]
+    has_warning = any("warning #" in part for part in kept)
+    return "\n\n".join(part for part, advice in zip(kept, is_advice, strict=True) if has_warning or not advice)
 
 
 def _explained(log: str, entry: str) -> str:

@@ -24,7 +24,7 @@ def version() -> str:
     if not all(any(part.startswith(wheel) for part in parts) for wheel in _WHEELS[:2]):
         parts += [f"{name}-{major}.{minor}" for name, (major, minor) in library_versions().items()]
     here = Path(__file__).parent
-    ours = b"".join(path.read_bytes() for path in sorted([*here.glob("*.py"), *here.glob("include/*.h")]))
+    ours = b"".join(path.read_bytes() for path in sorted([*here.glob("*.py"), *here.glob("include/**/*.h")]))
     return " ".join([*parts, hashlib.sha256(ours).hexdigest()[:12]])
 
 

@@ -1,0 +1,3 @@
+// NVRTC has clock, clock64 and clock_t built in.
+#pragma once
+#include <stddef.h>
