@@ -14,7 +14,8 @@ from warpyard.tile_dsl import ops
 from warpyard.tile_dsl.ops.attn import attention, rotary
 from warpyard.tile_dsl.ops.calls import prepared
 from warpyard.tile_dsl.ops.dense import matmul
-from warpyard.tile_dsl.ops.lowbit import matmul as lowbit
+from warpyard.tile_dsl.ops.products import experts
+from warpyard.tile_dsl.ops.products import matmul as lowbit
 from warpyard.tile_dsl.ops.rows import rows
 
 torch = pytest.importorskip("torch")
@@ -37,8 +38,19 @@ def randn(*shape, dtype=torch.float16):
     return torch.randn(shape, device="cuda", dtype=dtype)
 
 
-def quantized(dtype, m, k=8192, n=8192):
-    return lowbit.prepare, randn(m, k), ops.quantize(randn(n, k), dtype)
+def quantized(dtype, m, k=8192, n=8192, activations=None):
+    return lowbit.prepare, randn(m, k), ops.quantize(randn(n, k), dtype, activations=activations)
+
+
+def gated(m):
+    return *quantized("int4", m), None, True, "silu", False, 7.0, 1.702, randn(m, 4096)
+
+
+def mixture(dtype, tokens, activations=None):
+    weights = [randn(16, 2048, 2048) / 45, randn(16, 2048, 1024) / 32]
+    held = [ops.quantize(each, dtype, 32, activations=activations) if dtype else each for each in weights]
+    shares, chosen = randn(tokens, 16).topk(4)
+    return experts.prepare_moe, randn(tokens, 2048), *held, chosen, shares
 
 
 def product(m, n, k):
@@ -79,6 +91,14 @@ def by_rows(operator, columns):
 CASES = {
     **{f"{t} M={m}": partial(quantized, t, m, 28672) for t in ("int2", "int3", "float4_e2m1") for m in (1, 8)},
     **{f"int4 M={m}": partial(quantized, "int4", m) for m in (1, 16, 32, 64, 128, 256)},
+    **{f"gated M={m}": partial(gated, m) for m in (1, 200)},
+    **{
+        f"{t} by {a} M={m}": partial(quantized, t, m, activations=a)
+        for t, a in [("float8_e4m3", "float8_e4m3"), ("int4", "float8_e4m3"), ("int8", "int8")]
+        for m in (8, 500)
+    },
+    **{f"moe {t} T={tokens}": partial(mixture, t, tokens) for t in ("float4_e2m1", None) for tokens in (3, 600)},
+    "moe int4 by int8": partial(mixture, "int4", 60, "int8"),
     **{f"matmul M={m}": partial(product, m, 2048, 2048) for m in (8, 512)},
     **{f"attention {size} {causal=}": partial(prompt, size, causal) for size in (64, 128) for causal in (False, True)},
     **{f"attention {size}": partial(prompt, size, True) for size in (96, 256)},

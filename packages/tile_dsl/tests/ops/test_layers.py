@@ -103,8 +103,8 @@ def test_every_skipped_layer_is_reported_and_untouched():
     model = nn.ModuleDict(layers)
     before = dict(model.named_modules())
     report = ops.quantize_model(model, "int4", skip="nam*")
-    assert report.quantized == ["shared", "again"] and model.shared is model.again
-    reasons = {"named": "skip", "hooked": "hooks", "broken": "NaN|finite", "odd": "K = 100", "doubled": "subclass"}
+    assert report.quantized == ["shared", "again", "odd"] and model.shared is model.again
+    reasons = {"named": "skip", "hooked": "hooks", "broken": "NaN|finite", "doubled": "subclass"}
     reasons |= {f"encoder.{name}": "directly" for name in ("self_attn.out_proj", "linear1", "linear2")}
     reasons |= {"meta": "meta device"}
     assert report.skipped.keys() == reasons.keys()

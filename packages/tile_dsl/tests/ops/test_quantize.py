@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from warpyard.core import ArgumentError, ArtifactError
 from warpyard.tile_dsl import ops
 from warpyard.tile_dsl.dtypes import NARROW_TYPES, data_type
+from warpyard.tile_dsl.ops.lowbit.quantize import concatenate
 
 INTEGERS = [t for t in NARROW_TYPES if t.is_integer()]
 FLOATS = [t for t in NARROW_TYPES if t.is_float()]
@@ -134,6 +135,99 @@ def test_state_dict_goes_through_safetensors(tmp_path):
     np.testing.assert_array_equal(loaded.dequantize(), quantized.dequantize())
 
 
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    kind=st.sampled_from(["int3", "uint4", "float4_e2m1", "table"]),
+    shape=st.tuples(st.integers(0, 3), st.integers(1, 70), st.integers(1, 600)),
+    group_size=st.sampled_from([16, 32, 128, 256]),
+    spread=st.sampled_from([1, 12]),
+    ordered=st.booleans(),
+    as_torch=st.booleans(),
+)
+def test_every_format_is_held_exactly(kind, shape, group_size, spread, ordered, as_torch):
+    """Experts, short groups, tables, fractional zeros, far-flung scales and orders, in any mixture."""
+    rng, shape = np.random.default_rng(shape), shape if shape[0] else shape[1:]
+    by_group, group = (*shape[:-1], -(-shape[-1] // group_size)), np.arange(shape[-1]) // group_size
+    scales = (rng.choice([-1, 1], by_group) * 10 ** rng.uniform(-spread, spread, by_group)).astype(np.float32)
+    codes = rng.integers(-4, 4, shape) if kind == "int3" else rng.integers(0, 16, shape)
+    zeros = rng.uniform(-3, 20, by_group).astype(np.float32) if "int" in kind else None
+    table = rng.standard_normal(16).astype(np.float32) if kind == "table" else None
+    levels = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(np.float32) if table is None else table
+    expected = (levels[codes] if zeros is None else codes.astype(np.float32) - zeros[..., group]) * scales[..., group]
+    order = rng.permuted(np.broadcast_to(np.arange(shape[-1]), shape[:-2] + shape[-1:]), axis=-1) if ordered else None
+    if ordered:
+        np.put_along_axis(expected, order[..., None, :], expected.copy(), -1)
+    given_codes = pytest.importorskip("torch").from_numpy(codes) if as_torch else codes
+    made = ops.from_codes(given_codes, scales, zeros, kind.replace("table", "uint4"), group_size, None, table, order)
+    stored = ops.QuantizedWeight.from_state_dict(made.state_dict())
+    for weight in (made, stored, ops.QuantizedWeight.rebuilt(made.form, made.arrays)):
+        np.testing.assert_array_equal(weight.codes(), codes)
+        np.testing.assert_array_equal(weight.dequantize(), expected)
+
+
+def test_nvfp4_needs_no_second_copy_of_its_scales():
+    scales = np.random.default_rng(0).uniform(8, 448, (5, 4)).astype(ml_dtypes.float8_e4m3fn)
+    weight = ops.from_codes(np.full((5, 64), 2), scales, None, "float4_e2m1", 16, global_scale=0.0123)
+    assert set(weight.arrays) == {"units", "gains"}
+    np.testing.assert_array_equal(weight.dequantize()[:, ::16], scales.astype(np.float32) * np.float32(0.0123))
+
+
+def test_experts_and_short_groups_round_as_their_parts_do():
+    weight = normal(3, 10, 200)
+    parts = [[ops.quantize(part, "uint3", None).dequantize() for part in np.split(e, [128], 1)] for e in weight]
+    np.testing.assert_array_equal(ops.quantize(weight, "uint3").dequantize(), [np.hstack(each) for each in parts])
+
+
+@pytest.mark.parametrize(("rows", "sizes"), [(64, (1, 1)), (10, (1, 1)), (64, (1, 1000))])
+def test_joined_weights_keep_their_values(rows, sizes):
+    """The last pair differ in their encoding, since one of them needs zero points."""
+    parts = [ops.quantize(normal(rows, 256, seed=size) * np.repeat([1, size], 128), "int4") for size in sizes]
+    np.testing.assert_array_equal(concatenate(parts).dequantize(), np.vstack([each.dequantize() for each in parts]))
+    with pytest.raises(ArgumentError, match="cannot be joined"):
+        concatenate([parts[0], ops.quantize(normal(rows, 256), "int4", 64)])
+
+
+def squared_errors(weight, quantized, group_size):
+    return ((quantized.dequantize() - weight.astype(np.float64)) ** 2).reshape(-1, group_size).sum(-1)
+
+
+@pytest.mark.parametrize("dtype", NARROW_TYPES, ids=str)
+def test_search_is_never_worse_than_nearest(dtype):
+    weight = np.random.default_rng(0).standard_t(3, (24, 128)).astype(np.float32)
+    weight[0], weight[1], weight[2], weight[3], weight[4] = (
+        0,
+        3,
+        np.abs(weight[2]) + 9,
+        weight[3] / 1e30,
+        weight[4] * 1e30,
+    )
+    plain, found = (squared_errors(weight, ops.quantize(weight, dtype, 32, way), 32) for way in ("nearest", "search"))
+    assert (found <= plain * 1.0001).all()
+    assert found[20:].sum() < 0.98 * plain[20:].sum()
+
+
+@pytest.mark.parametrize("dtype", ["int2", "int4", "uint1", "uint2"])
+def test_search_comes_near_the_best_of_a_fine_grid(dtype):
+    weight, narrow = normal(16, 64).astype(np.float32), data_type(ops.quantize(normal(1, 8), dtype).dtype.name)
+    scales = np.linspace(-2.5, 2.5, 500)[:, None, None, None]
+    zeros = np.linspace(0, narrow.max_value, 25)[:, None, None] if dtype[0] == "u" else np.zeros((1, 1, 1))
+    levels = np.clip(np.rint(weight / scales + zeros), narrow.min_value, narrow.max_value)
+    best = (((levels - zeros) * scales - weight) ** 2).sum(-1).min((0, 1))
+    assert squared_errors(weight, ops.quantize(weight, dtype, 64, "search"), 64).sum() <= 1.04 * best.sum()
+
+
+def test_version_1_with_far_flung_scales_is_packed_again():
+    """That version kept 11 bits of such scales, or none, beside the exact ones."""
+    codes, scales = np.random.default_rng(0).integers(0, 16, (8, 256)), np.ones((8, 2), np.float32)
+    state = ops.from_codes(codes, scales, None, "float4_e2m1").state_dict()
+    state["fine_scales"] = scales * np.float32([1e-12, 1])
+    state["units"][0, :, -32:] = 0
+    weight = ops.QuantizedWeight.from_state_dict(state)
+    assert state["header"][0] == 1 and weight.encoding.wide_scales
+    expected = codes.astype(np.uint8).view(ml_dtypes.float4_e2m1fn) * np.repeat(state["fine_scales"], 128, 1)
+    np.testing.assert_array_equal(weight.dequantize(), expected)
+
+
 def test_packing_version_1_never_changes():
     """Stored weights depend on these bytes. A different packing needs a new version, and a migration from this one."""
     digest = hashlib.sha256()
@@ -154,7 +248,7 @@ def test_packing_version_1_never_changes():
     ("change", "message"),
     [
         (lambda state: state.pop("gains"), "no 'gains'"),
-        (lambda state: state["header"].__setitem__(0, 2), "version 2"),
+        (lambda state: state["header"].__setitem__(0, 3), "version 3"),
         (lambda state: state["header"].__setitem__(2, 9), "damaged"),
         (lambda state: state.update(header=state["header"][:3]), "damaged"),
         (lambda state: state.update(units=state["units"][..., :-1]), "damaged"),
@@ -174,7 +268,12 @@ CODES, ONES = np.zeros((4, 128), np.int32), np.ones((4, 1))
     ("call", "message"),
     [
         (lambda: ops.quantize(normal(4, 128), "float16"), "1 to 8 bits"),
-        (lambda: ops.quantize(normal(4, 192), "int4"), "does not divide K = 192"),
+        (lambda: ops.quantize(normal(4, 128), "int4", method="best"), "method is 'best'"),
+        (lambda: ops.quantize(normal(4, 128), "int4", activations="int4"), "activations is 'int4'"),
+        (lambda: ops.quantize(normal(4, 128), "int5", activations="float8_e4m3"), "up to 4 bits"),
+        (lambda: ops.quantize(normal(4, 128), "uint8", activations="int8"), "without zero points"),
+        (lambda: ops.quantize(normal(4, 128), "int4", 16, activations="int8"), "at least 32"),
+        (lambda: ops.quantize(normal(1025, 1, 8), "int4"), "1025 experts"),
         (lambda: ops.quantize(normal(4, 192), "int4", 48), "group_size is 48"),
         (lambda: ops.quantize(normal(128), "int4"), "N x K"),
         (lambda: ops.quantize(normal(0, 128), "int4"), "N x K"),
@@ -186,8 +285,15 @@ CODES, ONES = np.zeros((4, 128), np.int32), np.ones((4, 1))
         (lambda: ops.from_codes(CODES + 127, ONES, None, "float8_e4m3"), "NaN"),
         (lambda: ops.from_codes(CODES, ONES.T, None, "int4"), "scales has shape"),
         (lambda: ops.from_codes(CODES, ONES * np.inf, None, "int4"), "infinity"),
-        (lambda: ops.from_codes(CODES, ONES, ONES / 2, "uint4"), "whole numbers"),
-        (lambda: ops.from_codes(CODES, ONES, ONES * 17, "uint4"), "0 to 16"),
+        (lambda: ops.from_codes(CODES, ONES, ONES / 2, "uint4", activations="int8"), "whole numbers"),
+        (lambda: ops.from_codes(CODES, ONES, ONES * 517, "uint4"), "-500 to 516"),
+        (lambda: ops.from_codes(CODES, ONES, None, "int4", table=range(16)), "needs the type uint4"),
+        (lambda: ops.from_codes(CODES, ONES, None, "uint4", table=[1.0] * 8), "16 values"),
+        (lambda: ops.from_codes(CODES, ONES, ONES, "uint4", table=range(16)), "no zero points"),
+        (lambda: ops.from_codes(CODES, ONES, None, "int4", order=CODES[0]), "each column"),
+        (lambda: ops.from_codes(CODES, ONES, None, "int4", order=np.arange(4)), "order must be"),
+        (lambda: ops.from_codes(CODES, ONES, None, "int4", global_scale=np.ones(3)), "does not broadcast"),
+        (lambda: ops.from_codes(CODES, ONES, None, "int4", global_scale="2"), "must hold numbers"),
         (lambda: ops.from_codes(CODES, ONES, ONES, "float4_e2m1"), "no zero points"),
     ],
 )

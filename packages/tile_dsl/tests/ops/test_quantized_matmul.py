@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from warpyard import launcher
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import ops
-from warpyard.tile_dsl.dtypes import NARROW_TYPES, int4b
+from warpyard.tile_dsl.dtypes import NARROW_TYPES
 from warpyard.tile_dsl.ops.calls import prepared
-from warpyard.tile_dsl.ops.lowbit import kernels
-from warpyard.tile_dsl.ops.lowbit.matmul import prepare
+from warpyard.tile_dsl.ops.products import kernels
+from warpyard.tile_dsl.ops.products.matmul import prepare
 
 BF16 = ml_dtypes.bfloat16
 TOLERANCE = {np.float16: 2e-3, BF16: 1e-2}
@@ -98,28 +98,12 @@ def test_each_hopper_configuration(tokens, row):
     ((kernel, arguments),) = prepared(prepare, launcher.to_device(x), weight).launches
     if not kernel.name.startswith("Hopper"):
         pytest.skip("needs sm_90a")
-    kernel = kernel.using(config=dict(zip(kernels.HOPPER_NAMES, row, strict=True)))
+    kernel = kernel.using(config=dict(zip(kernels.HOPPER_NAMES.split(", "), row, strict=True)))
     kernel(*arguments)
     expected = x.astype(np.float64) @ weight.dequantize().T
-    assert np.linalg.norm(arguments[4].numpy() - expected) <= 2e-3 * np.linalg.norm(expected)
+    assert np.linalg.norm(arguments[7].numpy() - expected) <= 2e-3 * np.linalg.norm(expected)
     variant = kernel.variant(*arguments)
     assert not variant.notes, "the assembler serialised the wgmmas, or a layout had to be converted"
-
-
-@pytest.mark.parametrize("dtype", NARROW_TYPES, ids=str)
-def test_shipped_wisdom_names_only_candidates(dtype):
-    for tokens, rows in kernels.HOPPER.items():
-        found = {tuple(record.config.values()) for record in kernels.shipped_records(dtype, tokens)}
-        assert found and found <= set(rows)
-
-
-@pytest.mark.emulator
-def test_an_unseen_shape_and_type_take_the_nearest_record():
-    ((kernel, arguments),) = prepared(prepare, normal(50, 128), ops.quantize(normal(64, 128), "uint4")).launches
-    records = kernels.shipped_records(int4b, 64)
-    (nearest,) = (record for record in records if record.problem_size == (64, 57344, 8192))
-    assert nearest.config != kernel.source.space.default_config()
-    assert kernel.variant(*arguments[:5], 50, 53248, 7168).config == nearest.config
 
 
 @pytest.mark.emulator

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from .attn.attention import attention, paged_attention
 from .attn.rotary import rotate_and_append
 from .dense.matmul import matmul
-from .lowbit.matmul import quantized_matmul, tune_quantized_matmul
 from .lowbit.quantize import from_codes, quantize
 from .lowbit.weight import QuantizedWeight
+from .products.experts import grouped_matmul, moe
+from .products.matmul import quantized_matmul, tune_quantized_matmul
 from .rows.rows import layer_norm, rms_norm, softmax
 
 if TYPE_CHECKING:
@@ -21,9 +22,11 @@ __all__ = [
     "QuantizedWeight",
     "attention",
     "from_codes",
+    "grouped_matmul",
     "layer_norm",
     "matmul",
     "paged_attention",
+    "moe",
     "quantize",
     "quantized_matmul",
     "rms_norm",

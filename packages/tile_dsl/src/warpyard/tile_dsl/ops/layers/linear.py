@@ -9,13 +9,18 @@ import torch
 
 from warpyard.core import ArgumentError, WarpyardError
 
-from ...dtypes import data_type
-from ..lowbit.matmul import quantized_matmul
-from ..lowbit.packing import Encoding
+from ..lowbit.form import parse
 from ..lowbit.quantize import quantize
-from ..lowbit.weight import QuantizedWeight, groups_per_unit
+from ..lowbit.weight import QuantizedWeight
+from ..products.matmul import quantized_matmul
 
-_ARRAYS = {"units": torch.int32, "gains": torch.float32, "fine_scales": torch.float32}
+_ARRAYS = {
+    "units": torch.int32,
+    "gains": torch.float32,
+    "fine_scales": torch.float32,
+    "fine_zeros": torch.float32,
+    "order": torch.int32,
+}
 _PREFIX = "packed."
 
 
@@ -25,22 +30,15 @@ def is_conv1d(module: torch.nn.Module) -> bool:
 
 
 def _multiply(
-    x: torch.Tensor,
-    units: torch.Tensor,
-    gains: torch.Tensor,
-    bias: torch.Tensor | None,
-    n: int,
-    k: int,
-    group_size: int,
-    dtype: str,
-    has_zeros: bool,
+    x: torch.Tensor, arrays: list[torch.Tensor], bias: torch.Tensor | None, n: int, form: str
 ) -> torch.Tensor:
-    encoding = Encoding(data_type(dtype), groups_per_unit(k, group_size), has_zeros)
-    return quantized_matmul(x, QuantizedWeight((n, k), group_size, encoding, units, gains), bias)
+    kinds = {name: kind for name, (kind, _) in parse(form).arrays().items() if not name.startswith("fine_")}
+    held = {name: array.view(getattr(torch, kind)) for (name, kind), array in zip(kinds.items(), arrays, strict=True)}
+    return quantized_matmul(x, QuantizedWeight(*parse(form)[:3], **held, settled=True), bias)
 
 
 _operator = torch.library.custom_op("warpyard::quantized_linear", _multiply, mutates_args=())
-_operator.register_fake(lambda x, units, gains, bias, n, *_: x.new_empty((*x.shape[:-1], n)))
+_operator.register_fake(lambda x, arrays, bias, n, form: x.new_empty((*x.shape[:-1], n)))
 
 
 class QuantLinear(torch.nn.Module):
@@ -48,6 +46,7 @@ class QuantLinear(torch.nn.Module):
 
     units: torch.Tensor
     gains: torch.Tensor
+    order: torch.Tensor | None
 
     def __init__(self, weight: QuantizedWeight, bias: torch.Tensor | None = None) -> None:
         super().__init__()
@@ -74,7 +73,7 @@ class QuantLinear(torch.nn.Module):
     def _hold(self, weight: QuantizedWeight) -> None:
         """Floats are held as their bits, so that `half()` and `to(dtype)` leave them alone."""
         self.group_size, self.weight_dtype = weight.group_size, weight.dtype.name
-        self._has_zeros = weight.encoding.has_zeros
+        self._form = weight.form
         for name in _ARRAYS:
             array, held = getattr(weight, name), getattr(self, name, None)
             bits = None if array is None else array.view(torch.int32)
@@ -89,9 +88,7 @@ class QuantLinear(torch.nn.Module):
         arrays = {
             name: getattr(self, name).view(kind) for name, kind in _ARRAYS.items() if getattr(self, name) is not None
         }
-        groups = groups_per_unit(self.in_features, self.group_size)
-        encoding = Encoding(data_type(self.weight_dtype), groups, self._has_zeros)
-        return QuantizedWeight((self.out_features, self.in_features), self.group_size, encoding, **arrays)
+        return QuantizedWeight.rebuilt(self._form, arrays)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if torch.is_autocast_enabled(x.device.type):
@@ -99,8 +96,8 @@ class QuantLinear(torch.nn.Module):
         bias = None if self.bias is None else self.bias.to(x.dtype)
         # The operator costs host time, and is needed only to be traced, or to refuse a backward pass.
         run = _operator if torch.compiler.is_compiling() or x.requires_grad else _multiply
-        form = self.out_features, self.in_features, self.group_size, self.weight_dtype, self._has_zeros
-        return run(x, self.units, self.gains, bias, *form)
+        arrays = [self.units, self.gains] if self.order is None else [self.units, self.gains, self.order]
+        return run(x, arrays, bias, self.out_features, self._form)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
@@ -121,7 +118,7 @@ class QuantLinear(torch.nn.Module):
         error_msgs: list[str],
     ) -> None:
         """The layer takes the stored type and group size, whatever it had. A weight that is refused changes nothing."""
-        keys = {name: prefix + _PREFIX + name for name in ("header", *_ARRAYS)}
+        keys = {name: prefix + _PREFIX + name for name in ("header", "table", *_ARRAYS)}
         state = {name: state_dict.pop(key) for name, key in keys.items() if key in state_dict}
         if not state:
             missing_keys += [keys[name] for name in ("header", "units", "gains")]

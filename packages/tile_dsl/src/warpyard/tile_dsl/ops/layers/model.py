@@ -12,7 +12,7 @@ import torch
 
 from warpyard.core import ArgumentError
 
-from ..lowbit.weight import group_width, weight_type
+from ..lowbit.form import group_width, weight_type
 from .linear import QuantLinear, is_conv1d
 
 _READ_WEIGHTS = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)

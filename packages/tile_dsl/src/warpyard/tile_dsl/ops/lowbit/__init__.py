@@ -1,1 +1,1 @@
-"""Low-bit weights: quantising, the packed format, and the matrix product that reads it."""
+"""Low-bit weights: rounding, packing and storing them."""

@@ -24,6 +24,22 @@ from ...dtypes import DataType
 
 FRAGMENTS = 8
 
+SPREAD_CODES = {
+    (False, 0): (6, 7, 8, 15),
+    (False, 1): (3, 4, 5, 12),
+    (True, 0): (0, 1, 2, 9),
+    (True, 1): (13, 14, 10, 11),
+}
+"""float4_e2m1 in small groups is MXFP4 or NVFP4, whose models run in bfloat16. There the four codes in every 16 bits
+lie so that one shift puts three of them in place. A key is whether the code is a gathered one, and its byte."""
+
+SPREAD = {
+    8 * byte + bit: to
+    for (gathered, byte), places in SPREAD_CODES.items()
+    for bit, to in zip((0, 4, 5, 6) if gathered else (1, 2, 3, 7), places, strict=True)
+}
+"""Where each of the 16 bits goes."""
+
 
 @dataclass(frozen=True)
 class Move:

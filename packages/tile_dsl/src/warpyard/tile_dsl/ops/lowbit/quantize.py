@@ -2,144 +2,195 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from warpyard import core
 from warpyard.core import ArgumentError
 
-from ...casts import decode
-from ...dtypes import DataType
+from ...dtypes import DataType, uint4b
 from ...utils import cdiv
-from ..arrays import Array, computable, convert, library
-from .packing import UNIT_COLUMNS, UNIT_ROWS, Encoding, pack
-from .weight import QuantizedWeight, group_width, groups_per_unit, resident, weight_type
+from ..arrays import Array, computable, convert, is_torch, library
+from . import rounding
+from .assembly import assemble
+from .form import Form, activation_type, check_activations, group_width, groups_per_unit, weight_type
+from .packing import UNIT_ROWS, Encoding
+from .weight import QuantizedWeight, held_weight, is_permutation
 
-_SLAB = 1 << 25
-"""Elements rounded at a time, which bounds the temporary arrays."""
+_GPU_SLAB, _HOST_SLAB = 1 << 25, 1 << 18
+"""Elements rounded at a time. That bounds the temporary arrays, and on the host it keeps them in the caches."""
 
-_FUSED_SPREAD = 64
-"""Signed integers are decoded by one multiply-add whose result is subnormal for a scale far below its row's largest.
-Weights with a wider spread than this store zero points, which selects the two-step decoding that keeps all 11 bits."""
+_FARTHEST_ZERO = 500
+"""How many codes a zero point may lie outside the type's range before its product with a scale overflows float16."""
 
 
-def quantize(weight: Array, dtype: object, group_size: int | None = 128) -> QuantizedWeight:
-    """Rounds an N x K weight to the nearest values of a 1 to 8 bit type, with one scale for each group along K.
+def quantize(
+    weight: Array, dtype: object, group_size: int | None = 128, method: str = "nearest", activations: object = None
+) -> QuantizedWeight:
+    """Rounds an N x K or E x N x K weight to a 1 to 8 bit type, with one scale for each group along K.
 
-    Signed integers and floats are symmetric: a group's largest magnitude becomes the type's largest value. Unsigned
-    integers span the group's range, widened to include 0, and get a zero point. Scales have float16's 11 bits.
-    `group_size=None` gives one scale per row.
+    With `method="nearest"` the type's range just covers each group, and unsigned integers get a zero point.
+    `"search"` chooses each scale, its sign and the zero point for the least squared error, and takes longer.
+    `group_size=None` gives one scale per row. With `activations`, `"float8_e4m3"` or `"int8"`, products round each
+    token to that type and use the 8-bit tensor cores.
     """
-    narrow, weight = weight_type(dtype), computable("weight", weight)
+    narrow, tokens, weight = weight_type(dtype), activation_type(activations), computable("weight", weight)
     width = group_width(tuple(weight.shape), group_size)
     if core.dtype(weight.dtype).kind != "float":
         raise ArgumentError(f"weight has type {weight.dtype}; quantize takes floats, and from_codes takes integers")
-    xp, (rows, columns) = library(weight), weight.shape
-    step = max(_SLAB // columns, 1)
-    slabs = [_round(convert(weight[row : row + step], "float32"), narrow, width) for row in range(0, rows, step)]
-    codes, scales, zeros = (None if parts[0] is None else xp.concatenate(parts) for parts in zip(*slabs, strict=True))
-    return _assemble(narrow, width, codes, scales, zeros)
+    if method not in ("nearest", "search"):
+        raise ArgumentError(f'method is {method!r}; use "nearest" or "search"')
+    xp, columns = library(weight), weight.shape[-1]
+    check_activations(Encoding(narrow, groups_per_unit(columns, width), narrow.kind == "uint", activations=tokens))
+    rows = weight.reshape(-1, columns)
+    step = max((_GPU_SLAB if getattr(weight, "is_cuda", False) else _HOST_SLAB) // columns, 1)
+    slabs = [
+        _round(convert(rows[row : row + step], "float32"), narrow, width, method, tokens is not None)
+        for row in range(0, len(rows), step)
+    ]
+    codes, scales, zeros = (
+        None if parts[0] is None else xp.concatenate(parts).reshape(*weight.shape[:-1], -1)
+        for parts in zip(*slabs, strict=True)
+    )
+    return held_weight(*assemble(narrow, width, codes, scales, zeros, tokens))
 
 
 def from_codes(
-    codes: Array, scales: Array, zeros: Array | None, dtype: object, group_size: int | None = 128
+    codes: Array,
+    scales: Array,
+    zeros: Array | None,
+    dtype: object,
+    group_size: int | None = 128,
+    activations: object = None,
+    table: Array | Sequence[float] | None = None,
+    order: Array | None = None,
+    global_scale: Array | float | None = None,
 ) -> QuantizedWeight:
-    """The weight (codes - zeros) * scales, quantised elsewhere and taken unchanged.
+    """The weight (codes - zeros) * scales * global_scale, quantised elsewhere and taken unchanged.
 
-    `codes` is N x K: the values of an integer type, or the bit patterns of a float type. `scales` has one column
-    for each group. `zeros` is None, or for integer types whole numbers shaped like `scales`.
+    `codes` is N x K or E x N x K: the values of an integer type, or the bit patterns of a float type. `scales` has one
+    column for each group, of which the last may be short. `zeros` is None, or for integer types shaped like `scales`.
+    With a `table` of 16 floats, uint4 codes stand for its entries. With an `order` (K, or E x K), column j of `codes`
+    is column `order[j]` of the weight. `global_scale` is a number, or an array that broadcasts to N or E x N.
     """
-    narrow, codes = weight_type(dtype), computable("codes", codes)
+    narrow, tokens, codes = weight_type(dtype), activation_type(activations), computable("codes", codes)
     width = group_width(tuple(codes.shape), group_size)
-    xp, table_shape = library(codes), (codes.shape[0], codes.shape[1] // width)
+    xp, table_shape = library(codes), (*codes.shape[:-1], cdiv(codes.shape[-1], width))
     if not core.dtype(codes.dtype).is_integer:
         raise ArgumentError(f"codes has type {codes.dtype}; give integers (for a float type, its bit patterns)")
     lowest = 0 if narrow.is_float() else int(narrow.min_value)
     _check_range("codes", codes, lowest, lowest + (1 << narrow.nbits) - 1, narrow)
-    stored = convert(convert(codes, "int16") - lowest, "uint8")
+    stored = convert(convert(codes, "int16") - lowest if lowest else codes, "uint8")
     if narrow.is_float() and int((stored & (1 << narrow.nbits - 1) - 1).max()) > narrow.max_code:
         raise ArgumentError(f"codes holds NaN, infinity or a value beyond {narrow}'s {float(narrow.max_value):g}")
-    scales = _table("scales", scales, table_shape, codes)
+    scales = _by_group("scales", scales, table_shape, codes)
+    values = None if table is None else _values(table, narrow)
     if zeros is not None:
-        if narrow.is_float():
-            raise ArgumentError(f"{narrow} weights have no zero points; pass zeros=None")
-        zeros = _table("zeros", zeros, table_shape, codes)
-        if bool((zeros != xp.round(zeros)).any()):
-            raise ArgumentError("zeros must be whole numbers, in the units of the codes")
-        _check_range("zeros", zeros, lowest, lowest + (1 << narrow.nbits), narrow)  # GPTQ reaches one past the top.
-        zeros = zeros - lowest
-    elif narrow.is_unsigned_integer():
+        if narrow.is_float() or values is not None:
+            raise ArgumentError(f"{'tables' if values else f'{narrow} weights'} have no zero points; pass zeros=None")
+        zeros = _by_group("zeros", zeros, table_shape, codes)
+        if tokens is not None and bool((zeros != xp.round(zeros)).any()):
+            raise ArgumentError(f"with {tokens} activations, zeros must be whole numbers")
+        margin = _FARTHEST_ZERO if tokens is None else 0
+        _check_range("zeros", zeros, lowest - margin, lowest + (1 << narrow.nbits) + margin, narrow)
+        zeros = convert(zeros, "float64") - lowest
+    elif narrow.is_unsigned_integer() and values is None:
         zeros = xp.zeros_like(scales)
-    return _assemble(narrow, width, stored, scales, zeros)
+    factors = None if global_scale is None else _factors(global_scale, scales)
+    columns = {} if order is None else {"order": _order(order, codes)}
+    form, arrays = assemble(narrow, width, stored, scales, zeros, tokens, values, factors)
+    return held_weight(form, {**arrays, **columns})
 
 
-def _round(weight: Array, dtype: DataType, width: int) -> tuple[Array, Array, Array | None]:
+def concatenate(weights: Sequence[QuantizedWeight]) -> QuantizedWeight:
+    """The weights one below the other, as q, k and v are joined into one product. No value changes."""
+    first, xp = weights[0], library(computable("gains", weights[0].gains))
+    order = None if first.order is None else computable("order", first.order)
+    for each in weights:
+        same_order = (each.order is None) == (order is None) and each.shape[-1] == first.shape[-1]
+        if same_order and order is not None:
+            same_order = bool((computable("order", each.order) == order).all())
+        if not same_order or _kind(each) != _kind(first):
+            raise ArgumentError(f"{first} and {each} differ in more than their rows, and cannot be joined")
+    alike = all(each.encoding == first.encoding and each.shape[-2] % UNIT_ROWS == 0 for each in weights)
+    if not alike or any(each.arrays.keys() != first.arrays.keys() for each in weights):
+        codes, scales = (
+            xp.concatenate([part(each) for each in weights], -2)
+            for part in (QuantizedWeight.codes, QuantizedWeight.scales)
+        )
+        zeros = None
+        if any(each.encoding.has_zeros for each in weights):
+            zeros = xp.concatenate([e.zeros() if e.encoding.has_zeros else e.scales() * 0 for e in weights], -2)
+        return from_codes(codes, scales, zeros, first.dtype, first.group_size, first.activations, first.table, order)
+    arrays = {
+        name: xp.concatenate([computable(name, each.arrays[name]) for each in weights], -1 if name == "gains" else -2)
+        for name in first.arrays
+        if name != "order"
+    }
+    shape = (*first.shape[:-2], sum(each.shape[-2] for each in weights), first.shape[-1])
+    form = Form(shape, first.group_size, first.encoding, order is not None)
+    return held_weight(form, arrays if order is None else {**arrays, "order": order})
+
+
+def _kind(weight: QuantizedWeight) -> tuple[Any, ...]:
+    return weight.shape[:-2], weight.dtype, weight.group_size, weight.activations, weight.table
+
+
+def _round(rows: Array, dtype: DataType, width: int, method: str, whole_zeros: bool) -> list[Array | None]:
     """The stored codes, the scales and the zero points of some rows."""
-    xp = library(weight)
-    groups = weight.reshape(weight.shape[0], -1, width)
-    low, high = xp.clip(xp.amin(groups, -1), None, 0), xp.clip(xp.amax(groups, -1), 0, None)
-    if not bool(xp.isfinite(low).all() & xp.isfinite(high).all()):
-        raise ArgumentError("weight holds NaN or infinity, which cannot be quantised")
-    low, high = convert(low, "float64"), convert(high, "float64")
-    span = high - low if dtype.is_unsigned_integer() else xp.maximum(high, -low)
-    exact = span / max(float(dtype.max_value), 1)
-    scales = convert(xp.round(xp.frexp(exact)[0] * 2048) / 2048 * _power_above(exact), "float32")
-    divisors = xp.where(scales == 0, 1, scales)
-    steps = groups / divisors[..., None]
-    if dtype.is_float():
-        return _nearest_floats(steps, dtype).reshape(weight.shape), scales, None
-    top = (1 << dtype.nbits) - 1
-    zeros = xp.clip(xp.round(convert(-low, "float32") / divisors), 0, top) if dtype.is_unsigned_integer() else None
-    codes = xp.round(steps) + (-int(dtype.min_value) if zeros is None else zeros[..., None])
-    return convert(xp.clip(codes, 0, top), "uint8").reshape(weight.shape), scales, zeros
+    xp, whole = library(rows), rows.shape[1] // width * width
+    runs, parts = [rows[:, :whole].reshape(len(rows), -1, width), rows[:, None, whole:]], []
+    for groups in runs[: 1 + (whole < rows.shape[1])]:
+        fit = rounding.search(groups, dtype, whole_zeros) if method == "search" else rounding.nearest(groups, dtype)
+        parts.append((rounding.codes(groups, dtype, fit).reshape(len(rows), -1), *fit))
+    return [None if each[0] is None else xp.concatenate(each, 1) for each in zip(*parts, strict=True)]
 
 
-def _nearest_floats(values: Array, dtype: DataType) -> Array:
-    xp = library(values)
-    levels = decode(np.arange(dtype.max_code + 1), dtype)
-    borders, magnitudes = convert((levels[:-1] + levels[1:]) / 2, "float32", like=values), xp.abs(values).flatten()
-    below, above = (convert(xp.searchsorted(borders, magnitudes, side=side), "uint8") for side in ("left", "right"))
-    even = xp.where(below & 1 == 1, above, below)  # The two differ only on a border, where the even code wins.
-    return even | convert(xp.signbit(values).flatten(), "uint8") << dtype.nbits - 1
-
-
-def _power_above(values: Array) -> Array:
-    """For each non-negative value the least power of two above it, or 1 for zero."""
-    xp = library(values)
-    values = xp.where(values == 0, 0.5, values)
-    return values / xp.frexp(values)[0]
-
-
-def _assemble(dtype: DataType, width: int, codes: Array, scales: Array, zeros: Array | None) -> QuantizedWeight:
-    xp, (rows, columns) = library(codes), codes.shape
-    sizes = xp.abs(scales)
-    largest = xp.amax(sizes, -1)[:, None]
-    if dtype.is_signed_integer() and zeros is None and bool(((sizes > 0) & (sizes < largest / _FUSED_SPREAD)).any()):
-        zeros = xp.full_like(scales, -int(dtype.min_value))
-    encoding = Encoding(dtype, groups_per_unit(columns, width), zeros is not None)
-
-    gains = xp.ones((cdiv(rows, UNIT_ROWS) * UNIT_ROWS,), dtype=xp.float32, device=codes.device)
-    row_gains = xp.clip(_power_above(convert(largest, "float64")) / 2**encoding.scale_exponent, 2.0**-126, 2.0**127)
-    gains[:rows] = convert(row_gains[:, 0], "float32")
-    halves = convert(scales / gains[:rows, None], "float16")
-    is_exact = bool((convert(halves, "float32") * gains[:rows, None] == scales).all())
-
-    repeats = cdiv(width, UNIT_COLUMNS)
-    spread = xp.arange(scales.shape[1] * repeats, device=codes.device) // repeats
-    units = pack(encoding, codes, halves[:, spread], None if zeros is None else convert(zeros, "float16")[:, spread])
-    fine_scales = None if is_exact else resident(scales + 0)  # A copy: the caller may go on to change its array.
-    return QuantizedWeight((rows, columns), width, encoding, resident(units), resident(gains), fine_scales)
-
-
-def _table(name: str, values: Array, shape: tuple[int, int], like: Array) -> Array:
-    table = convert(computable(name, values), "float32", like=like)
-    if tuple(table.shape) != shape and (*table.shape, 1) != shape:
-        raise ArgumentError(f"{name} has shape {tuple(table.shape)}; it must be N x K / group_size, which is {shape}")
-    if not bool(library(table).isfinite(table).all()):
+def _floats(name: str, values: Any, like: Array) -> Array:
+    given = np.asarray(values) if isinstance(values, float | int | Sequence | np.generic) else computable(name, values)
+    if not is_torch(given) and given.dtype.kind in "USO":
+        raise ArgumentError(f"{name} must hold numbers, not {values!r}")
+    found = convert(given, "float32", like=like)
+    if not bool(library(found).isfinite(found).all()):
         raise ArgumentError(f"{name} holds NaN or infinity")
+    return found
+
+
+def _by_group(name: str, values: Array, shape: tuple[int, ...], like: Array) -> Array:
+    table = _floats(name, values, like)
+    if tuple(table.shape) != shape and (*table.shape, 1) != shape:
+        raise ArgumentError(f"{name} has shape {tuple(table.shape)}; it needs a column for each group: {shape}")
     return table.reshape(shape)
 
 
+def _values(table: Any, dtype: DataType) -> tuple[float, ...]:
+    values = _floats("table", table, np.empty(0))
+    if dtype != uint4b or values.shape != (16,):
+        raise ArgumentError(f"a table has 16 values and needs the type uint4, not shape {values.shape} and {dtype}")
+    return tuple(values.tolist())
+
+
+def _factors(global_scale: Any, scales: Array) -> Array:
+    factors, rows = _floats("global_scale", global_scale, scales), tuple(scales.shape[:-1])
+    if factors.ndim > len(rows) or any(a not in (1, b) for a, b in zip(factors.shape[::-1], rows[::-1], strict=False)):
+        raise ArgumentError(f"global_scale has shape {tuple(factors.shape)}, which does not broadcast to {rows}")
+    return library(scales).broadcast_to(factors, rows)
+
+
+def _order(order: Array, codes: Array) -> Array:
+    given, shape = computable("order", order), (*codes.shape[:-2], codes.shape[-1])
+    if not core.dtype(given.dtype).is_integer or tuple(given.shape) not in (shape, shape[-1:]):
+        raise ArgumentError(f"order must be integers of shape {shape}, not {given.dtype} of shape {tuple(given.shape)}")
+    if not is_permutation(given):
+        raise ArgumentError(f"order must name each column from 0 to {shape[-1] - 1} once")
+    return library(codes).broadcast_to(convert(given, "int32", like=codes), shape) + 0
+
+
 def _check_range(name: str, values: Array, lowest: int, highest: int, dtype: DataType) -> None:
-    least, greatest = int(values.min()), int(values.max())
+    least, greatest = values.min().item(), values.max().item()
     if least < lowest or greatest > highest:
-        raise ArgumentError(f"{name} runs from {least} to {greatest}; for {dtype} it must lie in {lowest} to {highest}")
+        raise ArgumentError(
+            f"{name} runs from {least:g} to {greatest:g}; for {dtype} it must lie in {lowest} to {highest}"
+        )

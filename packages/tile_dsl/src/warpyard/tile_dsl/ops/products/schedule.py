@@ -15,30 +15,37 @@ blocks, so an owner waits only for blocks that started before it and that are th
 
 from ...dtypes import int32
 from ...surface import Class
+from ...translate import inline
 from ...utils import cdiv
-
-_JOIN_UNITS = 6
-"""About as many units can be multiplied in the time that it takes to join a tile once more."""
 
 _SWEEP_TOKENS = 1024
 """Tiles that run together cover this many tokens, which keeps their operands in L2."""
 
 
+@inline
+def count_sharers(cut: int32, steps: int32, step_units: int, slots: int32, join_units: int) -> int32:
+    """Among how many workers the `cut` tiles are shared. A join takes as long as multiplying `join_units` units."""
+    units = steps * step_units
+    # Cutting all tiles at the same places leaves some slots idle, but spares each worker a second piece.
+    even = slots // max(cut, 1) * cut
+    useful = even if (slots - even) * cut * min(units, 4096) <= 6 * slots * even else slots
+    sharers = min(useful, cut * max(min(min(units // 4, 4 + units // 16), steps), 1))
+    return sharers if (sharers - cut) * units > join_units * sharers else cut
+
+
 class Schedule(Class):
-    def __init__(self, token_tiles: int32, row_tiles: int32, steps: int32, step_units: int, slots: int32):
-        """`slots` is how many blocks the device runs at once."""
+    def __init__(
+        self, token_tiles: int32, row_tiles: int32, steps: int32, step_units: int, slots: int32, join_units: int
+    ):
+        """`slots` is how many workers the device runs at once."""
         self.token_tiles, self.row_tiles, self.steps = token_tiles, row_tiles, steps
-        tiles, units = token_tiles * row_tiles, steps * step_units
-        self.rounds, self.cut = tiles // slots, tiles % slots
-        # Cutting all tiles at the same places leaves some slots idle, but spares each worker a second piece.
-        even = slots // max(self.cut, 1) * self.cut
-        useful = even if (slots - even) * self.cut * units <= _JOIN_UNITS * slots * even else slots
-        pieces = max(min(min(units // 4, 4 + units // 16), steps), 1)
-        self.sharers = min(useful, self.cut * pieces)
+        self.rounds, self.cut = divmod(token_tiles * row_tiles, slots)
+        self.sharers = count_sharers(self.cut, steps, step_units, slots, join_units)
         self.workers = slots if self.rounds > 0 else self.sharers
 
     def start(self, block: int32) -> None:
-        self.worker = self.workers - 1 - block
+        """Blocks beyond the workers have no job."""
+        self.worker = self.workers - 1 - block if block < self.workers else block
         self.share, self.longer = self.fast_divmod(self.cut * self.steps, max(self.sharers, 1))
         self.begin, self.end = self.border(self.worker), self.border(self.worker + 1)
         self.first_tile = self.fast_divmod(self.begin, self.steps)[0]

@@ -1,0 +1,237 @@
+"""The product on sm_90a. One warp keeps a deep ring of TMA copies in flight; the others decode and issue `wgmma`."""
+
+# mypy: disable-error-code="valid-type, operator"
+
+from typing import Any
+
+from ...dtypes import float32, int32, void_p
+from ...layout import spatial, wgmma_accumulator_layout
+from ...pipeline import Ring
+from ...program import GlobalTensor, RegisterTensor, SharedTensor
+from ...utils import cdiv
+from ..lowbit.packing import UNIT_COLUMNS
+from .product import Jobs, Product
+from .recipe import Recipe
+from .tokens import Place
+
+_MAX_STAGES = 24
+
+
+class HopperProduct(Product):
+    def __init__(
+        self,
+        recipe: Recipe,
+        block_tokens: int,
+        warp_groups: int,
+        bands: int,
+        step_units: int,
+        batch: int,
+        shared_kib: int,
+        depth: int,
+        team: int,
+        prefetch_kib: int = 0,
+        residents: int = 1,
+        trigger: int = 1,
+        join_units: int = 4,
+        fills: bool = False,
+    ) -> None:
+        """A stage holds `step_units` units along K. `batch` fragments of each band are decoded between `wgmma`s, and
+        0 asks for `mma.sync` instead. With half the shared memory, the next launch can start beside this one.
+        """
+        super().__init__(recipe, block_tokens, warp_groups, bands, step_units, residents, depth, team)
+        self.consumers, self.batch, self.trigger, self.join_units = 128 * warp_groups, batch, trigger, join_units
+        self.fills, self.height = fills, recipe.height or block_tokens
+        missing = (block_tokens - self.height) * step_units * UNIT_COLUMNS * recipe.operand_type.nbytes
+        self.fetched_bytes = self.stage_bytes - missing
+        exchanged = (depth > 1) * self.consumers * block_tokens * 2
+        self.stages = min((shared_kib * 1024 - 512 - exchanged - self.table_bytes) // self.stage_bytes, _MAX_STAGES)
+        self.blocks_per_sm = 227 // shared_kib
+        early = recipe.dependent and not recipe.experts
+        self.early_steps = self.stages if early and recipe.settled else 0
+        self.prefetched_steps = cdiv(prefetch_kib * 1024, self.weight_bytes) if early else 0
+        # Groups that are summed apart need registers for that, so a wide tile takes them in two parts.
+        self.part_tokens = block_tokens // 2 if block_tokens > 128 else block_tokens
+        sums = (bands * block_tokens + recipe.scales_sums * self.part_tokens) // 2
+        self.moves_registers = sums > (96 if warp_groups == 2 else 64)
+        self.budgets = (40, 232) if warp_groups == 2 else (32, 160)
+
+    def __call__(
+        self,
+        x: void_p,
+        weight: void_p,
+        gains: void_p,
+        bias: void_p,
+        token_scales: void_p,
+        residual: void_p,
+        starts: void_p,
+        out: void_p,
+        m: int32,
+        n: int32,
+        k: int32,
+    ) -> None:
+        self.static_assert(self.stages >= 3, "three stages must fit in shared memory")
+        self.attrs.warps = self.consumers // 32 + (4 if self.moves_registers else 1)
+        self.attrs.min_blocks_per_sm = self.blocks_per_sm
+        self.attrs.dependent_launch = self.recipe.dependent
+        if self.team > 1:
+            self.attrs.cluster_blocks = self.team
+        dtype, width = self.recipe.operand_type, cdiv(k, 16) * 16 if self.recipe.quantises else k
+        activations = self.global_view(x, dtype=dtype, shape=[m, width])
+        stage = [self.depth, self.block_tokens, self.turn_units * UNIT_COLUMNS]
+        x_ring = self.shared_tensor(dtype=dtype, shape=[self.stages, *stage])
+        weights = self.weights(weight, n, k)
+        ring = Ring(self.stages, self.consumers // 32, self.team)
+        if self.height < self.block_tokens:
+            for each in self.range(self.stages, unroll=1):
+                x_ring[each] = 0.0
+            self.fence.proxy_async()
+            self.sync()
+        if self.trigger == 0:
+            self.dependent.launch()
+        if self.team > 1:
+            self.cluster.sync(sem="relaxed")
+        jobs = Jobs(self, starts, [gains, bias, token_scales, residual, out], m, n, k)
+        self.attrs.blocks = jobs.blocks
+
+        with self.thread_group(self.consumers, self.current_num_threads - self.consumers):
+            if self.moves_registers:
+                self.register_budget(self.budgets[0])
+            with self.single_thread():
+                if self.early_steps + self.prefetched_steps:
+                    self.start_early(jobs, weights, ring)
+                self.dependent.wait()
+                # Now each multiprocessor has room for one more block. Later, some would take two and others none.
+                if self.trigger == 1:
+                    self.dependent.launch()
+                self.produce(jobs, weights, activations, x_ring, ring)
+                if self.trigger == 2:
+                    self.dependent.launch()
+        with self.thread_group(0, self.consumers):
+            if self.moves_registers:
+                self.register_budget(self.budgets[1])
+            self.dependent.wait()
+            for index in self.range(jobs.count, unroll=1):
+                self.consume(jobs, jobs.find(index), weights, x_ring, ring)
+            jobs.close()
+        if self.team > 1:  # A block's barriers must outlast the arrivals of the other.
+            self.cluster.sync(sem="relaxed")
+
+    def start_early(self, jobs: Jobs, weights: Any, ring: Ring) -> None:
+        """Keeps memory busy while the previous kernel ends. If it may write the weights, they go only to L2."""
+        done = int32(0)
+        for index in self.range(min(jobs.count, 2), unroll=1):
+            _, start, stop, place = jobs.find(index)
+            for step in self.range(start, min(stop, start + self.early_steps + self.prefetched_steps - done), unroll=1):
+                if self.early_steps and done < self.early_steps:
+                    self.mbarrier.arrive_and_expect_tx(ring.filled[done], self.fetched_bytes)
+                    self.fetch(weights, done, place, step, ring.filled[done])
+                elif self.prefetched_steps:
+                    weights.prefetch(place.row_tile, step)
+                done += 1
+
+    def fetch(self, weights: Any, stage: int32, place: Place, step: int32, filled: Any) -> None:
+        policy = "evict_first" if self.block_tokens <= 64 else None
+        for target, offsets in weights.pieces(stage, place.expert, place.row_tile, step):
+            self.tma.global_to_shared(
+                src=weights.memory, dst=target, offsets=offsets, mbarrier=filled, cache_policy=policy
+            )
+
+    def produce(self, jobs: Jobs, weights: Any, activations: GlobalTensor, x_ring: SharedTensor, ring: Ring) -> None:
+        started, share = int32(self.early_steps), self.height // self.team
+        own = jobs.rank * share if self.team > 1 else 0
+        for index in self.range(jobs.count, unroll=1):
+            _, start, stop, place = jobs.find(index)
+            for step in self.range(start, stop, unroll=1):
+                if self.early_steps and started > 0 and index < 2:
+                    started -= 1
+                else:
+                    self.fetch(weights, ring.stage, place, step, ring.claim(self.fetched_bytes))
+                for turn in self.static_range(self.depth):
+                    self.tma.global_to_shared(
+                        src=activations,
+                        dst=x_ring[ring.stage, turn, own : own + share],
+                        offsets=[place.first + own, (step * self.step_units + turn * self.turn_units) * UNIT_COLUMNS],
+                        mbarrier=ring.filled[ring.stage],
+                        multicast_mask=(1 << self.team) - 1 if self.team > 1 else None,
+                    )
+                ring.advance()
+
+    def consume(self, jobs: Jobs, job: tuple[Any, ...], weights: Any, x_ring: SharedTensor, ring: Ring) -> None:
+        _, start, stop, place = job
+        early = jobs.output.load_early(place)
+        sums = [self.zero_sums() for _ in range(self.bands)]
+        overlaps = self.batch > 0 and not self.recipe.scales_sums
+        previous, step, turn = ring.stage, start, self.group_index(self.threads) if self.depth > 1 else 0
+        while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
+            ring.wait()
+            for unit in self.static_range(self.turn_units):
+                x, column = x_ring[ring.stage, turn], unit * UNIT_COLUMNS
+                if self.batch and self.recipe.scales_sums:
+                    for band, total in enumerate(sums):
+                        self.multiply_apart(total, weights.band(ring.stage, unit, band), x, column)
+                else:
+                    bands = [weights.band(ring.stage, unit, band) for band in range(self.bands)]
+                    if self.batch:
+                        self.multiply_async(sums, bands, x, column, ring, previous, step > start)
+                    else:
+                        self.multiply(sums, bands, x, column)
+            if not overlaps:
+                ring.free()
+            previous, step = ring.stage, step + 1
+            ring.advance()
+            if step == stop:
+                break
+        if overlaps:
+            self.wgmma.wait_group(0)
+            ring.free(previous)
+        jobs.finish([self.fold(each) for each in sums] if self.depth > 1 else sums, early, job)
+
+    def fold(self, sums: RegisterTensor) -> RegisterTensor:
+        """Adds up the warp groups' sums for the same rows. Each of them gets the total."""
+        stacked = self.view(sums, layout=spatial(self.depth, self.threads, 1).local(1, 1, self.block_tokens // 2))
+        layout = wgmma_accumulator_layout(self.band_rows, self.block_tokens, self.row_groups)
+        return self.view(self.sum(stacked, dim=0), layout=layout)
+
+    def multiply_async(
+        self,
+        sums: list[RegisterTensor],
+        bands: list[Any],
+        x: SharedTensor,
+        column: int,
+        ring: Ring,
+        previous: int32,
+        follows: object,
+    ) -> None:
+        """One unit. Each batch is decoded while the one before it is multiplied, which frees the `previous` stage."""
+        for first in self.static_range(0, self.fragments, self.batch):
+            decoded = [[band.fragment(first + index) for band in bands] for index in range(self.batch)]
+            self.wgmma.fence()
+            for index, fragments in enumerate(decoded):
+                at = column + 16 * (first + index)
+                for fragment, total in zip(fragments, sums, strict=True):
+                    self.wgmma.mma(fragment, x[:, at : at + 16].transpose(), total)
+            self.wgmma.commit_group()
+            self.wgmma.wait_group(1)
+            if column == 0 and first == 0:
+                ring.free(previous, when=follows)
+
+    def multiply_apart(self, total: RegisterTensor, band: Any, x: SharedTensor, column: int) -> None:
+        """Sums each group by itself, and adds it in float32. Meanwhile the tensor cores serve another warp group."""
+        width, count, tokens = self.recipe.fragment_columns, self.group_fragments, self.part_tokens
+        for group, scales in enumerate(band.scales):
+            fragments: list[RegisterTensor] = []
+            for token in self.static_range(0, self.block_tokens, tokens):
+                layout = wgmma_accumulator_layout(total.shape[0], tokens, self.depth * self.row_groups)
+                part = self.register_tensor(dtype=self.recipe.partial_type, layout=layout)
+                for index in self.static_range(count):
+                    if token == 0 and index % self.batch == 0:
+                        coming = range(group * count + index, group * count + min(index + self.batch, count))
+                        fragments = [*fragments, *[band.fragment(each) for each in list(coming)]]
+                    if index == 0 or (token == 0 and index % self.batch == 0):
+                        self.wgmma.fence()
+                    at = column + width * (group * count + index)
+                    operand = x[token : token + tokens, at : at + width].transpose()
+                    self.wgmma.mma(fragments[index], operand, part, accumulate=index > 0)
+                self.wgmma.commit_group()
+                self.wgmma.wait_group(0)
+                total[:, token : token + tokens] = self.fma(part.to(float32), scales, total[:, token : token + tokens])

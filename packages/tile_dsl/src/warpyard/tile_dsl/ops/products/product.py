@@ -1,0 +1,130 @@
+"""What the Hopper and the portable kernel share. Both compute the transposed product, weights times activations,
+so that the weights are the operand that tensor cores take from registers and the tokens are the narrow side.
+"""
+
+# mypy: disable-error-code="valid-type, operator"
+
+from typing import Any
+
+from ...dtypes import DataType, float32, int32, void_p
+from ...layout import wgmma_accumulator_layout
+from ...program import RegisterTensor, SharedTensor
+from ...surface import Class, Script
+from ...utils import cdiv
+from ..lowbit.packing import UNIT_COLUMNS, UNIT_ROWS
+from .output import Output, Partials
+from .recipe import Recipe
+from .schedule import Schedule
+from .tokens import AllTokens, ExpertTokens, Place, Starts
+from .weights import PackedWeights, PlainWeights
+
+
+class Product(Script):
+    """A block's tile is `block_tokens` by `bands` bands, and each warp group has 64 rows of every band.
+
+    `depth` warp groups share the same rows and take turns along K, which spares a narrow layer a join in memory.
+    The blocks of a `team` take neighbouring rows of the same tokens. `residents` blocks run on a multiprocessor.
+    """
+
+    do_not_specialise = ("m", "bias", "token_scales")
+    tuning_on_first_call = False
+    tuning_sizes = ("m", "n", "k")
+
+    stages: int
+    join_units: int
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        block_tokens: int,
+        warp_groups: int,
+        bands: int,
+        step_units: int,
+        residents: int,
+        depth: int = 1,
+        team: int = 1,
+    ) -> None:
+        super().__init__()
+        self.recipe, self.block_tokens, self.bands, self.step_units = recipe, block_tokens, bands, step_units
+        self.residents, self.depth, self.team = residents, depth, team
+        self.row_groups, self.turn_units = warp_groups // depth, step_units // depth
+        self.threads, self.band_rows = 128 * self.row_groups, UNIT_ROWS * self.row_groups
+        self.block_units = bands * self.row_groups
+        self.weight_bytes = step_units * self.block_units * recipe.unit_bytes
+        self.stage_bytes = self.weight_bytes + step_units * UNIT_COLUMNS * block_tokens * recipe.operand_type.nbytes
+        self.table_bytes = 12 * max(1 << (recipe.experts - 1).bit_length(), 32) if recipe.experts else 0
+        self.fragments = UNIT_COLUMNS // recipe.fragment_columns
+        self.group_fragments = self.fragments // (recipe.encoding.groups if recipe.encoding else 1)
+
+    def weights(self, pointer: void_p, n: int32, k: int32) -> Any:
+        self.static_assert(self.recipe.halves == 1 or self.row_groups == 2, "a gate and its up need two warp groups")
+        return (PlainWeights if self.recipe.encoding is None else PackedWeights)(self, pointer, n, k)
+
+    def zero_sums(self, dtype: DataType = float32, tokens: int = 0) -> RegisterTensor:
+        groups = self.depth * self.row_groups
+        layout = wgmma_accumulator_layout(groups * UNIT_ROWS, tokens or self.block_tokens, groups)
+        return self.register_tensor(dtype=dtype, layout=layout, init=0)
+
+    def multiply(self, sums: list[RegisterTensor], bands: list[Any], x: SharedTensor, column: int) -> None:
+        """Adds the product of a column of units with `x` from `column` onwards, using `mma.sync`."""
+        width, apart = self.recipe.fragment_columns, self.recipe.scales_sums
+        targets = [self.zero_sums(self.recipe.partial_type) for _ in sums] if apart else sums
+        together = 2 if self.block_tokens <= 32 else 1  # One `ldmatrix` brings up to 16 tokens of a fragment.
+        for first in self.static_range(0, self.fragments, together):
+            start = column + width * first
+            tokens = self.load_shared(x[:, start : start + together * width].transpose())
+            for at in self.static_range(together):
+                group, place = divmod(first + at + 1, self.group_fragments)
+                for band, target, total in zip(bands, targets, sums, strict=True):
+                    self.dot(band.fragment(first + at), tokens[width * at : width * at + width], target, out=target)
+                    if apart and place == 0:
+                        self.fma(target.to(float32), band.scales[group - 1], total, out=total)
+                        self.assign(target, self.zero_sums(target.dtype))
+
+
+class Jobs(Class):
+    """A block's share of the product. Making it sets the size of the grid."""
+
+    def __init__(self, product: Product, starts: void_p, pointers: list[void_p], m: int32, n: int32, k: int32):
+        """The tiles of experts are counted on the device, so their grid is as large as it may need to be."""
+        self.product, recipe, team = product, product.recipe, product.team
+        slots = max(self.multiprocessors * product.residents // team, 1)
+        self.rank = self.blockIdx.x % team
+        if recipe.experts:
+            self.dependent.wait()
+            self.tokens: Any = ExpertTokens(Starts(starts, recipe.starts_type, recipe.experts, m), product.block_tokens)
+        else:
+            self.tokens = AllTokens(m, product.block_tokens)
+        row_tiles, steps = cdiv(n, team * product.block_units * UNIT_ROWS), cdiv(k, product.step_units * UNIT_COLUMNS)
+        schedule = Schedule(self.tokens.tiles, row_tiles, steps, product.step_units, slots, product.join_units)
+        if recipe.experts:
+            self.blocks, spilling, cut = slots * team, slots, slots
+        else:
+            self.blocks, cut = (slots if product.fills else schedule.workers) * team, schedule.cut
+            spilling = schedule.sharers if schedule.sharers > cut else 1
+        schedule.start(self.blockIdx.x // team)
+        self.schedule, self.count = schedule, schedule.jobs
+        self.partials = Partials(product, schedule, spilling, cut, self.rank)
+        self.output = Output(product, pointers, m, n)
+
+    def find(self, index: int32) -> tuple[Any, ...]:
+        """The tile's number, the steps at which this block starts and stops, and the tile's `Place`."""
+        tile, start, stop = self.schedule.job(index)
+        token_tile, row_tile = self.schedule.place(tile, self.product.block_tokens)
+        expert, own, end = self.tokens.find(token_tile)
+        # TMA is slow to make up rows beyond the last, so a tile that would have any begins earlier.
+        first = max(min(own, self.output.out.shape[0] - self.product.block_tokens), 0)
+        return tile, start, stop, Place(expert, row_tile * self.product.team + self.rank, first, own, end)
+
+    def finish(self, sums: list[RegisterTensor], early: tuple[Any, ...], job: tuple[Any, ...]) -> None:
+        tile, start, stop, place = job
+        if start > 0:
+            self.partials.spill(sums, tile)
+        else:
+            if stop < self.schedule.steps:
+                self.partials.join(sums, tile)
+            self.output.store(sums, early, place)
+
+    def close(self) -> None:
+        if self.product.recipe.experts:
+            self.tokens.clear_others(self.output.out)
