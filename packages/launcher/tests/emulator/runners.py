@@ -34,7 +34,7 @@ class Program:
 
 @cache
 def cuda(source, *options, name="k", file_name="kernel.cu"):
-    headers = {"hopper.cuh": (KERNELS / "hopper.cuh").read_text()}
+    headers = {path.name: path.read_text() for path in KERNELS.glob("*.cuh")}
     return compile_cuda(source, HOPPER, file_name=file_name, entry=name, options=options, headers=headers).ptx
 
 

@@ -5,18 +5,22 @@ import re
 import numpy as np
 import pytest
 
-from warpyard.launcher.emulator import KernelError
+from warpyard.launcher.emulator import KernelError, grid
 
 from .runners import KERNELS, Program, cuda, cuda_file, emulate, is_hopper, kernel_names, on_gpu
 
-SOURCE = KERNELS / "planted.cu"
-NAMES = kernel_names(SOURCE)
+SOURCES = {
+    name: path
+    for path in (KERNELS / f"{stem}.cu" for stem in ("planted", "global_races", "unwritten"))
+    for name in kernel_names(path)
+}
+NAMES = list(SOURCES)
 ALWAYS_ON = {"bounds", "alignment", "divergence", "deadlock"}
 
 
 def planted(name):
     """The line that the source marks in this kernel, and the kinds of report that fit it."""
-    lines = SOURCE.read_text().splitlines()
+    lines = SOURCES[name].read_text().splitlines()
     start = next(number for number, line in enumerate(lines) if f"({name})" in line)
     number = next(number for number in range(start, len(lines)) if "  // " in lines[number])
     return number + 1, set(lines[number].partition("  // ")[2].split(" or "))
@@ -24,7 +28,7 @@ def planted(name):
 
 def program(name, bug):
     arguments = [np.random.RandomState(1).randint(1, 2**20, 4096).astype(np.int32), np.zeros(256, np.int32)]
-    return Program(cuda_file(SOURCE, f"-DBUG={bug}"), arguments, (2,), (128,), entry=name)
+    return Program(cuda_file(SOURCES[name], f"-DBUG={bug}"), arguments, (2,), (128,), entry=name)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -33,7 +37,7 @@ def test_the_bug_is_reported(name):
     with pytest.raises(KernelError) as caught:
         emulate(program(name, 1), check=not kinds <= ALWAYS_ON)
     assert caught.value.kind in kinds, caught.value
-    assert f"planted.cu:{line}:" in str(caught.value)
+    assert f"{SOURCES[name].name}:{line}:" in str(caught.value)
     assert re.search(r"threads? [\d(].* of block \(\d, 0, 0\)", str(caught.value))
 
 
@@ -42,6 +46,14 @@ def test_the_twin_passes(name):
     checked, unchecked = (emulate(program(name, 0), check=check)[1] for check in (True, False))
     assert checked.any()
     np.testing.assert_array_equal(checked, unchecked)
+
+
+@pytest.mark.parametrize("name", kernel_names(KERNELS / "global_races.cu"))
+def test_blocks_that_run_one_after_another_are_checked_too(name, monkeypatch):
+    monkeypatch.setattr(grid, "WAVE_LANES", 128)
+    if name != "second_grid_barrier_is_missing":  # Here the next round's barrier comes between the two accesses.
+        test_the_bug_is_reported(name)
+    test_the_twin_passes(name)
 
 
 @pytest.mark.gpu
@@ -99,3 +111,56 @@ def test_warps_may_store_the_same_values_and_read_them_back(delay, differs):
             emulate(kernel, check=True)
     else:
         assert emulate(kernel, check=True)[0].tolist() == [*range(31, -1, -1)] * 2
+
+
+def test_an_unwritten_value_names_its_use_and_its_source():
+    with pytest.raises(KernelError) as caught:
+        emulate(program("through_shared_memory", 1), check=True)
+    line, _ = planted("through_shared_memory")
+    use, source = str(caught.value).split("read it from")
+    assert "thread (27, 0, 0) of block (0, 0, 0) stored an unwritten value to global memory" in use
+    assert f":{line + 2}: if" in use and "thread (100, 0, 0)" in use
+    assert f":{line}: turned" in source
+
+
+def test_a_second_run_for_discarded_loads_changes_memory_and_prints_once(capsys):
+    ptx = cuda("""extern "C" __global__ void k(int* x, int* calls) {
+        int value;
+        asm volatile("ld.global.s32 %0, [%1];" : "=r"(value) : "l"(x + threadIdx.x % 32) : "memory");
+        if (threadIdx.x < 32) x[threadIdx.x] = value + 1;
+        if (atomicAdd(calls, 1) == 0) printf("first"); }""")
+    x, calls = emulate(Program(ptx, [np.arange(32, dtype=np.int32), np.zeros(1, np.int32)], block=(128,)), check=True)
+    assert (x.tolist(), calls[0], capsys.readouterr().out) == (list(range(1, 33)), 128, "first")
+
+
+@pytest.mark.parametrize("broken", [-1, 0, 17])
+def test_a_chain_of_flags_orders_blocks_that_never_meet(broken, monkeypatch):
+    monkeypatch.setattr(grid, "WAVE_LANES", 256)
+    ptx = cuda("""extern "C" __global__ void k(int* x, volatile int* flags, int broken) {
+        int b = blockIdx.x;
+        if (b) while (!flags[b - 1]);
+        __threadfence();
+        if (b == broken) flags[b] = 1;
+        x[b] = b + 1 < gridDim.x ? b + 1 : x[0] + x[17];
+        __threadfence();
+        if (b != broken) flags[b] = 1; }""")
+    kernel = Program(ptx, [*np.zeros((2, 40), np.int32), np.int32(broken)], (40,), (1,))
+    if broken < 0:
+        assert emulate(kernel, check=True)[0][-1] == 19
+    else:
+        with pytest.raises(KernelError, match=rf"race with a store by thread .0, 0, 0. of block .{broken},"):
+            emulate(kernel, check=True)
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_cooperative_groups_reduce_over_several_warps(size):
+    ptx = cuda(f"""#include <cooperative_groups.h>
+        #include <cooperative_groups/reduce.h>
+        namespace cg = cooperative_groups;
+        extern "C" __global__ void k(float* x) {{
+            auto tile = cg::tiled_partition<{size}>(cg::this_thread_block());
+            float value = x[threadIdx.x] + cg::reduce(tile, x[threadIdx.x], cg::plus<float>());
+            x[threadIdx.x] = cg::reduce(tile, value, cg::greater<float>()); }}""")
+    x = np.arange(256, dtype=np.float32).reshape(-1, size)
+    expected = (x.sum(axis=1) + x.max(axis=1)).repeat(size).reshape(x.shape)
+    np.testing.assert_array_equal(emulate(Program(ptx, [x], block=(256,)), check=True)[0], expected)

@@ -1,10 +1,4 @@
-// Each kernel has a bug when BUG is 1, and is right when BUG is 0. It runs as two blocks of 128 threads.
-// A line that the report must name ends in a comment with the kind of the report.
-#include "hopper.cuh"
-#define KERNEL(name) extern "C" __global__ void name(const int* in, int* out)
-#define PAIR(name) extern "C" __global__ __cluster_dims__(2) void name(const int* in, int* out)
-#define T threadIdx.x
-#define OUT out[blockIdx.x * 128 + T]
+#include "planted.cuh"
 
 KERNEL(global_write_past_end) {
   out[blockIdx.x * 128 + T + BUG] = in[T];  // bounds

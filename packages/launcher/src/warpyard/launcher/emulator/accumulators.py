@@ -5,14 +5,12 @@ and rely on ptxas to remove the copies. Each register instead carries, for each 
 that must complete before it may be read. `mov` hands that mark on; any other read checks it.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from .flow import Block, Step
-from .lanes import Lanes
-from .signals import Op
+from .threads import Threads
 from .types import Array
 
 WGMMA = "wgmma.mma_async"
@@ -25,10 +23,10 @@ class Accumulators:
         self.committed = np.zeros(warps, np.int64)
         self.completed = np.zeros(warps, np.int64)
         self.marks: dict[int, Array] = {}
-        self.on_completion: deque[tuple[Array, Array, Callable[[Lanes], None]]] = deque()
+        self.on_completion: deque[tuple[Array, Array, Callable[[], None]]] = deque()
         self._clear = np.zeros(warps, np.int64)
 
-    def mark(self, lanes: Lanes, keys: Iterable[int], groups: Array | int) -> None:
+    def mark(self, lanes: Threads, keys: Iterable[int], groups: Array | int) -> None:
         updated: dict[int, tuple[Array, Array]] = {}
         for key in keys:
             old = self.marks.get(key, self._clear)
@@ -37,7 +35,7 @@ class Accumulators:
                 updated[id(old)][1][lanes.warp_list] = groups
             self.marks[key] = updated[id(old)][1]
 
-    def awaited(self, lanes: Lanes, keys: Iterable[int]) -> Array | None:
+    def awaited(self, lanes: Threads, keys: Iterable[int]) -> Array | None:
         """For each of these warps, the last group that one of the registers waits for; None if none waits."""
         marks = {id(mark): mark for key in keys if (mark := self.marks.get(key)) is not None}
         if not marks:
@@ -45,55 +43,15 @@ class Accumulators:
         groups = np.maximum.reduce(list(marks.values())).take(lanes.warp_list)
         return groups if (groups > self.completed.take(lanes.warp_list)).any() else None
 
-    def wait(self, lanes: Lanes, allowed: int) -> None:
+    def wait(self, lanes: Threads, allowed: int) -> None:
         warps = lanes.warp_list
         self.completed[warps] = np.maximum(self.completed[warps], self.committed[warps] - allowed)
         for _ in range(len(self.on_completion)):
             owners, groups, action = entry = self.on_completion.popleft()
             if (self.completed.take(owners) >= groups).all():
-                action(lanes)
+                action()
             else:
                 self.on_completion.append(entry)
         distinct = {id(mark): mark for mark in self.marks.values()}
         pending = {identity for identity, mark in distinct.items() if (mark > self.completed).any()}
         self.marks = {key: mark for key, mark in self.marks.items() if id(mark) in pending}
-
-
-def guard_accumulators(blocks: list[Block]) -> None:
-    """Wraps every step that may touch an accumulator or a copy of one."""
-    steps = [step for block in blocks for step in block.steps]
-    work = [key for step in steps if step.name == WGMMA for key in step.defines]
-    if not work:
-        return
-    copies: dict[int, list[int]] = defaultdict(list)
-    for step in steps:
-        if step.name == "mov":
-            for key in step.uses:
-                copies[key] += step.defines
-    tracked: set[int] = set()
-    while work:
-        if (key := work.pop()) not in tracked:
-            tracked.add(key)
-            work += copies[key]
-    for step in steps:
-        if step.name != WGMMA and not tracked.isdisjoint(step.uses + step.defines):
-            step.op = _guarded(step, tracked)
-
-
-def _guarded(step: Step, tracked: set[int]) -> Op:
-    op, copies = step.op, step.name == "mov"
-    uses, defines = tracked.intersection(step.uses), tracked.intersection(step.defines)
-
-    def run(lanes: Lanes) -> object:
-        state = lanes.wave.accumulators
-        if state.marks:
-            groups = state.awaited(lanes, uses)
-            if groups is not None and not copies:
-                warp = np.argmax(groups > state.completed.take(lanes.warp_list))
-                message = "used the result of a wgmma before wgmma.wait_group covered it"
-                raise lanes.fault("async", message, lanes.warp_starts[warp])
-            if groups is not None or not defines.isdisjoint(state.marks):
-                state.mark(lanes, defines, 0 if groups is None else groups)
-        return op(lanes)
-
-    return run

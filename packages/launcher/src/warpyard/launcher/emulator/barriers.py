@@ -2,46 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from .lanes import FULL_WARP, Lanes, run_starts
-from .signals import PAUSE, Wait
+from .batch import Batch
+from .checker.clocks import NAMED_BARRIERS as NAMED
+from .checker.clocks import Clocks
+from .threads import FULL_WARP, PAUSE, Threads, Wait, run_starts
 from .types import U32, Array, spread
 
-if TYPE_CHECKING:
-    from .wave import Wave
 
-NAMED = 16
-
-
-def missing_lanes(lanes: Lanes, members: Array) -> Array:
+def missing_lanes(lanes: Threads, members: Array) -> Array:
     """For each lane, the members of its warp that are still running but are at another instruction."""
     if (outside := members & lanes.lane_bits == 0).any():
         raise lanes.fault("divergence", "ran a warp-wide instruction whose mask leaves it out", outside.argmax())
     return members & lanes.wave.alive_masks.take(lanes.warps) & ~lanes.active_mask
 
 
-def converge(lanes: Lanes, members: Array | None = None) -> Wait | None:
-    """Holds lanes back until the `members` of their warps are with them. None means all 32, as `.aligned` asks."""
-    if not lanes.whole_warps:
-        if members is None and (short := lanes.wave.alive_masks.take(lanes.warps) != FULL_WARP).any():
-            message = "ran an instruction that needs all 32 threads of its warp, but some have exited or do not exist"
-            raise lanes.fault("divergence", message, short.argmax())
-        missing = missing_lanes(lanes, np.array([FULL_WARP], U32) if members is None else members)
-        if missing.any():
-            return Wait(missing != 0, lambda lane: f"lanes {missing[lanes.ids == lane][0]:#010x} of the same warp")
-    if checker := lanes.wave.checker:
-        checker.tick(lanes.warp_list)
-    return None
-
-
 class Barriers:
     """Each barrier is two steps: an arrival, and a wait that is tried again until it passes."""
 
-    def __init__(self, wave: Wave) -> None:
-        self.wave = wave
+    def __init__(self, wave: Batch, clocks: Clocks | None) -> None:
+        self.wave, self.clocks = wave, clocks
         slots = wave.blocks * NAMED
         self.arrived, self.expected, self.generation, self.votes = np.zeros((4, slots), np.int64)
         self.last_votes, self.last_voters = np.zeros((2, slots), np.int64)
@@ -54,7 +35,7 @@ class Barriers:
         self._passed = False
 
     def arrive(
-        self, lanes: Lanes, name: Array, count: Array | None, waits: bool, aligned: bool, vote: Array | None
+        self, lanes: Threads, name: Array, count: Array | None, waits: bool, aligned: bool, vote: Array | None
     ) -> str | None:
         wave = self.wave
         if name.max() >= NAMED:
@@ -64,8 +45,8 @@ class Barriers:
             raise lanes.fault("barrier", message, wrong.argmax())
         self.last_was_for_all = aligned and count is None
         if waits and vote is None and len(name) == 1 and self._all_here(lanes, int(name[0]), count):
-            if wave.checker:
-                wave.checker.synchronise(lanes.warp_list)
+            if self.clocks:
+                self.clocks.synchronise(lanes.warp_list)
             self._passed = True
             return None
         if aligned and waits and not lanes.whole_warps:
@@ -87,18 +68,18 @@ class Barriers:
         self.arrived += totals
         if vote is not None:
             self.votes += np.bincount(slots[spread(vote, lanes.count)], minlength=len(self.votes))
-        if wave.checker:
+        if self.clocks:
             starts = run_starts(lanes.warps * NAMED + name)
-            wave.checker.arrive(lanes.warps[starts], slots[starts])
+            self.clocks.arrive(lanes.warps[starts], slots[starts])
         self._release()
         return PAUSE if waits else None
 
-    def _all_here(self, lanes: Lanes, name: int, count: Array | None) -> bool:
+    def _all_here(self, lanes: Threads, name: int, count: Array | None) -> bool:
         here = lanes.block_counts
         needed = self.wave.alive if count is None else count[0]
         return bool(((here == 0) | ((here == needed) & (self.arrived[name::NAMED] == 0))).all())
 
-    def _check_alignment(self, lanes: Lanes) -> None:
+    def _check_alignment(self, lanes: Threads) -> None:
         lines = self.aligned_at.take(lanes.warps)
         if (elsewhere := (lines != 0) & (lines != self.wave.line)).any():
             message = "reached a divergent barrier: other threads of its warp wait at another one"
@@ -106,7 +87,7 @@ class Barriers:
             raise lanes.fault("divergence", message + details, elsewhere.argmax())
         self.aligned_at[lanes.warp_list] = self.wave.line
 
-    def _order_tickets(self, lanes: Lanes, slots: Array, weights: Array) -> None:
+    def _order_tickets(self, lanes: Threads, slots: Array, weights: Array) -> None:
         """More threads arrive than one use of the barrier takes: the later ones belong to its next use."""
         for slot in np.unique(slots):
             mine = slots == slot
@@ -121,10 +102,10 @@ class Barriers:
             uses, self.arrived[done] = np.divmod(self.arrived[done], np.maximum(needed[done], 1))
             self.generation[done] += uses
             self.votes[done] = 0
-            if self.wave.checker:
-                self.wave.checker.complete(done)
+            if self.clocks:
+                self.clocks.complete(done)
 
-    def wait(self, lanes: Lanes) -> Wait | None:
+    def wait(self, lanes: Threads) -> Wait | None:
         if self._passed:
             self._passed = False
             return None
@@ -133,8 +114,8 @@ class Barriers:
         if blocked.any():
             return Wait(blocked, self._describe)
         self.aligned_at[lanes.warp_list] = 0
-        if self.wave.checker:
-            self.wave.checker.depart(lanes.warp_list, slots.take(lanes.warp_starts))
+        if self.clocks:
+            self.clocks.depart(lanes.warp_list, slots.take(lanes.warp_starts))
         return None
 
     def _describe(self, lane: int) -> str:
@@ -142,11 +123,26 @@ class Barriers:
         needed = self.expected[slot] or self.wave.alive[slot // NAMED]
         return f"barrier {slot % NAMED}, which {self.arrived[slot]} of {needed} threads have reached"
 
-    def exit(self, lanes: Lanes) -> None:
+    def exit(self) -> None:
         if self.arrived.any():
             self._release()
 
-    def arrive_warp(self, lanes: Lanes, members: Array) -> str | None:
+    def converge(self, lanes: Threads, members: Array | None = None) -> Wait | None:
+        """Holds lanes back until the `members` of their warps are with them. None means all 32, as `.aligned` asks."""
+        if not lanes.whole_warps:
+            if members is None and (short := lanes.wave.alive_masks.take(lanes.warps) != FULL_WARP).any():
+                message = (
+                    "ran an instruction that needs all 32 threads of its warp, but some have exited or do not exist"
+                )
+                raise lanes.fault("divergence", message, short.argmax())
+            missing = missing_lanes(lanes, np.array([FULL_WARP], U32) if members is None else members)
+            if missing.any():
+                return Wait(missing != 0, lambda lane: f"lanes {missing[lanes.ids == lane][0]:#010x} of the same warp")
+        if self.clocks:
+            self.clocks.tick(lanes.warp_list)
+        return None
+
+    def arrive_warp(self, lanes: Threads, members: Array) -> str | None:
         """Unlike other warp-wide instructions, `bar.warp.sync` in one branch pairs with one in another."""
         if lanes.whole_warps or not missing_lanes(lanes, members).any():
             self._passed = True
@@ -155,7 +151,7 @@ class Barriers:
         self.last_was_for_all = False
         return PAUSE
 
-    def wait_warp(self, lanes: Lanes) -> Wait | None:
+    def wait_warp(self, lanes: Threads) -> Wait | None:
         if self._passed:
             self._passed = False
         else:
@@ -164,22 +160,22 @@ class Barriers:
             self.warp_members[missing == 0] = 0
             if (blocked := missing.take(lanes.ids) != 0).any():
                 return Wait(blocked, lambda lane: f"lanes {missing[lane]:#010x} of the same warp")
-        if self.wave.checker:
-            self.wave.checker.tick(lanes.warp_list)
+        if self.clocks:
+            self.clocks.tick(lanes.warp_list)
         return None
 
-    def arrive_cluster(self, lanes: Lanes) -> None:
+    def arrive_cluster(self, lanes: Threads) -> None:
         self.cluster_arrivals[lanes.ids] += 1
-        if self.wave.checker:
-            self.wave.checker.arrive_cluster(lanes.warp_list, self.cluster_arrivals[lanes.ids[lanes.warp_starts]])
+        if self.clocks:
+            self.clocks.arrive_cluster(lanes.warp_list, self.cluster_arrivals[lanes.ids[lanes.warp_starts]])
 
-    def wait_cluster(self, lanes: Lanes) -> Wait | None:
+    def wait_cluster(self, lanes: Threads) -> Wait | None:
         wave = self.wave
         width = wave.stride * wave.launch.cluster_size
         slowest = np.where(wave.running, self.cluster_arrivals, 2**62).reshape(-1, width).min(axis=1)
         mine = self.cluster_arrivals.take(lanes.ids)
         if (blocked := slowest.take(lanes.ids // width) < np.maximum(mine, 1)).any():
             return Wait(blocked, lambda lane: "the cluster's barrier, which some threads have not reached")
-        if wave.checker:
-            wave.checker.depart_cluster(lanes.warp_list, mine[lanes.warp_starts])
+        if self.clocks:
+            self.clocks.depart_cluster(lanes.warp_list, mine[lanes.warp_starts])
         return None

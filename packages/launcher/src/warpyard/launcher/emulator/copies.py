@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .lanes import Lanes
-from .mbarriers import MBarrier
-from .spaces import SHIFTS
+from .addresses import SHIFTS
+from .batch import Batch
+from .checker import Checker
+from .checker.values import Marked
+from .mbarriers import MBarrier, MBarriers
+from .spaces import SharedSpace
+from .threads import Threads
 from .types import B128, Array
-
-if TYPE_CHECKING:
-    from .wave import Wave
 
 Combine = Callable[[Array, Array, Array], None]
 """Takes memory as bytes, places in it, and the data to combine with what is there."""
@@ -51,21 +51,21 @@ class BulkStore:
 
 
 class Copies:
-    def __init__(self, wave: Wave) -> None:
-        self.wave = wave
+    def __init__(self, wave: Batch, shared: SharedSpace, mbarriers: MBarriers, checker: Checker | None) -> None:
+        self.wave, self.shared, self.mbarriers, self.checker = wave, shared, mbarriers, checker
         self.committed, self.bulk_committed = np.zeros((2, wave.size), np.int64)
         self.small: list[SmallCopies] = []
         self.stores: list[BulkStore] = []
         self._serial = 0
 
-    def start(self, lanes: Lanes, places: Array, data: Array) -> None:
-        if self.wave.checker:
-            self.wave.checker.start_copy(lanes.ids, places, data.itemsize, "cp.async")
+    def start(self, lanes: Threads, places: Array, data: Array) -> None:
+        if self.checker:
+            self.checker.shared.start_copy(lanes.ids, places, data.itemsize, "cp.async")
         self._serial += 1
         groups = self.committed.take(lanes.ids)
         self.small.append(SmallCopies(lanes.ids, groups, places, data, self.wave.line, self._serial))
 
-    def _take(self, lanes: Lanes, allowed: int) -> list[SmallCopies]:
+    def _take(self, lanes: Threads, allowed: int) -> list[SmallCopies]:
         """Removes the copies of these lanes, but for those of their `allowed` newest groups."""
         limits = np.full(self.wave.size, -1)
         limits[lanes.ids] = self.committed.take(lanes.ids) - allowed
@@ -80,19 +80,26 @@ class Copies:
         self.small = kept
         return taken
 
-    def _land(self, copies: SmallCopies, barrier: MBarrier | None = None) -> None:
-        size = copies.data.itemsize
-        self.wave.shared.views[size][copies.places >> SHIFTS[size]] = copies.data
-        if self.wave.checker:
-            self.wave.checker.land_copy(copies.ids, copies.places, size, "cp.async", copies.line, barrier)
+    def _put(self, places: Array, data: Array, marked: Marked | None) -> None:
+        index = places >> SHIFTS[data.itemsize]
+        self.shared.views[data.itemsize][index] = data
+        if self.shared.marks:
+            self.shared.marks.put(index, data.itemsize, marked)
 
-    def wait(self, lanes: Lanes, allowed: int) -> None:
+    def _land(self, copies: SmallCopies, barrier: MBarrier | None = None) -> None:
+        self._put(copies.places, copies.data, None)
+        if self.checker:
+            self.checker.shared.land_copy(
+                copies.ids, copies.places, copies.data.itemsize, "cp.async", copies.line, barrier
+            )
+
+    def wait(self, lanes: Threads, allowed: int) -> None:
         for copies in self._take(lanes, allowed):
             self._land(copies)
 
-    def arrive_when_done(self, lanes: Lanes, address: Array, counted: bool) -> None:
+    def arrive_when_done(self, lanes: Threads, address: Array, counted: bool) -> None:
         """`cp.async.mbarrier.arrive`. The copies stay in their groups too, since a `wait_group` may come first."""
-        mbarriers, earlier = self.wave.mbarriers, self._serial
+        mbarriers, earlier = self.mbarriers, self._serial
 
         def finish(barrier: MBarrier, ids: Array) -> None:
             mine = np.zeros(self.wave.size, bool)
@@ -110,36 +117,43 @@ class Copies:
         for barrier, run in mbarriers.runs(lanes, address):
             ids = lanes.ids[run]
             barrier.pending += 0 if counted else len(ids)
-            if self.wave.checker:
-                self.wave.checker.release_to(barrier, lanes.warps[run])
+            if self.checker:
+                self.checker.clocks.release_to(barrier, lanes.warps[run])
             barrier.in_flight.append(partial(finish, barrier, ids))
 
     def start_load(
-        self, ids: Array, places: Array, data: Array, barrier: MBarrier, combine: Combine | None, kind: str
+        self,
+        ids: Array,
+        places: Array,
+        data: Array,
+        barrier: MBarrier,
+        combine: Combine | None,
+        kind: str,
+        marked: Marked | None = None,
     ) -> None:
         """A copy or a reduction into shared memory whose bytes are counted by an mbarrier."""
-        wave, line = self.wave, self.wave.line
-        if wave.checker:
-            wave.checker.start_copy(ids, places, data.itemsize, kind)
+        line = self.wave.line
+        if self.checker:
+            self.checker.shared.start_copy(ids, places, data.itemsize, kind)
 
         def land() -> None:
             if combine:
-                combine(wave.shared.bytes, places, data)
+                combine(self.shared.bytes, places, data)
             else:
-                wave.shared.views[data.itemsize][places >> SHIFTS[data.itemsize]] = data
-            if wave.checker:
-                wave.checker.land_copy(ids, places, data.itemsize, kind, line, barrier)
-            wave.mbarriers.add_bytes(barrier, -data.nbytes)
+                self._put(places, data, marked)
+            if self.checker:
+                self.checker.shared.land_copy(ids, places, data.itemsize, kind, line, barrier)
+            self.mbarriers.add_bytes(barrier, -data.nbytes)
 
         barrier.in_flight.append(land)
 
     def start_store(self, lane: int, places: Array, write: Callable[[Array], None]) -> None:
         self._serial += 1
-        if self.wave.checker:
-            self.wave.checker.start_bulk_read(lane, places, self._serial)
+        if self.checker:
+            self.checker.shared.start_bulk_read(lane, places, self._serial)
         self.stores.append(BulkStore(lane, self.bulk_committed[lane], places, write, self._serial))
 
-    def wait_bulk(self, lanes: Lanes, allowed: int, only_read: bool) -> None:
+    def wait_bulk(self, lanes: Threads, allowed: int, only_read: bool) -> None:
         limits = np.full(self.wave.size, -1)
         limits[lanes.ids] = self.bulk_committed.take(lanes.ids) - allowed
         due = [store for store in self.stores if store.group < limits[store.lane]]
@@ -150,12 +164,12 @@ class Copies:
 
     def _advance(self, store: BulkStore, only_read: bool) -> None:
         if store.data is None:
-            store.data = self.wave.shared.views[B128.itemsize].take(store.places >> 4)
-            if self.wave.checker:
-                self.wave.checker.finish_bulk_read(store.lane, store.serial)
+            store.data = self.shared.views[B128.itemsize].take(store.places >> 4)
+            if self.checker:
+                self.checker.shared.finish_bulk_read(store.lane, store.serial)
         if not only_read:
             store.write(store.data)
-            self.wave.launch.memory.changes += 1
+            self.wave.launch.host.changes += 1
 
     def drain(self) -> None:
         """Stores that nobody waited for still reach global memory by the end of the kernel."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +18,9 @@ from .errors import Malformed, NotEmulated
 from .lanes import CARRIERS, Lanes
 from .signals import Op, Reader, Writer
 from .special import special_register
+from .symbols import Symbols
 from .syntax import Statement, Variable
 from .types import BOOL, S64, TYPES, U32, U64, UNSIGNED, Array
-
-if TYPE_CHECKING:
-    from .program import Code
 
 Builder = Callable[["Instruction"], Op | list[Op] | None]
 BUILDERS: dict[str, Builder] = {}
@@ -60,12 +58,13 @@ def listed(text: str) -> list[str]:
 
 
 class Instruction:
-    def __init__(self, statement: Statement, code: Code) -> None:
+    def __init__(self, statement: Statement, code: Symbols) -> None:
         self.name, modifiers, self.types = _split_opcode(statement.opcode)
         self.modifiers = list(modifiers)
         self.operands = split_operands(statement.operands)
         self.statement, self.scope, self.code = statement, statement.scope, code
         self.uses: list[int] = []
+        self.address_uses: list[int] = []
         self.defines: list[int] = []
         self.may_wait = False
         """Set by an implementation whose closures can return a signal."""
@@ -225,6 +224,7 @@ class Instruction:
         key = self.code.register(match[1], self.scope)
         if key is None:
             return self._symbol(text) or self.source(text, "s64")
+        self.address_uses.append(key)
         offset = literals.integer(match[2] or "0")
         if CARRIERS[key & 7] is U64:
             base, step = self.source(match[1], "s64"), np.array([offset % 2**64], U64).view(S64)

@@ -20,11 +20,14 @@ class KernelError(DeviceError):
 
 
 class Fault(Exception):
-    """A bug of one lane, raised where it is found. The scheduler adds the block, the thread and the line."""
+    """A bug of one lane, raised where it is found. The scheduler adds the block, the thread and the line.
 
-    def __init__(self, kind: str, message: str, lane: int) -> None:
+    `line` is given when the instruction at fault is not the one that is running.
+    """
+
+    def __init__(self, kind: str, message: str, lane: int, line: int | None = None) -> None:
         super().__init__(message)
-        self.kind, self.lane = kind, int(lane)
+        self.kind, self.lane, self.line = kind, int(lane), line
 
 
 class Malformed(Exception):

@@ -1,10 +1,15 @@
 """Runs a grid as waves of bounded size, one after another unless their blocks wait on each other."""
 
 import math
+from collections.abc import Callable
 
+from .batch import Launch
+from .checker import History
+from .program import Code
 from .scheduler import Scheduler, deadlock
 from .special import MULTIPROCESSORS
-from .wave import Launch, Wave
+from .syntax import Function
+from .wave import Wave
 
 WAVE_LANES = 16384
 """Enough lanes to hide Python's cost per instruction."""
@@ -17,36 +22,36 @@ _REMEMBERED_STATES = 4096
 
 def resident_blocks(launch: Launch) -> int:
     """The most blocks that an H100 could hold at once, whatever registers they use."""
-    by_threads = 2048 // (-(-launch.block_size // 32) * 32)
+    by_threads = 2048 // launch.stride
     return MULTIPROCESSORS * max(1, min(32, by_threads, 228 * 1024 // (launch.shared_size + 1024)))
 
 
-def _wave_blocks(launch: Launch) -> int:
-    shared = launch.shared_size * (_SHADOW_FACTOR if launch.check else 1)
-    memory = shared + launch.block_size * (launch.code.frame_size + 4 * launch.code.live_registers)
+def _wave_blocks(launch: Launch, code: Code) -> int:
+    shared = launch.shared_size * (_SHADOW_FACTOR if code.checked else 1)
+    memory = shared + launch.block_size * (code.frame_size + 4 * code.live_registers)
     blocks = min(WAVE_LANES // max(launch.block_size, 32), _WAVE_BYTES // max(memory, 1), resident_blocks(launch))
     return max(1, blocks // launch.cluster_size) * launch.cluster_size
 
 
-def run_grid(launch: Launch) -> None:
-    total, per_wave, room = math.prod(launch.grid), _wave_blocks(launch), resident_blocks(launch)
+def run_grid(launch: Launch, code: Code, code_of: Callable[[Function], Code], history: History | None) -> None:
+    total, per_wave, room = math.prod(launch.grid), _wave_blocks(launch, code), resident_blocks(launch)
     started = 0
     waiting: list[Scheduler] = []
     states: set[bytes] = set()
     while started < total or waiting:
-        before = launch.memory.changes, started
+        before = launch.host.changes, started
         unfinished = [scheduler for scheduler in waiting if not scheduler.advance()]
         progressed = len(unfinished) < len(waiting)
         waiting = unfinished
         free = room - sum(int((scheduler.wave.alive > 0).sum()) for scheduler in waiting)
         blocks = min(per_wave, total - started, free // launch.cluster_size * launch.cluster_size)
         if blocks > 0:
-            scheduler = Scheduler(Wave(launch, started, blocks))
+            scheduler = Scheduler(Wave(launch, started, blocks, history), code, code_of)
             started += blocks
             if not scheduler.advance():
                 waiting.append(scheduler)
             del scheduler
-        if progressed or before != (launch.memory.changes, started) or len(states) > _REMEMBERED_STATES:
+        if progressed or before != (launch.host.changes, started) or len(states) > _REMEMBERED_STATES:
             states.clear()
         elif (state := b"".join(scheduler.fingerprint() for scheduler in waiting)) not in states:
             states.add(state)

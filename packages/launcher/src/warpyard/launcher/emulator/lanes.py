@@ -8,31 +8,32 @@ costs only the registers that it touches.
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from .errors import Fault
-from .types import B128, BOOL, U8, U16, U32, U64, Array, as_type, spread
-
-if TYPE_CHECKING:
-    from .wave import Wave
+from .threads import Threads
+from .types import B128, BOOL, U8, U16, U32, U64, Array, as_type
+from .wave import Wave
 
 CARRIERS = (BOOL, U8, U16, U32, U64, B128)
 """A register's key is a serial number times 8, plus the place of its type in this list."""
 
 _BLANK = [np.zeros(1, carrier) for carrier in CARRIERS]
 _DEEPEST = 4
-FULL_WARP = 0xFFFFFFFF
+_MASKS, _ORIGINS = 1 << 40, 2 << 40
 
 
-class Lanes(dict[int, Array]):
-    """`ids` numbers the lanes within their wave, ascending. `stack` is where this function's local memory starts."""
+def mark_keys(key: int) -> tuple[int, int]:
+    """The hidden registers that hold the checker's mask and origin for this one."""
+    return key | _MASKS, key & ~7 | _ORIGINS | CARRIERS.index(U64)
+
+
+class Lanes(Threads, dict[int, Array]):
+    """`stack` is where this function's local memory starts."""
+
+    wave: Wave
 
     def __init__(self, wave: Wave, ids: Array, stack: int = 0, parent: Lanes | None = None, index: Array | None = None):
-        self.wave, self.ids, self.stack = wave, ids, stack
-        self.count = len(ids)
+        self.wave, self.ids, self.count, self.stack = wave, ids, len(ids), stack
         self.parent, self.index = parent, ids if index is None else index
         self.depth: int = 0 if parent is None else parent.depth + 1
         self._fetched: dict[int, Array] = {}
@@ -77,70 +78,9 @@ class Lanes(dict[int, Array]):
         lifted.update(self)
         return lifted
 
-    def fault(self, kind: str, message: str, position: int | np.integer = 0) -> Fault:
-        return Fault(kind, message, self.ids[position])
-
-    @cached_property
-    def blocks(self) -> Array:
-        return self.ids // self.wave.stride
-
-    @cached_property
-    def warps(self) -> Array:
-        return self.ids >> 5
-
-    @cached_property
-    def lane_numbers(self) -> Array:
-        return self.ids & 31
-
-    @cached_property
-    def warp_starts(self) -> Array:
-        """The position of the first lane of each warp that has one here."""
-        return run_starts(self.warps)
-
-    @cached_property
-    def warp_list(self) -> Array:
-        return self.warps.take(self.warp_starts)
-
-    @cached_property
-    def warp_index(self) -> Array:
-        """For each lane, the place of its warp in `warp_list`."""
-        return np.searchsorted(self.warp_list, self.warps)
-
-    @cached_property
-    def whole_warps(self) -> bool:
-        return self.count == 32 * len(self.warp_starts)
-
-    @cached_property
-    def lane_bits(self) -> Array:
-        return np.uint32(1) << self.lane_numbers.astype(U32)
-
-    @cached_property
-    def block_counts(self) -> Array:
-        return np.bincount(self.blocks, minlength=self.wave.blocks)
-
-    @cached_property
-    def shared_bases(self) -> Array:
-        return self.blocks * self.wave.shared.stride
-
-    def per_warp(self, reduction: np.ufunc, value: Array) -> Array:
-        """Reduces over the lanes of each warp, and gives the result to each of them."""
-        return reduction.reduceat(spread(value, self.count), self.warp_starts, dtype=value.dtype).take(self.warp_index)
-
-    @cached_property
-    def active_mask(self) -> Array:
-        return self.per_warp(np.bitwise_or, self.lane_bits)
-
 
 def _select(value: Array, index: Array) -> Array:
     return value if len(value) == 1 else value[index]
-
-
-def run_starts(values: Array) -> Array:
-    """The positions at which a run of equal values begins."""
-    changes = np.empty(len(values), bool)
-    changes[0] = True
-    np.not_equal(values[1:], values[:-1], out=changes[1:])
-    return np.flatnonzero(changes)
 
 
 def merge(parts: list[Lanes]) -> Lanes:

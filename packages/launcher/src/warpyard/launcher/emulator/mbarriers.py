@@ -5,45 +5,39 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .addresses import SHARED_START
+from .batch import Batch
+from .checker import Clocks, Rendezvous
 from .errors import Fault
-from .lanes import Lanes, run_starts
-from .spaces import SHARED_START
+from .spaces import SharedSpace
+from .threads import Threads, run_starts
 from .types import Array, spread
-
-if TYPE_CHECKING:
-    from .wave import Wave
 
 MAX_COUNT = 2**20 - 1
 
 
 @dataclass(eq=False)
-class MBarrier:
-    place: int
+class MBarrier(Rendezvous):
     expected: int
     pending: int
     bytes_pending: int = 0
     phase: int = 0
     in_flight: deque[Callable[[], None]] = field(default_factory=deque)
-    gathered: Array | None = None
-    """For the checker: what the arrivals so far have seen."""
-    released: Array | None = None
-    """For the checker: `gathered` as it was when the last phase completed."""
 
 
 class MBarriers:
-    def __init__(self, wave: Wave) -> None:
-        self.wave = wave
+    def __init__(self, wave: Batch, shared: SharedSpace, clocks: Clocks | None) -> None:
+        self.wave, self.shared, self.clocks = wave, shared, clocks
         self.objects: dict[int, MBarrier] = {}
         self.changes = 0
 
-    def places(self, lanes: Lanes, address: Array) -> Array:
-        return self.wave.shared.places(lanes, address, 8, True)
+    def places(self, lanes: Threads, address: Array) -> Array:
+        return self.shared.places(lanes, address, 8, True)
 
-    def initialise(self, lanes: Lanes, address: Array, count: Array) -> None:
+    def initialise(self, lanes: Threads, address: Array, count: Array) -> None:
         if (wrong := (count < 1) | (count > MAX_COUNT)).any():
             raise lanes.fault("barrier", f"gave an mbarrier the count {count[wrong][0]}, outside 1 to {MAX_COUNT}")
         for place, number in zip(
@@ -58,11 +52,11 @@ class MBarriers:
         return self.objects[place]
 
     def name(self, place: int) -> str:
-        block, offset = divmod(place, self.wave.shared.stride)
+        block, offset = divmod(place, self.shared.stride)
         owner = f" of {self.wave.block_name(block)}" if self.wave.launch.cluster_size > 1 else ""
         return f"the mbarrier at shared offset {offset - SHARED_START}{owner}"
 
-    def runs(self, lanes: Lanes, address: Array) -> Iterator[tuple[MBarrier, slice]]:
+    def runs(self, lanes: Threads, address: Array) -> Iterator[tuple[MBarrier, slice]]:
         """Each stretch of neighbouring lanes that name one barrier."""
         places = self.places(lanes, address)
         starts = run_starts(places)
@@ -92,7 +86,7 @@ class MBarriers:
             barrier.pending = barrier.expected
             barrier.released = barrier.gathered
 
-    def test(self, lanes: Lanes, address: Array, token: Array, parity: bool) -> Array:
+    def test(self, lanes: Threads, address: Array, token: Array, parity: bool) -> Array:
         """For each lane, whether the phase that it names is complete."""
         passed = np.empty(lanes.count, bool)
         token = spread(token, lanes.count)
@@ -104,8 +98,8 @@ class MBarriers:
                     break
                 while barrier.in_flight and barrier.phase == phase:
                     barrier.in_flight.popleft()()
-            if self.wave.checker and barrier.released is not None:
-                self.wave.checker.acquire(lanes.warps[run][passed[run]], barrier.released)
+            if self.clocks and barrier.released is not None:
+                self.clocks.acquire(lanes.warps[run][passed[run]], barrier.released)
         return passed
 
     def describe(self, barrier: MBarrier) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .lanes import Lanes
+from .threads import Threads
 from .types import U32, Array
 
 Exchange = Callable[..., Sequence[Array]]
@@ -23,7 +23,8 @@ class Meeting:
         self.operands: list[Array] = []
         self.results: list[Array] = []
 
-    def join(self, lanes: Lanes, operands: list[Array], exchange: Exchange) -> None:
+    def join(self, lanes: Threads, operands: list[Array], exchange: Exchange) -> Threads | None:
+        """Gives the lanes whose masks are now complete."""
         wave = lanes.wave
         self.operands = self.operands or [np.zeros(wave.size, value.dtype) for value in operands]
         for table, value in zip(self.operands, operands, strict=True):
@@ -32,16 +33,15 @@ class Meeting:
         absent = wave.alive_masks & ~np.packbits(self.waiting, bitorder="little").view(U32)
         ids = np.flatnonzero(self.waiting & (self.operands[0] & absent.repeat(32) == 0))
         if len(ids):
-            together = Lanes(wave, ids)
+            together = Threads(wave, ids)
             results = exchange(together, *(table[ids] for table in self.operands))
             self.results = self.results or [np.zeros(wave.size, value.dtype) for value in results]
             for table, value in zip(self.results, results, strict=True):
                 table[ids] = value
             self.waiting[ids], self.served[ids] = False, True
-            wave.meetings_held += 1
-            if wave.checker:
-                wave.checker.tick(together.warp_list)
+            return together
+        return None
 
-    def leave(self, lanes: Lanes) -> list[Array]:
+    def leave(self, lanes: Threads) -> list[Array]:
         self.served[lanes.ids] = False
         return [table[lanes.ids] for table in self.results]

@@ -1,42 +1,43 @@
 """A loaded PTX module, and the checks that the driver would make before a launch."""
 
-import itertools
 import math
 import os
 import sys
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from warpyard.core import ArgumentError
 
 from . import instructions  # noqa: F401 (fills the table of instructions)
+from .addresses import MAX_LOCAL, SHARED_START, align
+from .batch import Dim3, Launch
+from .checker import History
+from .checker.shadow import MAX_THREADS
 from .errors import KernelError
 from .grid import resident_blocks, run_grid
 from .parser import parse
-from .program import Code, align
+from .program import Code
 from .regions import HostMemory, Region, allocate
-from .spaces import FUNCTION_WINDOW, MAX_LOCAL, SHARED_START, GlobalSpace
 from .statics import Statics
+from .symbols import ModuleSymbols
 from .syntax import Function, Variable
 from .types import Array
-from .wave import Dim3, Launch
 
 _SHARED_LIMITS = {"sm_80": 163, "sm_86": 99, "sm_87": 163, "sm_89": 99}
 _MAX_PARAMETER_BYTES = 32764
 
 
-class Module:
+class Module(ModuleSymbols):
     """Parses PTX. Functions are decoded when a launch first needs them."""
 
     def __init__(self, ptx: str) -> None:
-        self.syntax = parse(ptx)
-        self.serials = itertools.count()
-        self.function_addresses = {name: FUNCTION_WINDOW + 16 * n for n, name in enumerate(self.syntax.functions)}
+        super().__init__(parse(ptx))
         self.statics = Statics(self.syntax, self.function_addresses)
         self.heap: dict[int, Array] = {}
-        self._code: dict[Function, Code] = {}
+        self._code: dict[tuple[Function, bool], Code] = {}
         self._lock = threading.Lock()
 
     @property
@@ -52,13 +53,13 @@ class Module:
                 return data[: variable.size]
         raise ArgumentError(f"The module has no .global or .const variable {name}.")
 
-    def code(self, function: Function) -> Code:
+    def code(self, function: Function, checked: bool = False) -> Code:
         with self._lock:
-            if function not in self._code:
-                self._code[function] = Code(function, self)
-            return self._code[function]
+            if (function, checked) not in self._code:
+                self._code[function, checked] = Code(function, self, checked)
+            return self._code[function, checked]
 
-    def prepare(self, entry: str) -> list[Code]:
+    def prepare(self, entry: str, checked: bool = False) -> list[Code]:
         """Decodes a kernel, then every function that it may call."""
         if entry not in self.entries:
             raise ArgumentError(f"The PTX has no kernel {entry}; it has {', '.join(self.entries) or 'none'}.")
@@ -66,9 +67,9 @@ class Module:
         tables = " ".join(variable.initialiser or "" for variable in self.syntax.statics if variable.type[1:] == "64")
         functions += [f for f in self.syntax.functions.values() if not f.is_entry and f.body and f.name in tables]
         for function in functions:
-            callees = self.code(function).callees
+            callees = self.code(function, checked).callees
             functions += [callee for callee in callees if callee.body is not None and callee not in functions]
-        return [self.code(function) for function in functions]
+        return [self.code(function, checked) for function in functions]
 
     def launch(
         self,
@@ -85,7 +86,7 @@ class Module:
         step_limit: int | None = None,
     ) -> None:
         """Runs a kernel to its end. Pointers in `params` are host addresses, and `memory` lists what they may reach."""
-        codes = self.prepare(entry)
+        codes = self.prepare(entry, check)
         function = codes[0].function
         cluster = function.directives.get("reqnctapercluster", cluster) if math.prod(cluster) == 1 else cluster
         shape = _dim3(grid), _dim3(block), _dim3(cluster)
@@ -104,15 +105,15 @@ class Module:
             *[Region("the grid's barrier", workspace.ctypes.data, len(workspace))] * cooperative,
         ]
         launch = Launch(
-            self,
-            codes[0],
+            entry,
+            self.syntax,
             *shape,
             dynamic_shared=shared,
             shared_size=shared_size,
             addresses=addresses | self.statics.addresses,
             parameters=parameters.ctypes.data,
-            memory=GlobalSpace(HostMemory(regions)),
-            check=check,
+            host=HostMemory(regions),
+            heap=self.heap,
             step_limit=step_limit or _step_limit(),
             grid_workspace=workspace.ctypes.data if cooperative else 0,
         )
@@ -120,13 +121,24 @@ class Module:
             raise ArgumentError(f"A cooperative launch of {entry} has at most {room} blocks, not {math.prod(grid)}.")
         try:
             with np.errstate(all="ignore"):
-                run_grid(launch)
+                self._run(launch, codes, check)
         except MemoryError:
             raise KernelError(f"The host ran out of memory while emulating kernel {entry}.", "memory") from None
         finally:
             if launch.output:
                 sys.stdout.write("".join(text for _, text in sorted(launch.output, key=lambda item: item[0])))
                 sys.stdout.flush()
+
+    def _run(self, launch: Launch, codes: list[Code], check: bool) -> None:
+        run = partial(run_grid, launch, codes[0], partial(self.code, checked=check))
+        if not check:
+            return run(None)
+        if launch.stride * math.prod(launch.grid) > MAX_THREADS:
+            raise ArgumentError(f"Kernel {launch.name} has more than the {MAX_THREADS} threads that can be checked.")
+        history = History(launch, {line: lanes for code in codes for line, lanes in code.replicas.items()})
+        run(history)
+        if history.found:
+            run(history.undo())
 
 
 def _step_limit() -> float:

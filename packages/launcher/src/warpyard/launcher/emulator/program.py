@@ -3,40 +3,36 @@
 from __future__ import annotations
 
 import bisect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from . import flow
-from .accumulators import guard_accumulators
+from .accumulator_guards import guard_accumulators
+from .addresses import align
 from .decode import Instruction
 from .errors import Malformed, NotEmulated, PtxError, UnsupportedPtx
 from .flow import Block, Step
 from .instructions.integer import CARRY
-from .lanes import CARRIERS, Lanes
+from .lanes import Lanes
+from .replicas import find_replicas
 from .signals import EXIT, RETURN, Op, Reader, Split
-from .spaces import RANK_SHIFT
-from .syntax import Function, Scope, Statement, Variable
-from .types import BOOL, S64, TYPES, UNSIGNED, Array
-
-if TYPE_CHECKING:
-    from .module import Module
+from .symbols import ModuleSymbols, Symbols
+from .syntax import Function, Statement
+from .tracking import refusing, tracked
+from .types import BOOL
 
 _JUMPS = ("bra", "brx", "ret", "exit")
+_BRANCHED = "branched on {}"
 
 
-def align(offset: int, alignment: int) -> int:
-    return -(-offset // alignment) * alignment
+class Code(Symbols):
+    """When `checked`, its steps also carry the checker's marks."""
 
-
-class Code:
-    def __init__(self, function: Function, module: Module) -> None:
-        self.function, self.module = function, module
-        self.shared: set[Variable] = set()
-        self.callees: set[Function] = set()
-        self.frame_size = 0
-        self._offsets: dict[Variable, int] = {}
-        self._registers: dict[tuple[Scope, str], int | None] = {}
+    def __init__(self, function: Function, module: ModuleSymbols, checked: bool) -> None:
+        super().__init__(function, module)
+        self.checked = checked
+        self._decoded: list[Instruction] = []
         self._line = function.line
         function.scope.registers[CARRY] = "pred"
         try:
@@ -50,57 +46,9 @@ class Code:
         if not module.syntax.debug:  # unoptimised code spills accumulators, and ptxas then waits after each wgmma
             guard_accumulators(self.blocks)
         self.live_registers = flow.mark_dead_registers(self.blocks)
-        self.steps = _lay_out(self.blocks)
-
-    def register(self, name: str, scope: Scope) -> int | None:
-        """The key of the register that `name` means in `scope`, unique in the module."""
-        try:
-            return self._registers[scope, name]
-        except KeyError:
-            pass
-        if type_name := scope.register_type(name):
-            carrier = BOOL if type_name == "pred" else UNSIGNED[TYPES[type_name].itemsize]
-            key: int | None = next(self.module.serials) * 8 + CARRIERS.index(carrier)
-        else:
-            key = self.register(name, scope.parent) if scope.parent and name not in scope.variables else None
-        self._registers[scope, name] = key
-        return key
-
-    def is_kernel_parameter(self, variable: Variable | None) -> bool:
-        return self.function.is_entry and variable in self.function.parameters
-
-    def frame_offset(self, variable: Variable) -> int:
-        """Local variables, and the parameters of calls, live in the function's frame of local memory."""
-        if variable not in self._offsets:
-            self._offsets[variable] = align(self.frame_size, variable.alignment)
-            self.frame_size = self._offsets[variable] + variable.size
-        return self._offsets[variable]
-
-    def address_of(self, variable: Variable, offset: int) -> Reader:
-        if abs(offset) >= 2**40:
-            raise Malformed(f"the offset {offset} is too large")
-        if variable.space == "shared":
-            self.shared.add(variable)
-
-            def shared_address(lanes: Lanes) -> Array:
-                launch = lanes.wave.launch
-                address = np.array([launch.addresses[variable] + offset], S64)
-                if launch.cluster_size == 1:
-                    return address
-                return address + (lanes.blocks % launch.cluster_size << RANK_SHIFT)
-
-            return shared_address
-        if variable.space in ("global", "const") or self.is_kernel_parameter(variable):
-            return lambda lanes: np.array([lanes.wave.launch.addresses[variable] + offset], S64)
-        place = self.frame_offset(variable) + offset
-        return lambda lanes: np.array([lanes.stack + place], S64)
-
-    def function_address(self, name: str) -> Reader | None:
-        if name not in self.module.function_addresses:
-            return None
-        self.callees.add(self.module.syntax.functions[name])
-        address = np.array([self.module.function_addresses[name]], S64)
-        return lambda lanes: address
+        self.steps = _lay_out(self.blocks, checked)
+        self.replicas = find_replicas(self._decoded) if checked else {}
+        self._decoded.clear()
 
     def block_at(self, step: int) -> Block:
         return self.blocks[bisect.bisect_right(self.blocks, step, key=lambda block: block.start) - 1]
@@ -165,6 +113,10 @@ class Code:
             ops = decoded.build()
         except NotEmulated:
             ops = [self._refusal(statement)]
+        else:
+            if self.checked:
+                ops = [tracked(op, decoded, op is ops[-1]) for op in ops]
+                self._decoded.append(decoded)
         uses, defines = decoded.uses, decoded.defines
         if decoded.name == "call" and not decoded.may_wait:
             uses += defines  # a system call writes its results a thread at a time
@@ -176,6 +128,8 @@ class Code:
                 block.selector, block.selector_uses = guard, uses[-1:]
                 return after
             ops = [_predicated(op, guard) for op in ops]
+            if self.checked:
+                ops[0] = refusing(ops[0], uses[-1:], _BRANCHED)
             uses += defines  # lanes that skip the instruction keep the old value
         block.steps += _steps(ops, decoded)
         return block
@@ -233,7 +187,7 @@ def _jump(block: Block) -> Op:
     return jump
 
 
-def _lay_out(blocks: list[Block]) -> list[tuple[Op, int, tuple[int, ...]]]:
+def _lay_out(blocks: list[Block], checked: bool) -> list[tuple[Op, int, tuple[int, ...]]]:
     position = 0
     for block in blocks:
         block.start = position
@@ -242,5 +196,6 @@ def _lay_out(blocks: list[Block]) -> list[tuple[Op, int, tuple[int, ...]]]:
     for block in blocks:
         steps += [(step.op, step.line, step.dead) for step in block.steps]
         if block.successors:
-            steps.append((_jump(block), block.line, ()))
+            jump = _jump(block)
+            steps.append((refusing(jump, block.selector_uses, _BRANCHED) if checked else jump, block.line, ()))
     return steps

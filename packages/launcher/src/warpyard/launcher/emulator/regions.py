@@ -78,6 +78,8 @@ class HostMemory:
 
     def __init__(self, regions: Sequence[Region]) -> None:
         self.set_regions(regions)
+        self.changes = 0
+        """Counts writes. While it stands still, a thread that polls global memory cannot see anything new."""
 
     def set_regions(self, regions: Sequence[Region]) -> None:
         self.regions = list(regions)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from . import flow
+from .addresses import MAX_LOCAL
 from .errors import Fault, KernelError
-from .lanes import Lanes, merge, run_starts
+from .lanes import Lanes, mark_keys, merge
 from .program import Code
-from .signals import EXIT, PAUSE, RETURN, Call, Split, Wait
-from .spaces import MAX_LOCAL
+from .signals import EXIT, RETURN, Split
+from .symbols import Call
+from .syntax import Function
+from .threads import PAUSE, Wait, run_starts
 from .wave import Wave
 
 MAX_CALL_DEPTH = 1024
@@ -55,14 +59,13 @@ class Strand:
 
 
 class Scheduler:
-    def __init__(self, wave: Wave) -> None:
-        self.wave = wave
+    def __init__(self, wave: Wave, code: Code, code_of: Callable[[Function], Code]) -> None:
+        self.wave, self._code_of = wave, code_of
         self.ready: dict[Position, list[Strand]] = {}
         self.parked: list[Strand] = []
         self._serials = itertools.count()
         self._moved = False
         self._idle_polls = self._polls = 0
-        code = wave.launch.code
         wave.local.reserve(code.frame_size)
         self._queue(Strand(Frame(code), Lanes(wave, np.flatnonzero(wave.running)), 0))
 
@@ -79,7 +82,10 @@ class Scheduler:
                 self._run(self._next())
             wave.timed_out = False
             if not self.parked:
-                wave.close()
+                try:
+                    wave.close()
+                except Fault as fault:
+                    raise self._error(fault, None) from None
                 return True
             if not self._moved:
                 before, changes = changes, wave.mbarriers.changes + wave.meetings_held
@@ -108,21 +114,25 @@ class Scheduler:
             if signal is not None:
                 self._handle(strand, signal)
         except Fault as fault:
-            wave = self.wave
-            where, frame = wave.where(wave.line), strand.frame
-            for _ in range(8):
-                if frame.caller:
-                    where += f"\n  called{wave.where(frame.caller.frame.code.steps[frame.caller.step][1])}"
-                    frame = frame.caller.frame
-            message, newline, details = str(fault).partition("\n")
-            text = f"In kernel {wave.launch.code.function.name}, {wave.thread_name(fault.lane)} {message}."
-            raise KernelError(f"{text}{where}{newline}{details}", fault.kind) from None
+            raise self._error(fault, strand.frame) from None
+
+    def _error(self, fault: Fault, frame: Frame | None) -> KernelError:
+        wave = self.wave
+        where = wave.where(fault.line or wave.line)
+        for _ in range(8):
+            if frame and frame.caller:
+                where += f"\n  called{wave.where(frame.caller.frame.code.steps[frame.caller.step][1])}"
+                frame = frame.caller.frame
+        message, newline, details = str(fault).partition("\n")
+        text = f"In kernel {wave.launch.name}, {wave.thread_name(fault.lane)} {message}."
+        return KernelError(f"{text}{where}{newline}{details}", fault.kind)
 
     def _execute(self, strand: Strand) -> object:
         """The inner loop. Returns the signal that stopped it, or None if the strand has been queued again."""
         wave, lanes, step = self.wave, strand.lanes, strand.step
         steps, forget, launch = strand.frame.code.steps, lanes.pop, wave.launch
-        wave.stack_top = lanes.stack + strand.frame.code.frame_size
+        wave.local.top = lanes.stack + strand.frame.code.frame_size
+        marked = wave.checker.values.registers if wave.checker else None
         start, turns, before = step, 0, strand.steps_run
         while True:
             op, wave.line, dead = steps[step]
@@ -130,6 +140,10 @@ class Scheduler:
             if signal is None:
                 for key in dead:
                     forget(key, None)
+                if marked:
+                    for key in marked.intersection(dead):
+                        for hidden in mark_keys(key):
+                            forget(hidden, None)
                 step += 1
                 continue
             strand.steps_run += step - start + (type(signal) is not Wait)
@@ -156,7 +170,7 @@ class Scheduler:
         wave = self.wave
         if not wave.polled:
             return False
-        changes = wave.launch.memory.changes
+        changes = wave.launch.host.changes
         idle, strand.changes_seen = strand.changes_seen == changes, changes
         self._polls += 1
         if wave.polled_global:
@@ -181,8 +195,9 @@ class Scheduler:
             strand.wait = signal
             self.parked.append(strand)
         elif isinstance(signal, Call):
-            for callers, code in signal.ways:
-                self._call(strand if callers is None else strand.part(lanes.branch(callers), strand.step), code, signal)
+            for callers, function in signal.ways:
+                part = strand if callers is None else strand.part(lanes.branch(callers), strand.step)
+                self._call(part, self._code_of(function), signal)
         elif signal is PAUSE:
             self._check_skipped_barrier(strand)
             strand.step, strand.wait = strand.step + 1, None
@@ -270,6 +285,6 @@ def deadlock(schedulers: list[Scheduler], note: str = "") -> KernelError:
                     f"\n  {_ranges(ids % wave.stride)} of {wave.block_name(block)}: waiting for {reason}{where}"
                 )
     stuck = sum(int(np.count_nonzero(each.wave.alive)) for each in schedulers)
-    name = wave.launch.code.function.name
+    name = wave.launch.name
     summary = f"Kernel {name} is in a deadlock: no thread of {stuck} running block{'s' * (stuck > 1)} can go on."
     return KernelError(f"{summary}{note}{''.join(entries[:12])}", "deadlock")

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .lanes import FULL_WARP, Lanes
+from .addresses import SHARED_START
+from .batch import Batch
+from .lanes import Lanes
 from .signals import Reader
-from .spaces import SHARED_START
+from .threads import FULL_WARP
 from .types import U32, U64, Array
-
-if TYPE_CHECKING:
-    from .wave import Wave
 
 MULTIPROCESSORS = 132
 _TICKS_PER_READING = 1024
-_Rule = Callable[["Wave"], "Array | int"]
+_Rule = Callable[[Batch], Array | int]
 
 
-def _bit(wave: Wave) -> Array:
+def _bit(wave: Batch) -> Array:
     return 1 << (wave.threads & 31)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .generic import resolve
 from .lanes import Lanes
 from .regions import Region, allocate
-from .spaces import resolve
 from .types import S64, U64
 
 HEAP_BYTES = 8 * 2**20
@@ -19,7 +19,7 @@ _CONVERSION = re.compile(r"%([-+ #0]*)(\d{0,4}|\*)(?:\.(\d{0,4}|\*))?(hh|h|ll|l|
 
 def _load(thread: Lanes, address: int, size: int) -> bytes:
     ((space, _, at),) = resolve(thread, np.array([address % 2**64], U64).view(S64))
-    return space.load(thread, at, size).tobytes()
+    return space.views[size].take(space.locate(thread, at, size, False)).tobytes()
 
 
 def _string(thread: Lanes, address: int) -> str:
@@ -28,7 +28,7 @@ def _string(thread: Lanes, address: int) -> str:
     while b"\0" not in text and len(text) < _LONGEST_STRING:
         # Whole aligned pieces are quicker than bytes, where the memory is known to hold them.
         at = start + len(text)
-        size = 16 if at[0] % 16 == 0 and not thread.wave.launch.memory.host.objection(at, 16, False) else 1
+        size = 16 if at[0] % 16 == 0 and not thread.wave.launch.host.objection(at, 16, False) else 1
         text += _load(thread, address + len(text), size)
     return text.partition(b"\0")[0].decode(errors="replace")
 
@@ -78,7 +78,7 @@ def _assertion(thread: Lanes, message: int, file: int, line: int, function: int,
 
 def _malloc(thread: Lanes, nbytes: int) -> int:
     launch = thread.wave.launch
-    heap, host = launch.module.heap, launch.memory.host
+    heap, host = launch.heap, launch.host
     if nbytes + sum(map(len, heap.values())) > HEAP_BYTES:
         return 0
     data = allocate(nbytes, 16)
@@ -90,10 +90,10 @@ def _malloc(thread: Lanes, nbytes: int) -> int:
 def _free(thread: Lanes, address: int) -> int:
     launch = thread.wave.launch
     if address:
-        if address not in launch.module.heap:
+        if address not in launch.heap:
             raise thread.fault("bounds", f"freed {address:#x}, which malloc did not give or which is already free")
-        launch.memory.host.set_regions([region for region in launch.memory.host.regions if region.address != address])
-        del launch.module.heap[address]
+        launch.host.set_regions([region for region in launch.host.regions if region.address != address])
+        del launch.heap[address]
     return 0
 
 

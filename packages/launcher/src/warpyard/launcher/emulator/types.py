@@ -50,3 +50,32 @@ def columns(values: list[Array], count: int = 1) -> Array:
 def split_bits(value: Array, part: np.dtype[Any]) -> Array:
     """Each element cut into narrower ones, the lowest bits first: a row for each lane."""
     return np.ascontiguousarray(value).view(part).reshape(len(value), -1)
+
+
+def bitwise(function: np.ufunc, a: Array, b: Array) -> Array:
+    """A logical function of the bits of two values of one width, whatever their types."""
+    if a.dtype is BOOL:
+        return function(a, b)
+    if a.itemsize <= 8:
+        return function(a.view(UNSIGNED[a.itemsize]), b.view(UNSIGNED[a.itemsize]))
+    return function(split_bits(a, U64), split_bits(b, U64)).view(B128)[:, 0]
+
+
+def nonzero(bits: Array) -> Array:
+    if bits.itemsize <= 8:
+        return bits != 0
+    halves = split_bits(bits, U64)
+    return halves[:, 0] | halves[:, 1] != 0
+
+
+def any_bits(bits: Array) -> bool:
+    return bool(np.count_nonzero(bits if bits.itemsize <= 8 else split_bits(bits, U64)))
+
+
+def equal_bits(a: Array, b: Array) -> Array:
+    return ~nonzero(bitwise(np.bitwise_xor, a, b))
+
+
+def all_or_none(chosen: Array, carrier: np.dtype[Any]) -> Array:
+    """Every bit set in the chosen elements, and none in the others."""
+    return chosen if carrier is BOOL else (chosen * np.uint8(0xFF)).repeat(carrier.itemsize).view(carrier)

@@ -6,18 +6,15 @@ from typing import Any
 import numpy as np
 
 from .. import floats
+from ..addresses import SHIFTS
 from ..decode import Instruction, instruction
 from ..errors import NotEmulated
-from ..lanes import Lanes, run_starts
+from ..lanes import Lanes
 from ..signals import Op
-from ..spaces import SHIFTS, GlobalSpace, SharedSpace, check_alignment
-from ..types import F32, TYPES, U8, U64, Array, columns, split_bits, spread
-from .memory import drop_hints, locator, vector_width
-
-
-def _same_bits(a: Array, b: Array) -> Array:
-    return (a.real.view(U64) == b.real.view(U64)) & (a.imag.view(U64) == b.imag.view(U64)) if a.itemsize > 8 else a == b
-
+from ..spaces import GlobalSpace, SharedSpace, check_alignment
+from ..threads import run_starts
+from ..types import F32, TYPES, U8, UNSIGNED, Array, columns, equal_bits, split_bits, spread
+from .memory import drop_hints, locator, reaches_whole_gpu, vector_width
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -29,7 +26,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(_same_bits(old, expected), new, old),
+    "cas": lambda old, expected, new: np.where(equal_bits(old, expected), new, old),
 }
 
 
@@ -51,7 +48,7 @@ def _in_sequence(operation: str, first: Array, operands: list[Array]) -> Array:
     while operation != "exch" and done < len(operands[0]):
         current = values[done : done + 1]
         if operation == "cas":  # every lane up to the next that changes the value sees the same one
-            changes = _same_bits(current, operands[0][done:]) & ~_same_bits(current, operands[1][done:])
+            changes = equal_bits(current, operands[0][done:]) & ~equal_bits(current, operands[1][done:])
             skipped = int(changes.argmax()) if changes.any() else len(changes) - 1
             values[done : done + skipped + 1] = current[0]
             done += skipped
@@ -91,21 +88,24 @@ def _locate_bits(space: GlobalSpace, lanes: Lanes, address: Array, changed: Arra
 
 @instruction("atom", "red")
 def _atomic(ins: Instruction) -> Op:
+    whole_gpu = reaches_whole_gpu(ins)
     drop_hints(ins)
     ins.flag("noftz")
-    releases = ins.choice("relaxed", "acquire", "release", "acq_rel") in ("release", "acq_rel")
+    order = ins.choice("relaxed", "acquire", "release", "acq_rel")
+    # CUDA's `atomicAdd` names no order, and NVIDIA's own samples read what it guards with no fence after it.
+    releases, acquires = order in ("release", "acq_rel"), order not in ("relaxed", "release")
     operation, width, carrier = ins.one_of(*OPERATIONS), vector_width(ins), TYPES[ins.type]
     element, size, first = number_type(ins.type, operation), width * carrier.itemsize, int(ins.name == "atom")
     ins.expect(first + 2 + (operation == "cas"))
     locate = locator(ins, first)
     readers = [ins.sources(position, ins.type, width) for position in range(first + 1, len(ins.operands))]
     writers = ins.targets(0, ins.type, width) if first else []
-    parts = np.arange(size // element.itemsize)
+    parts, bits = np.arange(size // element.itemsize), UNSIGNED[size]
 
     def run(lanes: Lanes) -> None:
         checker = lanes.wave.checker
         if releases and checker:
-            checker.fence(lanes.warp_list)
+            checker.clocks.fence(lanes.warp_list, whole_gpu)
         for space, part, address in locate(lanes):
             operands = [
                 columns([read(part) for read in each], part.count).view(element).reshape(-1) for each in readers
@@ -114,10 +114,11 @@ def _atomic(ins: Instruction) -> Op:
                 pieces = _locate_bits(space, part, address, ~operands[0] if operation == "and" else operands[0])
             else:
                 pieces = spread(space.locate(part, address, size, True), part.count)
-            if checker and isinstance(space, SharedSpace):
-                if operation not in ("exch", "and", "or"):  # these may be filling memory a few bits at a time
-                    checker.read(part.ids, pieces << SHIFTS[size], size, True)
-                checker.write(part.ids, pieces << SHIFTS[size], size, None, True)
+            if checker:
+                checker.values.combine(space.marks, part.ids, pieces, size, operation, operands[0].view(bits))
+                if isinstance(space, SharedSpace):
+                    checker.shared.read(part.ids, pieces * size, size, True)
+                    checker.shared.write(part.ids, pieces * size, size, None, True)
             index = (pieces[:, None] * len(parts) + parts).reshape(-1)
             memory = space.views[element.itemsize].view(element)
             flushes = element is F32 and isinstance(space, GlobalSpace)  # the L2's float32 adder has no subnormals
@@ -129,7 +130,11 @@ def _atomic(ins: Instruction) -> Op:
                 memory[index] = floats.flush(memory[index])
                 old = np.where(old == floats.flush(before), before, old)
             if isinstance(space, GlobalSpace):
-                space.changes += memory[index].tobytes() != before.tobytes()
+                after = memory[index]
+                space.host.changes += after.tobytes() != before.tobytes()
+                if checker:
+                    at, told = pieces * size + space.host.base, acquires if writers else None
+                    checker.memory.update(part.ids, at, before.view(bits), after.view(bits), operation, told)
             for write, value in zip(writers, old.view(carrier).reshape(-1, width).T, strict=False):
                 write(part, value)
             if writers:

@@ -1,19 +1,22 @@
 """Bulk asynchronous copies, with and without tensor maps, and asynchronous stores to other blocks."""
 
+import math
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import numpy as np
 
 from .. import floats
+from ..addresses import OFFSET_MASK, RANK_SHIFT, SHARED_START, SHARED_WINDOW
+from ..checker.values import Marked
 from ..copies import Combine
 from ..decode import Instruction, instruction, split_operands
 from ..errors import Malformed
+from ..generic import resolve
 from ..lanes import Lanes
 from ..signals import Op, Reader
-from ..spaces import OFFSET_MASK, RANK_SHIFT, SHARED_START, SHARED_WINDOW, check_alignment, resolve
+from ..spaces import check_alignment
 from ..tensor_maps import RECORD, TensorMap, decode_tensor_map, swizzle
-from ..types import B128, TYPES, U8, UNSIGNED, Array, columns
+from ..types import B128, TYPES, UNSIGNED, Array, all_or_none, columns
 from .atomic import OPERATIONS, number_type, update
 from .memory import drop_hints, vector_width
 
@@ -50,7 +53,7 @@ def _byte_count(thread: Lanes, size: Reader) -> int:
 
 
 def _global_bytes(thread: Lanes, address: Array, nbytes: int, write: bool) -> Array:
-    memory = thread.wave.launch.memory
+    memory = thread.wave.memory
     memory.check(thread, address, nbytes, write)
     check_alignment(thread, address, 16, "global")
     return memory.host.read(int(address[0]), nbytes)
@@ -68,9 +71,7 @@ def _combiner(ins: Instruction, operation: str) -> Combine | None:
     return combine
 
 
-def _deliverer(
-    ins: Instruction, position: int, combine: Combine | None = None
-) -> Callable[[Lanes, Array, Array, int, int], None]:
+def _deliverer(ins: Instruction, position: int, combine: Combine | None = None) -> Callable[..., None]:
     """Sends data to operand 0, or to that address in each block of a multicast, reporting to operand `position`."""
     destination, barrier = ins.address(0), ins.address(position)
     mask = ins.source(position + 1, "b16") if ins.flag("multicast::cluster") else None
@@ -89,12 +90,14 @@ def _deliverer(
             if ranks >> rank & 1:
                 yield to & OFFSET_MASK | rank << RANK_SHIFT, at & OFFSET_MASK | rank << RANK_SHIFT
 
-    def deliver(thread: Lanes, data: Array, offsets: Array, span: int, alignment: int) -> None:
+    def deliver(
+        thread: Lanes, data: Array, offsets: Array, span: int, alignment: int, marked: Marked | None = None
+    ) -> None:
         wave, lane = thread.wave, int(thread.ids[0])
         for to, at in receivers(thread):
             places = _box_places(thread, to, offsets, span, True, alignment)
             mbarrier = wave.mbarriers.find(int(wave.mbarriers.places(thread, at)[0]), lane)
-            wave.copies.start_load(thread.ids, places, data.reshape(-1).view(B128), mbarrier, combine, kind)
+            wave.copies.start_load(thread.ids, places, data.reshape(-1).view(B128), mbarrier, combine, kind, marked)
 
     return deliver
 
@@ -106,6 +109,50 @@ def _combine(operation: str, type_name: str, destination: Array, data: Array) ->
     element = number_type(type_name, operation)
     result = OPERATIONS[operation](destination.view(element), data.view(element))
     destination.view(element)[...] = floats.flush(result) if type_name == "f32" else result
+
+
+def _pieces_of(window: Array) -> tuple[Array, int]:
+    """The addresses of a view of global memory, in pieces of one size."""
+    row = window.shape[-1] * window.itemsize
+    size = math.gcd(row, 16)
+    address = window.ctypes.data + np.arange(0, row, size)
+    for count, stride in zip(window.shape[-2::-1], window.strides[-2::-1], strict=True):
+        address = np.add.outer(np.arange(count) * stride, address)
+    return address.reshape(-1), size
+
+
+def _read_global(thread: Lanes, window: Array) -> Array:
+    if checker := thread.wave.checker:
+        checker.memory.copy(thread.ids, *_pieces_of(window))
+    return window
+
+
+def _start_store(
+    thread: Lanes, places: Array, window: Array, inside: Callable[[Array], Array], operation: str, type_name: str
+) -> None:
+    """`inside` picks, from the bytes at `places`, what goes to the window of global memory."""
+    wave, line = thread.wave, thread.wave.line
+    checker, marks = wave.checker, wave.shared.marks
+    if checker and marks and (marked := checker.values.marked(marks, thread.ids, places >> 4, 16)):
+        origins = inside(marked[1].repeat(16 // window.itemsize)) * (inside(marked[0].view(window.dtype)) != 0)
+        unwritten = origins.reshape(-1)
+    else:
+        unwritten = None
+
+    def write(data: Array) -> None:
+        old = window.copy() if checker else window
+        _combine(operation, type_name, window, inside(data.view(window.dtype)))
+        if checker:
+            address, size = _pieces_of(window)
+            before, after = (each.reshape(-1).view(UNSIGNED[size]) for each in (old, window.copy()))
+            if operation:
+                checker.memory.update(thread.ids, address, before, after, "reduction", None, line)
+            else:
+                checker.memory.store(thread.ids, address, before, after, line)
+
+    wave.copies.start_store(int(thread.ids[0]), places, write)
+    if checker and unwritten is not None:
+        checker.values.refuse("copied {} to global memory", thread.ids, unwritten)
 
 
 def _reduction(ins: Instruction) -> str:
@@ -126,10 +173,8 @@ def _bulk_copy(ins: Instruction) -> Op:
         def store(thread: Lanes) -> None:
             if nbytes := _byte_count(thread, size):
                 places = _box_places(thread, source(thread), np.arange(0, nbytes, 16), 0, False, 16)
-                write = partial(
-                    _combine, operation, type_name, _global_bytes(thread, destination(thread), nbytes, True)
-                )
-                thread.wave.copies.start_store(int(thread.ids[0]), places, lambda data: write(data.view(U8)))
+                window = _global_bytes(thread, destination(thread), nbytes, True)
+                _start_store(thread, places, window, lambda data: data, operation, type_name)
 
         return _each_thread(store)
     ins.one_of(_ON_MBARRIER)
@@ -137,15 +182,16 @@ def _bulk_copy(ins: Instruction) -> Op:
 
     def load(thread: Lanes) -> None:
         if nbytes := _byte_count(thread, size):
-            offsets = np.arange(0, nbytes, 16)
+            offsets, marked, wave = np.arange(0, nbytes, 16), None, thread.wave
             if of == "global":
-                data = _global_bytes(thread, source(thread), nbytes, False).copy()
+                data = _read_global(thread, _global_bytes(thread, source(thread), nbytes, False)).copy()
             else:
                 places = _box_places(thread, source(thread), offsets, 0, False, 16)
-                if thread.wave.checker:
-                    thread.wave.checker.read_for_other_block(thread.ids, places)
+                if wave.checker and wave.shared.marks:
+                    wave.checker.shared.read_for_other_block(thread.ids, places)
+                    marked = wave.checker.values.marked(wave.shared.marks, thread.ids, places >> 4, 16)
                 data = thread.wave.shared.views[16].take(places >> 4)
-            deliver(thread, data, offsets, 0, 16)
+            deliver(thread, data, offsets, 0, 16, marked)
 
     return _each_thread(load)
 
@@ -184,7 +230,7 @@ def _box_reader(ins: Instruction, position: int, rank: int) -> Callable[[Lanes],
 def _window(
     thread: Lanes, tensor_map: TensorMap, corner: list[int], write: bool
 ) -> tuple[Array, tuple[slice, ...]] | None:
-    window = tensor_map.window(thread.wave.launch.memory.host, corner, write)
+    window = tensor_map.window(thread.wave.memory.host, corner, write)
     if isinstance(window, str):
         raise thread.fault("bounds", window)
     return window
@@ -204,7 +250,7 @@ def _tensor_copy(ins: Instruction) -> Op:
             tensor_map, corner = read_box(thread)
             box = tensor_map.blank()
             if window := _window(thread, tensor_map, corner, False):
-                box[window[1]] = window[0]
+                box[window[1]] = _read_global(thread, window[0])
             deliver(thread, box, tensor_map.offsets, tensor_map.fields.swizzle, 128)
 
         return _each_thread(load)
@@ -220,13 +266,11 @@ def _tensor_copy(ins: Instruction) -> Op:
         type_name = _ELEMENT_NAMES.get(name) or f"{'u' if name[0] == 'u' else 's'}{8 * tensor_map.itemsize}"
         if name in _ELEMENT_NAMES and operation not in ("", "add", "min", "max"):
             raise thread.fault("tensor map", f"asked for the reduction .{operation} of {name}")
-
-        def write(data: Array) -> None:
-            if window:
-                box = data.view(UNSIGNED[tensor_map.itemsize]).reshape(tensor_map.shape[::-1])
-                _combine(operation, type_name, window[0], box[window[1]])
-
-        thread.wave.copies.start_store(int(thread.ids[0]), places, write)
+        if window:
+            view, inside, shape = *window, tensor_map.shape[::-1]
+            _start_store(thread, places, view, lambda data: data.reshape(shape)[inside], operation, type_name)
+        else:
+            thread.wave.copies.start_store(int(thread.ids[0]), places, lambda data: None)
 
     return _each_thread(store)
 
@@ -259,8 +303,11 @@ def _store_async(ins: Instruction) -> Op:
         wave = lanes.wave
         data = columns([read(lanes) for read in readers], lanes.count).view(UNSIGNED[size])[:, 0]
         places = wave.shared.places(lanes, destination(lanes), size, True)
+        origins = wave.checker.values.origins if wave.checker else None
         for mbarrier, part in wave.mbarriers.runs(lanes, barrier(lanes)):
-            wave.copies.start_load(lanes.ids[part], places[part], data[part], mbarrier, combine, ins.name)
+            ids = lanes.ids[part]
+            marked = None if origins is None else (all_or_none(origins[ids] != 0, data.dtype), origins[ids])
+            wave.copies.start_load(ids, places[part], data[part], mbarrier, combine, ins.name, marked)
 
     return run
 

@@ -1,55 +1,87 @@
 """Calls, direct and indirect, and traps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ..checker import Values
+from ..checker.values import Marked
 from ..decode import Instruction, instruction, listed
 from ..errors import Malformed, NotEmulated
 from ..lanes import CARRIERS, Lanes
-from ..signals import Call, Op
+from ..signals import Op
+from ..symbols import Call, Symbols
 from ..syntax import Function, Variable
 from ..system_calls import SYSTEM_CALLS
+from ..tracking import marks_of, set_marks
 from ..types import U8, Array, split_bits
-
-if TYPE_CHECKING:
-    from ..program import Code
 
 
 class _Slot(NamedTuple):
-    """An argument or a result, on either side of a call. Its value travels as a row of bytes for each lane."""
+    """An argument or a result, on either side of a call. Its value and its mask travel as a row of bytes a lane."""
 
-    size: int
     get: Callable[[Lanes], Array]
-    put: Callable[[Lanes, Array], None]
+    put: Callable[[Lanes, Array], None] = lambda lanes, data: None
+    get_marks: Callable[[Lanes, Values], Marked | None] = lambda lanes, values: None
+    put_marks: Callable[[Lanes, Values, Marked | None], None] = lambda lanes, values, marked: None
+
+
+def _fitted(data: Array, size: int) -> Array:
+    if data.shape[1] >= size:
+        return np.ascontiguousarray(data[:, :size])
+    return np.pad(data, ((0, 0), (0, size - data.shape[1])))
 
 
 def _on_stack(offset: int, size: int) -> _Slot:
-    def get(lanes: Lanes) -> Array:
-        return lanes.wave.local.rows[lanes.ids, lanes.stack + offset : lanes.stack + offset + size]
+    def at(lanes: Lanes) -> tuple[Array, slice]:
+        return lanes.ids, slice(lanes.stack + offset, lanes.stack + offset + size)
 
     def put(lanes: Lanes, data: Array) -> None:
-        data = data[:, :size]
-        lanes.wave.local.rows[lanes.ids, lanes.stack + offset : lanes.stack + offset + data.shape[1]] = data
+        lanes.wave.local.rows[at(lanes)] = _fitted(data, size)
 
-    return _Slot(size, get, put)
+    def get_marks(lanes: Lanes, values: Values) -> Marked | None:
+        marks = lanes.wave.local.marks
+        assert marks
+        index = (lanes.ids * marks.width + lanes.stack + offset)[:, None] + np.arange(size)
+        marked = values.marked(marks, lanes.ids.repeat(size), index.reshape(-1), 1)
+        return marked and (marked[0].reshape(-1, size), marked[1].reshape(-1, size).max(axis=1))
+
+    def put_marks(lanes: Lanes, values: Values, marked: Marked | None) -> None:
+        marks = lanes.wave.local.marks
+        assert marks
+        marks.masks[at(lanes)] = _fitted(marked[0], size) if marked else 0
+        if marked:
+            marks.origins(marks.width)[at(lanes)] = marked[1][:, None]
+
+    return _Slot(lambda lanes: lanes.wave.local.rows[at(lanes)], put, get_marks, put_marks)
 
 
 def _in_register(key: int) -> _Slot:
     carrier = CARRIERS[key & 7]
 
-    def put(lanes: Lanes, data: Array) -> None:
-        padded = np.zeros((len(data), carrier.itemsize), U8)
-        padded[:, : data.shape[1]] = data[:, : carrier.itemsize]
-        lanes[key] = padded.view(carrier)[:, 0]
+    def value(data: Array) -> Array:
+        return _fitted(data, carrier.itemsize).view(carrier)[:, 0]
 
-    return _Slot(carrier.itemsize, lambda lanes: split_bits(lanes[key], U8), put)
+    def get_marks(lanes: Lanes, values: Values) -> Marked | None:
+        marked = marks_of(lanes, values, key)
+        return marked and (split_bits(marked[0], U8), marked[1])
+
+    return _Slot(
+        lambda lanes: split_bits(lanes[key], U8),
+        lambda lanes, data: lanes.__setitem__(key, value(data)),
+        get_marks,
+        lambda lanes, values, marked: set_marks(lanes, values, key, marked and (value(marked[0]), marked[1])),
+    )
 
 
-def _formal(code: Code, variable: Variable) -> _Slot:
+def _hand_over(source: _Slot, giver: Lanes, target: _Slot, taker: Lanes) -> None:
+    target.put(taker, source.get(giver))
+    if checker := giver.wave.checker:
+        target.put_marks(taker, checker.values, source.get_marks(giver, checker.values))
+
+
+def _formal(code: Symbols, variable: Variable) -> _Slot:
     key = code.register(variable.name, code.function.scope)
     return _on_stack(code.frame_offset(variable), variable.size) if key is None else _in_register(key)
 
@@ -61,7 +93,7 @@ def _actual(ins: Instruction, text: str, keys: list[int], formal: Variable | Non
     if (variable := ins.variable(text)) and variable.space == "param":
         return _on_stack(ins.code.frame_offset(variable), variable.size)
     read = ins.source(text, formal.type if formal else "b64")
-    return _Slot(8, lambda lanes: split_bits(read(lanes), U8), lambda lanes, data: None)
+    return _Slot(lambda lanes: split_bits(read(lanes), U8))
 
 
 @instruction("call")
@@ -82,19 +114,19 @@ def _call(ins: Instruction) -> Op:
     outputs = [_actual(ins, text, ins.defines, None) for text in results]
     if function and function.body is None:
         return _system_call(function, inputs, outputs)
-    address = ins.source(name, "s64")
+    address = ins.source(name, "s64") if function else ins.address(f"[{name}]")
     by_address = (
         {} if function else {at: module.syntax.functions[each] for each, at in module.function_addresses.items()}
     )
     ins.may_wait = True
 
-    def enter(caller: Lanes, callee: Lanes, code: Code) -> None:
+    def enter(caller: Lanes, callee: Lanes, code: Symbols) -> None:
         for slot, variable in zip(inputs, code.function.parameters, strict=True):
-            _formal(code, variable).put(callee, slot.get(caller))
+            _hand_over(slot, caller, _formal(code, variable), callee)
 
-    def leave(caller: Lanes, callee: Lanes, code: Code) -> None:
+    def leave(caller: Lanes, callee: Lanes, code: Symbols) -> None:
         for slot, variable in zip(outputs, code.function.results, strict=True):
-            slot.put(caller, _formal(code, variable).get(callee))
+            _hand_over(_formal(code, variable), callee, slot, caller)
 
     def run(lanes: Lanes) -> Call:
         targets = address(lanes)
@@ -105,7 +137,7 @@ def _call(ins: Instruction) -> Op:
             if callee is None or shape != (len(inputs), len(outputs), False, False):
                 message = f"called {target:#x}, which is not the address of a function of this type"
                 raise lanes.fault("bounds", message, np.argmax(targets == target))
-            ways.append((targets == target if len(distinct) > 1 else None, module.code(callee)))
+            ways.append((targets == target if len(distinct) > 1 else None, callee))
         return Call(ways, enter, leave)
 
     return run
@@ -122,6 +154,8 @@ def _system_call(function: Function, inputs: list[_Slot], outputs: list[_Slot]) 
             result = action(thread, *(int.from_bytes(slot.get(thread).tobytes(), "little") for slot in inputs))
             for slot in outputs:
                 slot.put(thread, split_bits(np.array([result], np.int64), U8))
+                if checker := lanes.wave.checker:
+                    slot.put_marks(thread, checker.values, None)
             thread.write_back()
 
     return run

@@ -11,11 +11,11 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import floats
-from ..barriers import converge
 from ..decode import Instruction, instruction
 from ..errors import NotEmulated
 from ..lanes import Lanes
-from ..signals import Op, Reader, Wait
+from ..signals import Op, Reader
+from ..threads import Wait
 from ..types import B128, F32, F64, S8, S32, TYPES, U8, U16, U32, Array, spread
 
 ELEMENT_BITS = {"f16": 16, "bf16": 16, "tf32": 32, "e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8, "s4": 4, "u4": 4, "f64": 64}
@@ -36,7 +36,7 @@ def whole_warp(ins: Instruction, action: Callable[[Lanes], None]) -> Op:
     ins.may_wait = True
 
     def run(lanes: Lanes) -> Wait | None:
-        if wait := converge(lanes):
+        if wait := lanes.wave.barriers.converge(lanes):
             return wait
         action(lanes)
         return None
@@ -143,8 +143,8 @@ def _load_or_store(ins: Instruction) -> Op:
             wave.shared.store(
                 rows, read_address(rows), (_transposed(words) if transposes else words).reshape(-1).view(B128)
             )
-        if wave.checker:
-            wave.checker.tick(lanes.warp_list)
+        if wave.clocks:
+            wave.clocks.tick(lanes.warp_list)
 
     return whole_warp(ins, run)
 

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from ..addresses import MAX_LOCAL, SHIFTS
 from ..decode import Instruction, instruction
 from ..errors import Malformed, NotEmulated
+from ..generic import parameter_address, resolve
 from ..lanes import Lanes
 from ..signals import Op
-from ..spaces import MAX_LOCAL, SHIFTS, Space, check_alignment, named, parameter_address, resolve
+from ..spaces import Space, check_alignment
 from ..syntax import Variable
 from ..types import TYPES, U8, UNSIGNED, Array, columns, spread
 
@@ -30,6 +32,11 @@ def drop_hints(ins: Instruction) -> None:
     ins.ignore(HINTS)
 
 
+def reaches_whole_gpu(ins: Instruction) -> bool:
+    """Whether its scope is wider than a cluster. Ask before dropping the hints."""
+    return not {"cta", "cluster"}.intersection(ins.modifiers)
+
+
 def _variable_in(ins: Instruction, operand: int) -> Variable | None:
     return ins.variable(re.split(r"[-+\]]", ins.text(operand)[1:])[0].strip())
 
@@ -43,13 +50,13 @@ def locator(ins: Instruction, operand: int) -> Locator:
         else:
             return lambda lanes: resolve(lanes, address(lanes))
     if space != "param":
-        return lambda lanes: ((named(lanes.wave, space), lanes, address(lanes)),)
+        return lambda lanes: ((lanes.wave.space(space), lanes, address(lanes)),)
     if ins.code.function.is_entry and not _variable_in(ins, operand):
-        return lambda lanes: ((named(lanes.wave, "global"), lanes, parameter_address(lanes, address(lanes))),)
+        return lambda lanes: ((lanes.wave.space("global"), lanes, parameter_address(lanes, address(lanes))),)
 
     def parameter(lanes: Lanes) -> Iterable[tuple[Space, Lanes, Array]]:
         at = address(lanes)  # a kernel's parameters are in host memory, and a call's are on the stack
-        return ((named(lanes.wave, "local" if 0 <= at[0] < MAX_LOCAL else "global"), lanes, at),)
+        return ((lanes.wave.space("local" if 0 <= at[0] < MAX_LOCAL else "global"), lanes, at),)
 
     return parameter
 
@@ -66,18 +73,18 @@ def _load(ins: Instruction) -> Op:
     drop_hints(ins)
     ins.expect(2)
     width, carrier = vector_width(ins), TYPES[ins.type]
-    strong, size = bool(ins.choice("volatile", "relaxed", "acquire")), width * carrier.itemsize
+    order, size = ins.choice("volatile", "relaxed", "acquire"), width * carrier.itemsize
     locate, writers = locator(ins, 1), ins.targets(0, ins.type, width)
 
     def run(lanes: Lanes) -> None:
         for space, part, address in locate(lanes):
-            values = space.load(part, address, size, strong).view(carrier)
+            values = space.load(part, address, size, order).view(carrier)
             if width == 1:
                 writers[0](part, values)
             else:
                 for write, value in zip(writers, values.reshape(-1, width).T.copy(), strict=True):
                     write(part, value)
-            if strong:
+            if order:
                 lanes.wave.poll(space)
 
     return run
@@ -85,6 +92,7 @@ def _load(ins: Instruction) -> Op:
 
 @instruction("st")
 def _store(ins: Instruction) -> Op:
+    whole_gpu = reaches_whole_gpu(ins)
     drop_hints(ins)
     ins.expect(2)
     width, order = vector_width(ins), ins.choice("volatile", "relaxed", "release")
@@ -92,11 +100,11 @@ def _store(ins: Instruction) -> Op:
     locate, readers = locator(ins, 0), ins.sources(1, ins.type, width)
 
     def run(lanes: Lanes) -> None:
-        if order == "release" and lanes.wave.checker:
-            lanes.wave.checker.fence(lanes.warp_list)
+        if order == "release" and lanes.wave.clocks:
+            lanes.wave.clocks.fence(lanes.warp_list, whole_gpu)
         for space, part, address in locate(lanes):
             values = columns([read(part) for read in readers]).reshape(-1) if width > 1 else readers[0](part)
-            space.store(part, address, values.view(whole), bool(order))
+            space.store(part, address, values.view(whole), order)
 
     return run
 
@@ -128,11 +136,14 @@ def _copy_async(ins: Instruction) -> Op:
     read_limit = ins.source(limit, "pred" if ignores else "u32")
 
     def run(lanes: Lanes) -> None:
-        memory, address = lanes.wave.launch.memory, spread(source(lanes), lanes.count)
+        memory, address = lanes.wave.memory, spread(source(lanes), lanes.count)
         places = lanes.wave.shared.places(lanes, destination(lanes), size, True)
         lengths = ~read_limit(lanes) * size if ignores else read_limit(lanes)
         if (lengths == size).all():
-            lanes.wave.copies.start(lanes, places, memory.load(lanes, address, size))
+            data = memory.views[size].take(memory.locate(lanes, address, size, False))
+            if memory.checker:
+                memory.checker.memory.copy(lanes.ids, address, size)
+            lanes.wave.copies.start(lanes, places, data)
             return
         if lengths.max() > size:
             raise lanes.fault("bounds", f"asked cp.async for {lengths.max()} of {size} bytes", lengths.argmax())
@@ -146,6 +157,10 @@ def _copy_async(ins: Instruction) -> Op:
             if lengths.min() < size:
                 pieces.view(U8).reshape(-1, size)[np.arange(size) >= lengths[:, None]] = 0
             data[used] = pieces
+            if memory.checker:
+                unit = int(np.gcd.reduce(lengths, initial=size))
+                rows, offsets = np.nonzero(np.arange(0, size, unit) < lengths[:, None])
+                memory.checker.memory.copy(part.ids[rows], address[used][rows] + offsets * unit, unit)
         lanes.wave.copies.start(lanes, places, data)
 
     return run

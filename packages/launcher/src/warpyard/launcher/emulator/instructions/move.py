@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from ..addresses import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, WINDOW_SHIFT
 from ..decode import Instruction, instruction
 from ..errors import Malformed, NotEmulated
+from ..generic import parameter_address
 from ..lanes import Lanes
 from ..signals import Op
-from ..spaces import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, WINDOW_SHIFT, parameter_address
 from ..types import TYPES, U32, U64, Array, columns, split_bits
 
 _WINDOWS = {

@@ -7,8 +7,10 @@ import numpy as np
 from ..decode import Instruction, instruction
 from ..errors import Malformed
 from ..lanes import Lanes
-from ..signals import Op, Wait
+from ..signals import Op
+from ..threads import Wait
 from ..types import U32, U64, spread
+from .memory import reaches_whole_gpu
 
 _ORDERING = re.compile(r"acquire|release|relaxed|cta|cluster|shared(::cta|::cluster)?")
 
@@ -71,11 +73,14 @@ def _fence(ins: Instruction) -> Op | None:
     """Memory is sequentially consistent here, so a fence only tells the checker what it has made visible."""
     orders_threads = "proxy" not in ins.modifiers
     orders_copies = any(word in ins.modifiers for word in ("async", "async::generic")) and "global" not in ins.modifiers
+    whole_gpu = reaches_whole_gpu(ins)
     ins.modifiers.clear()
 
     def run(lanes: Lanes) -> None:
-        if checker := lanes.wave.checker:
-            (checker.fence_proxy if orders_copies else checker.fence)(lanes.warp_list)
+        if (clocks := lanes.wave.clocks) and orders_copies:
+            clocks.fence_proxy(lanes.warp_list)
+        elif clocks:
+            clocks.fence(lanes.warp_list, whole_gpu)
 
     return run if orders_threads or orders_copies else None
 
@@ -156,8 +161,8 @@ def _arrive(ins: Instruction) -> Op:
             states[part] = barrier.phase << 32 | barrier.pending
             barrier.bytes_pending += total * expects
             barrier.expected -= count * drops
-            if wave.checker:
-                wave.checker.release_to(barrier, lanes.warps[part])
+            if wave.clocks:
+                wave.clocks.release_to(barrier, lanes.warps[part])
             wave.mbarriers.arrive(barrier, count, lanes.ids[part.start])
         write(lanes, states)
 

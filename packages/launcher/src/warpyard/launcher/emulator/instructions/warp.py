@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..barriers import converge
 from ..decode import Instruction, instruction
 from ..errors import NotEmulated
 from ..lanes import Lanes
 from ..meetings import Exchange, Meeting
-from ..signals import Op, Wait
+from ..signals import Op
+from ..threads import Threads, Wait
 from ..types import S32, U32, Array, spread
 
 _LANES = np.arange(32, dtype=S32)
@@ -30,9 +30,13 @@ def _collective(ins: Instruction, exchange: Exchange, result: str, *types: str) 
             if not served.all():
                 return Wait(~served, lambda lane: "other lanes of the same warp", times_out=True)
             results: Sequence[Array] = meeting.leave(lanes)
-        elif wait := converge(lanes, operands[0]):
+        elif wait := wave.barriers.converge(lanes, operands[0]):
             if wave.timed_out:
-                wave.meetings.setdefault(opcode, meeting or Meeting(wave.size)).join(lanes, operands, exchange)
+                meeting = wave.meetings.setdefault(opcode, meeting or Meeting(wave.size))
+                if together := meeting.join(lanes, operands, exchange):
+                    wave.meetings_held += 1
+                    if wave.clocks:
+                        wave.clocks.tick(together.warp_list)
             return wait._replace(times_out=True)
         else:
             results = exchange(lanes, *operands)
@@ -45,7 +49,7 @@ def _collective(ins: Instruction, exchange: Exchange, result: str, *types: str) 
     return run
 
 
-def _by_warp(lanes: Lanes, value: Array) -> Array:
+def _by_warp(lanes: Threads, value: Array) -> Array:
     """A row of 32 for each warp, with zeros for lanes that are not here."""
     if lanes.whole_warps:
         return spread(value, lanes.count).reshape(-1, 32)
@@ -58,7 +62,7 @@ def _by_warp(lanes: Lanes, value: Array) -> Array:
 def _shuffle(ins: Instruction) -> Op:
     mode = ins.one_of("up", "down", "bfly", "idx")
 
-    def shuffle(lanes: Lanes, members: Array, value: Array, step: Array, bounds: Array) -> Sequence[Array]:
+    def shuffle(lanes: Threads, members: Array, value: Array, step: Array, bounds: Array) -> Sequence[Array]:
         regular = len(step) == len(bounds) == 1 and lanes.whole_warps
         own, step, segment = _LANES if regular else lanes.lane_numbers, step & 31, bounds >> 8 & 31
         first = own & segment
@@ -78,7 +82,7 @@ def _shuffle(ins: Instruction) -> Op:
 def _vote(ins: Instruction) -> Op:
     mode = ins.one_of("all", "any", "uni", "ballot")
 
-    def vote(lanes: Lanes, members: Array, value: Array) -> Sequence[Array]:
+    def vote(lanes: Threads, members: Array, value: Array) -> Sequence[Array]:
         voters = members & lanes.active_mask
         ballot = lanes.per_warp(np.bitwise_or, lanes.lane_bits * value) & voters
         every, some = ballot == voters, ballot != 0
@@ -91,7 +95,7 @@ def _vote(ins: Instruction) -> Op:
 def _match(ins: Instruction) -> Op:
     needs_all = ins.one_of("any", "all") == "all"
 
-    def match(lanes: Lanes, members: Array, value: Array) -> Sequence[Array]:
+    def match(lanes: Threads, members: Array, value: Array) -> Sequence[Array]:
         voters = members & lanes.active_mask
         equal = _by_warp(lanes, value)[lanes.warp_index] == value[:, None]
         peers = np.packbits(equal, axis=1, bitorder="little").view(U32)[:, 0] & voters
@@ -116,7 +120,7 @@ def _reduce(ins: Instruction) -> Op:
     if ins.type not in ("u32", "s32", "b32"):
         raise NotEmulated
 
-    def reduce(lanes: Lanes, members: Array, value: Array) -> Sequence[Array]:
+    def reduce(lanes: Threads, members: Array, value: Array) -> Sequence[Array]:
         if len(members) == 1:
             return [lanes.per_warp(reduction, value)]
         teams, team = np.unique(lanes.warps << 32 | members, return_inverse=True)
@@ -129,7 +133,7 @@ def _reduce(ins: Instruction) -> Op:
 
 @instruction("elect")
 def _elect(ins: Instruction) -> Op:
-    def elect(lanes: Lanes, members: Array) -> Sequence[Array]:
+    def elect(lanes: Threads, members: Array) -> Sequence[Array]:
         voters = members & lanes.active_mask
         leader = voters & ~(voters - 1)
         return np.bitwise_count(leader - 1).astype(U32), leader == lanes.lane_bits

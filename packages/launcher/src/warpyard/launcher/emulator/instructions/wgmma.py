@@ -5,13 +5,15 @@ from functools import lru_cache, partial
 import numpy as np
 
 from ..accumulators import WGMMA
+from ..addresses import SHARED_START
 from ..decode import Instruction, instruction
 from ..errors import Fault, Malformed, NotEmulated
-from ..lanes import Lanes, run_starts
-from ..signals import Op, Wait
-from ..spaces import SHARED_START
+from ..lanes import Lanes
+from ..signals import Op
 from ..tensor_maps import swizzle
+from ..threads import Wait, run_starts
 from ..types import U64, Array, spread
+from ..wave import Wave
 from .matrix import ELEMENT_BITS, accumulate, numbers, operand_tiles, register_type, shape_of, whole_warp
 
 _SPANS = (0, 128, 64, 32)
@@ -37,12 +39,12 @@ def _pieces(descriptor: int, rows: int, transposed: bool) -> Array:
     return swizzle(start + offsets.reshape(-1), span, descriptor >> 49 & 7)
 
 
-def _verify_unchanged(places: Array, data: Array, leaders: Array, line: int, lanes: Lanes) -> None:
-    now = lanes.wave.shared.views[16].take(places >> 4)
+def _verify_unchanged(places: Array, data: Array, leaders: Array, line: int, wave: Wave) -> None:
+    now = wave.shared.views[16].take(places >> 4)
     changed = (now.view(U64) != data.view(U64)).any(axis=1)
     if changed.any():
         message = "waited for a wgmma whose operand in shared memory was overwritten while it was in flight"
-        raise Fault("async", f"{message}\n  the wgmma is{lanes.wave.where(line)}", leaders[changed.argmax()])
+        raise Fault("async", f"{message}\n  the wgmma is{wave.where(line)}", leaders[changed.argmax()])
 
 
 def _shared_operand(lanes: Lanes, descriptors: Array, rows: int, type_name: str, transposed: bool) -> Array:
@@ -60,11 +62,14 @@ def _shared_operand(lanes: Lanes, descriptors: Array, rows: int, type_name: str,
     places = addresses + lanes.shared_bases[::128, None]
     data = wave.shared.views[16].take(places >> 4)
     groups = wave.accumulators.committed.take(leaders >> 5) + 1
-    if wave.checker:
-        wave.checker.start_wgmma_read(leaders, places, groups)
+    if wave.checker and wave.checker.values.flipping:
+        data = wave.checker.values.fetched.popleft()
+    elif wave.checker and wave.shared.marks:
+        wave.checker.shared.start_wgmma_read(leaders, places, groups)
+        wave.checker.values.load(wave.shared.marks, leaders.repeat(places.shape[1]), places >> 4, data)
     else:
         wave.accumulators.on_completion.append(
-            (leaders >> 5, groups, partial(_verify_unchanged, places, data, leaders, wave.line))
+            (leaders >> 5, groups, partial(_verify_unchanged, places, data, leaders, wave.line, wave))
         )
     elements = numbers(data, type_name)
     return elements.reshape(-1, 16, rows).transpose(0, 2, 1) if transposed else elements.reshape(len(data), rows, -1)
@@ -113,8 +118,8 @@ def _multiply(ins: Instruction) -> Op:
         if wait := _converge_warpgroups(lanes):
             return wait
         state = lanes.wave.accumulators
-        if lanes.wave.checker:
-            lanes.wave.checker.tick(lanes.warp_list)
+        if lanes.wave.clocks:
+            lanes.wave.clocks.tick(lanes.warp_list)
         if a_in_registers:
             left = operand_tiles(lanes, a, 2, a_type).reshape(-1, 64, k)
         else:
@@ -156,6 +161,6 @@ def _wait(ins: Instruction) -> Op:
         state = lanes.wave.accumulators
         state.wait(lanes, allowed)
         if lanes.wave.checker:
-            lanes.wave.checker.finish_wgmma_reads(lanes.warp_list, state.completed.take(lanes.warp_list))
+            lanes.wave.checker.shared.finish_wgmma_reads(lanes.warp_list, state.completed.take(lanes.warp_list))
 
     return whole_warp(ins, wait)

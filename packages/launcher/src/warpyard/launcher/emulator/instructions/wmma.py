@@ -81,8 +81,8 @@ def _load_or_store(ins: Instruction) -> Op:
             else:
                 for at, value in zip(addresses, fragment.elements(part, readers).T, strict=True):
                     space.store(part, at, value)
-        if lanes.wave.checker:
-            lanes.wave.checker.tick(lanes.warp_list)
+        if lanes.wave.clocks:
+            lanes.wave.clocks.tick(lanes.warp_list)
 
     return whole_warp(ins, run)
 

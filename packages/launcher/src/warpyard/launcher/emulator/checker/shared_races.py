@@ -1,33 +1,18 @@
-"""Finds shared-memory races, uninitialised reads and early use of asynchronous results, with vector clocks.
+"""Finds races in shared memory, and its use before the wait or the fence that an asynchronous operation needs.
 
-An *agent* is anything that touches shared memory in its own time: a warp, a warp's bulk stores, a warpgroup's `wgmma`
-reads, or the copies that report to one mbarrier. `seen[w, a]` is the latest time of agent a that warp w has
-synchronised with. Each piece of memory remembers its last write, and the last read by each agent. Two accesses race
-when one writes, and the later one's warp has not seen the earlier one's time.
-
-Example: warp 0 stores at time 1. At a barrier it ticks, so that `seen[0, 0]` is 1, and every warp takes the maximum
-of all rows. Warp 1 now has `seen[1, 0] == 1` and may read. Without the barrier it has 0, and the read is reported.
+Each piece of memory remembers its last write, and the last read by each agent of `Clocks`.
 """
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .barriers import NAMED
-from .errors import Fault
-from .lanes import run_starts
-from .mbarriers import MBarrier
-from .spaces import SHARED_START, SHIFTS
-from .types import U8, Array
-
-if TYPE_CHECKING:
-    from .wave import Wave
+from ..addresses import SHARED_START, SHIFTS
+from ..batch import Batch
+from ..errors import Fault
+from ..types import U8, Array, split_bits
+from .clocks import MBARRIER_AGENTS, Clocks, Rendezvous
 
 _KINDS = ("store", "atomic or volatile store", "cp.async", "bulk copy", "bulk reduction", "st.async", "red.async")
 _PLAIN, _STRONG, _BULK = 0, 1, 3
-_MBARRIER_AGENTS = 128
 _IN_FLIGHT = 2**40
 
 # A record of an access is one integer. From the top: time (reads only), PTX line, thread within the cluster, kind.
@@ -35,80 +20,21 @@ _THREAD_SHIFT, _LINE_SHIFT, _TIME_SHIFT = 3, 17, 39
 _KIND_MASK, _THREAD_MASK, _LINE_MASK = 7, 2**14 - 1, 2**22 - 1
 
 
-class Checker:
-    def __init__(self, wave: Wave) -> None:
-        self.wave = wave
-        self.width = wave.stride * wave.launch.cluster_size
-        self.warps = self.width // 32
-        self.first_bulk, self.first_wgmma, self.first_proxy, self.first_mbarrier = range(
-            self.warps, 5 * self.warps, self.warps
-        )
-        """From `first_proxy`, a column for each warp says how much of its work a `fence.proxy.async` has covered."""
-        agents = self.first_mbarrier + _MBARRIER_AGENTS
-        self.seen = np.zeros((wave.size // 32, agents), np.int64)
-        self.gathered, self.released = np.zeros((2, wave.blocks * NAMED, agents), np.int64)
-        self.at_cluster_barrier = np.zeros((2, wave.size // self.width, agents), np.int64)
-        self.fenced = np.zeros((wave.size // self.width, agents), np.int64)
+class SharedRaces:
+    def __init__(self, wave: Batch, clocks: Clocks) -> None:
+        self.wave, self.clocks = wave, clocks
+        self.width, self.warps, self.seen = clocks.width, clocks.warps, clocks.seen
         self.granule = 16
         """Memory is tracked in pieces of this size, which shrinks to that of the smallest access."""
-        pieces = len(wave.shared.bytes) // self.granule
+        pieces = wave.blocks * wave.launch.shared_stride // self.granule
         self.write_time, self.write_agent, self.write_record = np.zeros((3, pieces), np.int64)
         self.authors = np.zeros(pieces, np.uint32)
         """A bit for each warp that stored the present bytes. When there are several, each may read them back."""
         self.reads = np.zeros((pieces, 0), np.int64)
         self.readers = np.zeros(0, np.int64)
-        self._column = np.full(agents, -1)
+        self._column = np.full(self.seen.shape[1], -1)
         self._mbarrier_agents: dict[int, int] = {}
         self._landings = 0
-
-    # Synchronisation
-
-    def tick(self, warps: Array) -> None:
-        self.seen[warps, warps % self.warps] += 1
-
-    def synchronise(self, warps: Array) -> None:
-        """These warps meet, block by block."""
-        self.tick(warps)
-        starts = run_starts(warps // (self.wave.stride // 32))
-        joined = np.maximum.reduceat(self.seen[warps], starts)
-        self.seen[warps] = joined.repeat(np.diff(starts, append=len(warps)), axis=0)
-
-    def arrive(self, warps: Array, slots: Array) -> None:
-        self.tick(warps)
-        np.maximum.at(self.gathered, slots, self.seen[warps])
-
-    def complete(self, slots: Array) -> None:
-        self.released[slots] = self.gathered[slots]
-
-    def depart(self, warps: Array, slots: Array) -> None:
-        self.acquire(warps, self.released[slots])
-
-    def arrive_cluster(self, warps: Array, uses: Array) -> None:
-        self.tick(warps)
-        np.maximum.at(self.at_cluster_barrier, (uses & 1, warps // self.warps), self.seen[warps])
-
-    def depart_cluster(self, warps: Array, uses: Array) -> None:
-        self.acquire(warps, self.at_cluster_barrier[uses & 1, warps // self.warps])
-
-    def acquire(self, warps: Array, times: Array) -> None:
-        if times.ndim == 1:
-            warps = np.unique(warps)
-        self.seen[warps] = np.maximum(self.seen[warps], times)
-
-    def release_to(self, barrier: MBarrier, warps: Array) -> None:
-        warps = np.unique(warps)
-        self.tick(warps)
-        times = self.seen[warps].max(axis=0)
-        barrier.gathered = times if barrier.gathered is None else np.maximum(barrier.gathered, times)
-
-    def fence(self, warps: Array) -> None:
-        """Publishes what these warps have done to whoever next reads a flag in shared memory."""
-        self.tick(warps)
-        np.maximum.at(self.fenced, warps // self.warps, self.seen[warps])
-
-    def fence_proxy(self, warps: Array) -> None:
-        self.tick(warps)
-        self.seen[warps, self.first_proxy : self.first_mbarrier] = self.seen[warps, : self.warps]
 
     # Accesses. `ids` has a lane for each place, or one lane for all.
 
@@ -116,25 +42,26 @@ class Checker:
         pieces = self._pieces(places, size)
         warps = ids >> 5
         if strong:
-            self.acquire(warps, self.fenced[warps // self.warps])
+            self.clocks.read_flag(ids)
         self._check_read(ids, pieces, strong, "read")
         agents = warps % self.warps
-        self._note_read(ids, pieces, agents, self.seen[warps, agents] + 1, strong)
+        self._note_read(ids, pieces, agents, self.clocks.now(), strong)
 
-    def write(self, ids: Array, places: Array, size: int, values: Array | None, strong: bool = False) -> None:
-        """Threads that store the same bytes to one place do not race: compilers do that for replicated values."""
+    def write(
+        self, ids: Array, places: Array, size: int, values: tuple[Array, Array] | None, strong: bool = False
+    ) -> None:
+        """`values` are the old and the new. Threads that store the same bytes to one place do not race."""
         pieces = self._pieces(places, size)
         replicated = np.zeros(pieces.shape, bool)
         if values is not None:
-            new = np.ascontiguousarray(values).view(U8).reshape(-1, size)
-            old = self.wave.shared.views[size].take(places >> SHIFTS[size]).view(U8).reshape(-1, size)
+            old, new = (split_bits(each, U8) for each in values)
             replicated = (old == new).reshape(*pieces.shape, -1).all(axis=2) & (self.write_time[pieces] != _IN_FLIGHT)
         replicated = self._check_write(ids, pieces, strong, "wrote", replicated)
         earlier, own = self.authors[pieces] * replicated, self._author_bits(ids)
         warps = ids >> 5
         agents = warps % self.warps
         records = self._record(ids, _STRONG if strong else _PLAIN, self.wave.line)
-        self._note_write(pieces, records, agents, self.seen[warps, agents] + 1)
+        self._note_write(pieces, records, agents, self.clocks.now())
         self.authors[pieces] = earlier | own
         if values is not None and not strong and (self.write_record[pieces[:, 0]] != records).any():
             np.bitwise_or.at(self.authors, pieces, np.broadcast_to(own, pieces.shape))
@@ -160,15 +87,16 @@ class Checker:
             self._check_reads_fenced(ids, pieces, f"started a {kind} into")
         self._note_write(pieces, self._record(ids, _KINDS.index(kind), self.wave.line), 0, _IN_FLIGHT)
 
-    def land_copy(self, ids: Array, places: Array, size: int, kind: str, line: int, barrier: MBarrier | None) -> None:
+    def land_copy(self, ids: Array, places: Array, size: int, kind: str, line: int, barrier: Rendezvous | None) -> None:
         pieces, records = self._pieces(places, size), self._record(ids, _KINDS.index(kind), line)
         if barrier is None:
             agents = (ids >> 5) % self.warps
-            self._note_write(pieces, records, agents, self.seen[ids >> 5, agents] + 1)
+            self._note_write(pieces, records, agents, self.clocks.now())
             return
-        key = barrier.place % (self.wave.shared.stride * self.wave.launch.cluster_size)
+        key = barrier.place % (self.wave.launch.shared_stride * self.wave.launch.cluster_size)
         agent = (
-            self.first_mbarrier + self._mbarrier_agents.setdefault(key, len(self._mbarrier_agents)) % _MBARRIER_AGENTS
+            self.clocks.first_mbarrier
+            + self._mbarrier_agents.setdefault(key, len(self._mbarrier_agents)) % MBARRIER_AGENTS
         )
         self._landings += 1
         self._note_write(pieces, records, agent, self._landings)
@@ -177,23 +105,23 @@ class Checker:
 
     def start_bulk_read(self, lane: int, places: Array, serial: int) -> None:
         ids, pieces = np.array([lane]), self._pieces(places, 16)
-        self._check_read(ids, pieces, False, "started a bulk copy from", needs_data=False)
+        self._check_read(ids, pieces, False, "started a bulk copy from")
         self._check_fenced(ids, pieces, "started a bulk copy from")
-        self._note_read(ids, pieces, self.first_bulk + (ids >> 5) % self.warps, np.array([serial]), False)
+        self._note_read(ids, pieces, self.clocks.first_bulk + (ids >> 5) % self.warps, np.array([serial]), False)
 
     def read_for_other_block(self, ids: Array, places: Array) -> None:
         """A bulk copy between blocks, which the emulator reads at once."""
         pieces, agents = self._pieces(places, 16), (ids >> 5) % self.warps
         self._check_read(ids, pieces, False, "read")
-        self._note_read(ids, pieces, agents, self.seen[ids >> 5, agents] + 1, _BULK)
-        self.tick(ids >> 5)
+        self._note_read(ids, pieces, agents, self.clocks.now(), _BULK)
+        self.clocks.tick(ids >> 5)
 
     def finish_bulk_read(self, lane: int, serial: int) -> None:
-        at = lane >> 5, self.first_bulk + (lane >> 5) % self.warps
+        at = lane >> 5, self.clocks.first_bulk + (lane >> 5) % self.warps
         self.seen[at] = max(self.seen[at], serial)
 
     def _warpgroup_agents(self, warps: Array) -> Array:
-        return self.first_wgmma + warps % self.warps - warps % (self.wave.stride // 32) % 4
+        return self.clocks.first_tensor + warps % self.warps - warps % (self.wave.stride // 32) % 4
 
     def start_wgmma_read(self, leaders: Array, places: Array, groups: Array) -> None:
         """`places` has a row for each warpgroup, whose first lane and commit group are given."""
@@ -226,7 +154,7 @@ class Checker:
             shadow[pieces] = np.reshape(value, (-1, 1))
         self.authors[pieces] = 0
 
-    def _note_read(self, ids: Array, pieces: Array, agents: Array, times: Array, kind: int) -> None:
+    def _note_read(self, ids: Array, pieces: Array, agents: Array, times: Array | int, kind: int) -> None:
         if (unknown := self._column[agents] < 0).any():
             self.readers = np.concatenate([self.readers, np.unique(agents[unknown])])
             self._column[self.readers] = np.arange(len(self.readers))
@@ -245,19 +173,15 @@ class Checker:
                 late &= records & _KIND_MASK != _STRONG
         return late
 
-    def _check_read(self, ids: Array, pieces: Array, strong: bool, action: str, needs_data: bool = True) -> None:
+    def _check_read(self, ids: Array, pieces: Array, strong: bool, action: str) -> None:
         if (late := self._unordered_writes(ids, pieces, strong)).any():
             authors, own = self.authors[pieces], self._author_bits(ids)
             if (late := late & ((authors & own == 0) | (authors == own))).any():
                 raise self._write_conflict(action, ids, pieces, late)
-        if needs_data and (blank := ~self.write_time[pieces].any(axis=1)).any():
-            row = blank.argmax()
-            problem = "which is uninitialised, or is written later with no barrier between"
-            raise self._report("uninitialised", action, ids[row % len(ids)], pieces[row, 0], problem)
 
     def _check_fenced(self, ids: Array, pieces: Array, action: str) -> None:
         """The copy engine and the tensor cores see an ordinary store only after a proxy fence."""
-        columns = self.first_proxy + self.write_agent[pieces] % self.warps
+        columns = self.clocks.first_proxy + self.write_agent[pieces] % self.warps
         late = self.write_time[pieces] > self.seen[(ids >> 5)[:, None], columns]
         late &= self.write_record[pieces] & _KIND_MASK <= _STRONG
         if late.any():
@@ -269,7 +193,10 @@ class Checker:
         """A barrier does not hold the copy engine back until an ordinary load has its data. A proxy fence does."""
         ordinary = np.flatnonzero(self.readers < self.warps)
         records = self.reads[pieces][..., ordinary]
-        late = records >> _TIME_SHIFT > self.seen[(ids >> 5)[:, None, None], self.first_proxy + self.readers[ordinary]]
+        late = (
+            records >> _TIME_SHIFT
+            > self.seen[(ids >> 5)[:, None, None], self.clocks.first_proxy + self.readers[ordinary]]
+        )
         if (late := late & (records & _KIND_MASK <= _STRONG)).any():
             row, column, reader = np.argwhere(late)[0]
             problem = "with no fence.proxy.async after a read of it by {}, which may then see the new bytes"
@@ -294,8 +221,8 @@ class Checker:
             row, column, reader = np.argwhere(late)[0]
             agent = self.readers[reader]
             kind, problem = "race", "in a race with a read by {}: no barrier lies between them"
-            if agent >= self.first_bulk:
-                operation = "wgmma" if agent >= self.first_wgmma else "bulk copy"
+            if agent >= self.clocks.first_bulk:
+                operation = "wgmma" if agent >= self.clocks.first_tensor else "bulk copy"
                 kind, problem = "async", f"while a {operation} of {{}} may still be reading it: no wait covers that"
             raise self._report(
                 kind, action, ids[row % len(ids)], pieces[row, column], problem, records[row, column, reader]
@@ -307,13 +234,13 @@ class Checker:
         piece = pieces[row, column]
         record = self.write_record[piece]
         kind, problem = "race", f"in a race with a {_KINDS[record & _KIND_MASK]} by {{}}: no barrier lies between them"
-        if self.write_time[piece] == _IN_FLIGHT or self.write_agent[piece] >= self.first_mbarrier:
+        if self.write_time[piece] == _IN_FLIGHT or self.write_agent[piece] >= self.clocks.first_mbarrier:
             kind, problem = "async", f"before the wait for a {_KINDS[record & _KIND_MASK]} into it by {{}}"
         return self._report(kind, action, ids[row % len(ids)], piece, problem, record)
 
     def _report(self, kind: str, action: str, lane: int, piece: int, problem: str, record: int | None = None) -> Fault:
         wave = self.wave
-        block, offset = divmod(piece * self.granule, wave.shared.stride)
+        block, offset = divmod(piece * self.granule, wave.launch.shared_stride)
         owner = "" if block == lane // wave.stride else f" of {wave.block_name(block)}"
         message = f"{action} shared memory{owner} at offset {offset - SHARED_START}, {problem}"
         if record is not None:
