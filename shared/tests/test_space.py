@@ -52,12 +52,20 @@ def test_bad_tunables(arguments):
         example().tune(*arguments)
 
 
+def test_a_card_gets_its_own_best_target():
+    cards = [Target.best_for(*capability) for capability in [(8, 9), (9, 0), (10, 0), (10, 3), (12, 0), (12, 1)]]
+    assert [card.name for card in cards] == ["sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120", "sm_121"]
+    assert [card.name for card in cards if card.has_tensor_memory] == ["sm_100a", "sm_103a"]
+    assert [card.name for card in cards if cards[2].ptx_runs_on(card)] == ["sm_100a"]
+    assert [card.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"] >> 10 for card in cards[2:5]] == [227, 227, 99]
+
+
 def test_which_code_runs_where():
     sm80, sm89, sm90a, sm120 = map(Target.parse, ["sm_80", "89", "sm_90a", "sm_120"])
     assert [sm80.ptx_runs_on(t) for t in (sm89, sm90a, sm120)] == [True, True, True]
     assert [sm80.cubin_runs_on(t) for t in (sm89, sm90a, sm120)] == [True, False, False]
     assert [sm90a.ptx_runs_on(t) for t in (sm89, sm90a, sm120)] == [False, True, False]
     assert [t.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"] for t in (sm80, sm90a)] == [166912, 232448]
-    for name in ("sm_75", "sm_100a", "hopper"):
+    for name in ("sm_75", "sm_89a", "sm_100f", "hopper"):
         with pytest.raises(UnsupportedError):
             Target.parse(name)

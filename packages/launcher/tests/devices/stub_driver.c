@@ -48,7 +48,7 @@ int cuDriverGetVersion(int *version) { return *version = setting("STUB_VERSION",
 int cuDeviceGetCount(int *count) { READY; return *count = setting("STUB_GPUS", 2), OK; }
 int cuDeviceGet(int *device, int ordinal) { READY; return *device = ordinal, OK; }
 int cuDeviceGetName(char *name, int size, int device) { return strcpy(name, "Stub GPU"), OK; }
-int cuDeviceGetAttribute(int *value, int which, int device) { return *value = which == 75 ? 9 : which == 76 ? 0 : 65535, OK; }
+int cuDeviceGetAttribute(int *value, int which, int device) { return *value = which == 75 ? setting("STUB_MAJOR", 9) : which == 76 ? 0 : 65535, OK; }
 
 int cuDevicePrimaryCtxRetain(Handle *made, int device) { READY; return stub_opened |= 1 << device, *made = 1 + device, OK; }
 int cuCtxGetCurrent(Handle *current) { READY; return *current = context, OK; }
@@ -124,4 +124,5 @@ int cuLaunchKernelEx(const Config *config, Handle function, uint64_t **params, v
     return LOG("launch on %ld of cuda:%ld\n", config->stream, function - 1), OK;
 }
 
+int cuTensorMapEncodeTiled(void *map) { return memset(map, 0xFF, 128), OK; }
 int cuTensorMapReplaceAddress(void *map, void *address) { return INVALID_VALUE; }

@@ -27,6 +27,7 @@ from warpyard.core import (
     Scalar,
     Struct,
     Target,
+    TensorMapFields,
     Variant,
     Workspace,
     dtype,
@@ -34,6 +35,7 @@ from warpyard.core import (
 )
 from warpyard.launcher import devices
 from warpyard.launcher.arrays import dlpack
+from warpyard.launcher.devices.gpu_launch import encode_tensor_map
 from warpyard.launcher.launching import warm
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -402,3 +404,19 @@ def test_threads_that_share_a_warm_launch_each_pass_their_own_arguments():
     interruptions.append(lambda: kernel(arrays[2], arrays[2]))  # After the first thread has filled in its addresses.
     kernel(arrays[1], arrays[1])
     assert seen == [arrays[at].address for at in (0, 2, 1)]
+
+
+def cleared_bits(rows):
+    raw = encode_tensor_map(TensorMapFields(4096, "float16", (64, rows), (128,), (64, 8), (1, 1))).raw
+    return np.flatnonzero(np.unpackbits(np.frombuffer(raw, "u1"), bitorder="little") == 0).tolist()
+
+
+@on_stub(STUB_MAJOR="10", STUB_VERSION="13010")
+def test_blackwell_gets_its_target_and_mended_maps_of_small_tensors():
+    assert devices.gpu().target.name == "sm_100a"
+    assert [cleared_bits(rows) for rows in (8, 1024, 1025)] == [[85], [85], []]
+
+
+@on_stub(STUB_VERSION="13020")
+def test_the_maps_of_a_later_driver_are_left_alone():
+    assert cleared_bits(8) == []

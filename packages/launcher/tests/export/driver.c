@@ -4,11 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-int capability = 80, has_context = 1, capturing, allowed_shared, libraries, allocations;
+int capability = 80, version = 13000, has_context = 1, capturing, allowed_shared, libraries, allocations;
 char device_name[64] = "Test GPU";
 void (*on_launch)(const unsigned *geometry, const void *code, void **params);
 
 CUresult cuGetErrorName(CUresult error, const char **text) { return *text = "SOME_ERROR", CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int *number) { return *number = version, CUDA_SUCCESS; }
 CUresult cuCtxGetDevice(CUdevice *device) {
     return *device = 0, has_context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
@@ -70,7 +71,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
                                 CUtensorMapFloatOOBfill fill) {
     uint64_t fields[16] = {(uintptr_t)address,
-                           type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+                           (type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16) | 1 << 21,
                            rank,
                            sizes[0],
                            sizes[1],

@@ -169,6 +169,10 @@ def test_every_kind_of_parameter(tmp_path):
     assert first.params[:4] == [(1.5,), (2**64 - 1,), (4 * 48 + 40,), (b"abc",)]
     assert first.params[4] == (4096 + 32, 1, 2, 40, 5, 96, 32, 8, 1, 1)
     assert first.params[6] == bytes(5)
+    assert [run(array(rows, 64), *rest).params[4][1] >> 21 for rows in (1024, 1025)] == [0, 1]  # Bit 85 of the map.
+    run.variable("version").value = 13020
+    assert run(array(5, 40), *rest).params[4][1] >> 21 == 1
+    first = run(array(5, 40), *rest)
 
     assert run(array(5, 40), *rest).params[5] == first.params[5]
     assert run(array(5, 40), *rest, stream=9).params[5] != first.params[5]

@@ -10,7 +10,7 @@ from functools import cache
 from .errors import UnsupportedError
 
 # capability: (shared KiB per multiprocessor, threads and blocks per multiprocessor, multiprocessors, L2 MiB).
-# The last two vary by card; these are the A100, RTX 3090, AGX Orin, RTX 4090, H100 SXM, B200 and RTX 5090.
+# The last two vary by card; these are the A100, RTX 3090, AGX Orin, RTX 4090, H100 SXM, B200, B300 and RTX 5090.
 _ARCHITECTURES = {
     (8, 0): (164, 2048, 32, 108, 40),
     (8, 6): (100, 1536, 16, 82, 6),
@@ -18,8 +18,10 @@ _ARCHITECTURES = {
     (8, 9): (100, 1536, 24, 128, 72),
     (9, 0): (228, 2048, 32, 132, 50),
     (10, 0): (228, 2048, 32, 148, 126),
+    (10, 3): (228, 2048, 32, 148, 126),
     (12, 0): (100, 1536, 24, 170, 96),
 }
+_SPECIFIC = ("sm_90a", "sm_100a", "sm_103a")
 
 
 @dataclass(frozen=True, order=True)
@@ -38,9 +40,15 @@ class Target:
         target = Target((int(match[1]), int(match[2])), match[3])
         if target.capability < (8, 0):
             raise UnsupportedError(f"target {text} is older than sm_80, the oldest that Warpyard supports")
-        if target.suffix and target.name != "sm_90a":
-            raise UnsupportedError(f"target {text} is not supported; the only architecture-specific target is sm_90a")
+        if target.suffix and target.name not in _SPECIFIC:
+            raise UnsupportedError(f"target {text} is not supported; those with a suffix are {', '.join(_SPECIFIC)}")
         return target
+
+    @staticmethod
+    def best_for(major: int, minor: int) -> Target:
+        """The target that gives a card of this capability all the instructions that Warpyard can use."""
+        name = f"sm_{major}{minor}"
+        return Target.parse(f"{name}a" if f"{name}a" in _SPECIFIC else name)
 
     @property
     def number(self) -> int:
@@ -52,6 +60,11 @@ class Target:
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def has_tensor_memory(self) -> bool:
+        """Whether it has the `tcgen05` instructions."""
+        return self.capability[0] == 10 and self.suffix == "a"
 
     def ptx_runs_on(self, device: Target) -> bool:
         return self == device if self.suffix else self.capability <= device.capability

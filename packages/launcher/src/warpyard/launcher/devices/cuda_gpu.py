@@ -40,7 +40,7 @@ class Gpu(Device):
             for name in DEVICE_ATTRIBUTES
         }
         major, minor = (self.attributes[f"COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR"))
-        self.target = Target.parse(f"sm_{major}{minor}{'a' * ((major, minor) == (9, 0))}")
+        self.target = Target.best_for(major, minor)
         self.driver_version: int = call("cuDriverGetVersion")
         self.context = Context(handle)
         self.current, self.outside_capture = self.context.current, self.context.outside_capture

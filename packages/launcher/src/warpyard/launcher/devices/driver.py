@@ -54,16 +54,23 @@ def count_devices() -> tuple[int, str]:
         raise DriverError(f"the NVIDIA driver cannot be loaded: {error}. Mend that, or {_USE_EMULATOR}") from None
     if status in (_LINK_TIME_STUB, _NO_DEVICE):
         return 0, "the driver sees no GPU" if status == _NO_DEVICE else "libcuda.so.1 is the toolkit's stub, no driver"
-    count, version = ctypes.c_int(), ctypes.c_int()
+    count = ctypes.c_int()
     if status := status or library().cuDeviceGetCount(ctypes.byref(count)):
         raise DriverError(f"{failure(status, 'starting the NVIDIA driver')}. Mend that, or {_USE_EMULATOR}", status)
-    library().cuDriverGetVersion(ctypes.byref(version))
-    if count.value and version.value < OLDEST_VERSION:
+    if count.value and version() < OLDEST_VERSION:
         raise DriverError(
-            f"the NVIDIA driver is for CUDA {version_text(version.value)}, and Warpyard needs one for CUDA 13; "
+            f"the NVIDIA driver is for CUDA {version_text(version())}, and Warpyard needs one for CUDA 13; "
             f"update to driver 580 or later, or {_USE_EMULATOR}"
         )
     return count.value, f"the driver sees {count.value}"
+
+
+@cache
+def version() -> int:
+    """Of CUDA that the driver is for: 13010 is 13.1."""
+    number = ctypes.c_int()
+    library().cuDriverGetVersion(ctypes.byref(number))
+    return number.value
 
 
 def version_text(version: int) -> str:

@@ -49,6 +49,11 @@ def encode_tensor_map(fields: TensorMapFields) -> Any:
     )
     if status:
         raise ArgumentError(f"the driver refuses the tensor map {fields} with CUDA error {status}")
+    # Drivers up to CUDA 13.1 set bit 85 for every tensor, and Blackwell then faults on small ones. Hopper ignores it.
+    strides = (dtype(fields.dtype).itemsize, *fields.strides)
+    last = sum((size - 1) * stride for size, stride in zip(fields.sizes, strides, strict=True))
+    if last + 1 < 128 << 10 and driver.version() <= 13010:
+        descriptor[85 // 8] = descriptor.raw[85 // 8] & ~(1 << 85 % 8)
     return descriptor
 
 

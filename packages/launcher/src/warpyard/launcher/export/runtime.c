@@ -296,6 +296,18 @@ static CUresult wy_place_workspaces(wy_plan *plan, CUstream stream, CUdeviceptr 
     return CUDA_SUCCESS;
 }
 
+/* Drivers up to CUDA 13.1 set bit 85 for every tensor, and Blackwell then faults on small ones. Hopper ignores it. */
+static CUresult wy_mend_map(const wy_map *map, CUtensorMap *encoded) {
+    /* In the order of CUtensorMapDataType. */
+    static const unsigned char element_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+    double last = (double)(map->sizes[0] - 1) * element_bytes[map->type];
+    int version;
+    for (int axis = 1; axis < map->rank; axis++) last += (double)(map->sizes[axis] - 1) * (double)map->strides[axis - 1];
+    WY_TRY(cuDriverGetVersion(&version));
+    if (last + 1 < 128 << 10 && version <= 13010) ((unsigned char *)encoded)[85 / 8] &= (unsigned char)~(1 << 85 % 8);
+    return CUDA_SUCCESS;
+}
+
 static CUresult wy_start(const wy_variant *variant, const wy_device *device, wy_plan *plan, CUstream stream,
                          CUdeviceptr *owned) {
     wy_loaded *loaded;
@@ -312,6 +324,7 @@ static CUresult wy_start(const wy_variant *variant, const wy_device *device, wy_
             &encoded[i], map->type, (cuuint32_t)map->rank, (void *)(uintptr_t)map->address, map->sizes, map->strides,
             map->box, map->element_strides, (CUtensorMapInterleave)map->interleave, (CUtensorMapSwizzle)map->swizzle,
             (CUtensorMapL2promotion)map->l2_promotion, (CUtensorMapFloatOOBfill)map->nan_fill));
+        WY_PASS_ON(wy_mend_map(map, &encoded[i]));
         plan->param[map->param] = &encoded[i];
     }
     WY_PASS_ON(wy_place_workspaces(plan, stream, owned));

@@ -67,11 +67,11 @@ _chosen: Target | None = None
 
 
 def _launcher_name(target: Target) -> str:
-    """Blackwell's own instructions are not generated, so its targets compile to portable code."""
+    """A target whose own instructions are not generated compiles to portable code."""
     if not target.is_nvgpu() or target == nvgpu_any:
         return str(target)
     major, minor = target.properties.compute_capability
-    return "sm_90a" if target == nvgpu_sm90a else f"sm_{major}{minor}"
+    return core.Target.best_for(major, minor).name if target.properties.feature_suffix == "a" else f"sm_{major}{minor}"
 
 
 def get_current_target() -> Target:
