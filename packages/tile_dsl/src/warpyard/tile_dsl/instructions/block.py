@@ -33,6 +33,8 @@ from ..program.host import NotOnHostError, host_value
 from ..program.scalar import cast, constant, index, is_integral, limits, wrap
 from .ordering import Ordering
 
+MAX_STAGES = 32
+
 
 @attribute
 def blockIdx() -> Dim3:
@@ -112,7 +114,7 @@ def single_thread(thread: int = -1) -> Group:
     return thread_group(thread, 1)
 
 
-class _GroupIndex(Instruction):
+class GroupIndex(Instruction):
     repeatable = False
 
     def __init__(self, var: Var, size: int) -> None:
@@ -135,7 +137,7 @@ def group_index(num_threads: int) -> Scalar:
     size, threads = checks.integer(num_threads, "num_threads"), current().group.size
     if size < 1 or threads % size:
         raise ScriptError(f"{size} does not divide the group's {threads} threads")
-    return add(_GroupIndex(Var("part", int32, fact=Fact(1, 0, threads // size - 1)), size)).var
+    return add(GroupIndex(Var("part", int32, fact=Fact(1, 0, threads // size - 1)), size)).var
 
 
 class Sync(Ordering):
@@ -173,18 +175,30 @@ class Range:
     stop: Any
     step: Any
     unroll: int | str | None = None
+    stages: int | str | None = None
 
     def __iter__(self) -> Any:
         return iter(static_range(self.start, self.stop, self.step))
 
 
 @instruction
-def range_(start: Any, end: Any = None, step: Any = None, /, *, unroll: int | str | None = None) -> Range:
+def range_(
+    start: Any, end: Any = None, step: Any = None, /, *, unroll: int | str | None = None, stages: int | str | None = None
+) -> Range:
+    """A loop that runs on the device, as one over `range` does. `unroll` is a number of turns, or "all".
+
+    With `stages`, a number or "auto", the loop is pipelined: its `load_global`s run that many turns ahead through
+    shared memory. The arrays that it loads must then not overlap those that the kernel stores through other parameters.
+    """
     if unroll is not None and unroll != "all" and (not isinstance(unroll, int) or unroll < 1):
         raise ScriptError(f"unroll must be 'all' or a positive integer, not {unroll!r}")
+    if stages is not None and not (isinstance(stages, str) and stages == "auto"):
+        if isinstance(stages, str) or not 1 <= (stages := checks.integer(stages, "stages")) <= MAX_STAGES:
+            raise ScriptError(f"stages must be 'auto' or from 1 to {MAX_STAGES}, not {stages!r}")
     if not isinstance(constant(step), Scalar) and constant(step) == 0:
         raise ScriptError("the step of a range must not be zero")
-    return Range(0 if end is None else start, start if end is None else end, 1 if step is None else step, unroll)
+    bounds = 0 if end is None else start, start if end is None else end, 1 if step is None else step
+    return Range(*bounds, unroll, stages)
 
 
 @instruction

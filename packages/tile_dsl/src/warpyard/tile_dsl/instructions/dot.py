@@ -20,7 +20,7 @@ _M, _N = 0, 1
 _MOST_OPERANDS = 96
 
 
-class _Dot(Instruction):
+class Dot(Instruction):
     """Operands a, b, c and the result, which all follow from how the threads share out the result."""
 
     priority = 10
@@ -30,7 +30,7 @@ class _Dot(Instruction):
         return (*self.outputs[0].shape, self.inputs[0].shape[1])
 
 
-class TensorCoreDot(_Dot):
+class TensorCoreDot(Dot):
     atom: AtomicMmaConfig
 
     def _warps(self, layout: RegisterLayout, fragment: RegisterLayout) -> list[Digit] | None:
@@ -91,7 +91,7 @@ class TensorCoreDot(_Dot):
             tile = pending.pop()
             if tile not in seen and tile.shape == self.outputs[0].shape:
                 seen.add(tile)
-                if any(isinstance(user, _Dot) and user.inputs[0] is tile for user in tile.users):
+                if any(isinstance(user, Dot) and user.inputs[0] is tile for user in tile.users):
                     return True
                 pending += [made for user in tile.users for made in user.outputs if isinstance(made, RegisterTensor)]
         return False
@@ -118,7 +118,7 @@ class TensorCoreDot(_Dot):
                 out.asm(text, [d.target(first + at) for at in range(words[2])], inputs)
 
 
-class PlainDot(_Dot):
+class PlainDot(Dot):
     """Each thread takes the whole of the rows and the columns that meet in its elements.
 
     If those are more than fit in registers, the operands wait in shared memory and are read a few k at a time.

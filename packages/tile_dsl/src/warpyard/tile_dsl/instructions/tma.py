@@ -28,7 +28,7 @@ from ..program import (
     namespace,
 )
 from ..program.host import host_expression, host_pointer
-from ..program.scalar import advance, cast, constant, index
+from ..program.scalar import advance, cast, constant, index, select
 from .async_views import cost_or_refusal, layouts_along, require_alignment, window_layout
 from .mbarrier import family_of, integer_operand
 from .ordering import ORDERED_BY, Commit, Ordering, pending_groups
@@ -112,6 +112,8 @@ def _policy(out: Emitter, policy: str | Scalar) -> Operand:
 class TensorCopy(Copy):
     tensor_map: Var
     """The kernel parameter that describes the root of `memory`."""
+    may_be_empty = False
+    """No tensor map has an extent of 0. With this, such an axis gets the extent 1, and copies are aimed beyond it."""
 
     @property
     def inner(self) -> int:
@@ -167,6 +169,7 @@ class TensorCopy(Copy):
                 program.guards.append(Guard(stride * nbits % 128 == 0, message))
         if nbits < 8:
             sizes[0], box[0] = sizes[0] * nbits // 8, box[0] * nbits // 8
+        sizes = [expr.maximum(size, 1) for size in sizes] if self.may_be_empty else sizes
         apart = tuple(stride * (nbits // 8) if nbits >= 8 else stride * nbits // 8 for stride in strides[1:])
         swizzle: Any = boxes.swizzle
         recipe = TensorMap(argument, f"uint{max(nbits, 8)}", tuple(sizes), apart, tuple(box), swizzle, offset)
@@ -184,6 +187,9 @@ class TensorCopy(Copy):
                     raise ScriptError("a TMA copy must start at a multiple of 16 bytes along the contiguous axis")
                 if nbits < 8:
                     place[axes[0]] = place[axes[0]] * nbits // 8
+                for axis, extent in enumerate(memory.root.shape if self.may_be_empty else ()):
+                    if out.facts.of(extent).low < 1:
+                        place[axis] = select(extent > 0, place[axis], BOX_ALIGNMENT)
                 coordinates = [cast(place[axis], int32) for axis in axes]
                 self.issue(out, f".tensor.{len(axes)}d", origin, where, [self.tensor_map, *coordinates], "")
 

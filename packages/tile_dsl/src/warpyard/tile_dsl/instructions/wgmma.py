@@ -9,7 +9,7 @@ from typing import Any
 from .. import dtypes
 from ..codegen import Emitter
 from ..codegen.transfers import operand_list
-from ..layout import LayoutOperationError, wgmma_accumulator_layout, wgmma_operand_layout
+from ..layout import LayoutOperationError, permute, wgmma_accumulator_layout, wgmma_operand_layout
 from ..layout.descriptors import K_BYTES, Descriptor, describe_operand
 from ..layout.mma import MMA_TYPE_NAMES
 from ..program import (
@@ -28,11 +28,11 @@ from ..program import (
     namespace,
 )
 from ..program.effects import ordering
+from ..program.pressure import WARP_GROUP
 from ..program.scalar import cast, truth
 from .async_views import cost_or_refusal, layouts_along, require_alignment, window_layout
 from .ordering import ORDERED_BY, Commit, Ordering, pending_groups
 
-WARP_GROUP = 128
 _FAMILIES = {
     (dtypes.float16,): (dtypes.float32, dtypes.float16),
     (dtypes.bfloat16,): (dtypes.float32,),
@@ -41,6 +41,11 @@ _FAMILIES = {
     (dtypes.int8, dtypes.uint8): (dtypes.int32,),
 }
 """Operand types that may be mixed, and the accumulators for them."""
+
+
+def multiplies(a: Any, b: Any, d: Any) -> bool:
+    """Whether `wgmma` has an instruction for these element types."""
+    return any(a in kinds and b in kinds and d in sums for kinds, sums in _FAMILIES.items())
 
 
 def _warp_groups(what: str) -> int:
@@ -55,16 +60,22 @@ def _warp_groups(what: str) -> int:
 
 
 class Mma(Instruction):
-    """`b` is held as (N, K). Each warp group takes an equal run of the rows of `a` and `d`."""
+    """`b` is held as (N, K). Each warp group takes an equal run of the rows of `a` and `d`.
+
+    If `turned`, the tile `d` is (N, M): the same registers under the transposed indices.
+    """
 
     priority = 5
     has_result = False
     proxy = "async"
 
-    def __init__(self, a: Any, b: SharedTensor, d: RegisterTensor, accumulate: Any, groups: int) -> None:
+    def __init__(
+        self, a: Any, b: SharedTensor, d: RegisterTensor, accumulate: Any, groups: int, turned: bool = False
+    ) -> None:
         super().__init__([a, b, d], [d])
         self.given_a, self.groups, self.accumulate = a, groups, truth(accumulate)
-        (m, k), n = a.shape, d.shape[1]
+        self.turned = turned
+        (m, k), n = a.shape, b.shape[0]
         self.depth = K_BYTES // a.dtype.nbytes
         if m % (64 * groups) or n % 8 or k % self.depth:
             raise ScriptError(
@@ -75,14 +86,15 @@ class Mma(Instruction):
         self.width = max(w for w in range(8, 257, 8) if n % w == 0 and not (integer and w > 24 and w % 16))
 
     def follow(self) -> Layouts:
-        a, _, d = self.inputs
-        result = wgmma_accumulator_layout(d.shape[0], d.shape[1], self.groups)
+        a, b, d = self.inputs
+        result = wgmma_accumulator_layout(a.shape[0], b.shape[0], self.groups)
+        result = permute(result, [1, 0]) if self.turned else result
         held = d.layout or result
         if not distribution.same_threads(held, result) or held.slot_digits != result.slot_digits:
             reason = f"wgmma updates {d!r} in place, so its layout must be self.cuda.wgmma_accumulator_layout"
             raise ScriptError(reason, d.pinned_at, self.where)
         first = (
-            [wgmma_operand_layout(d.shape[0], a.shape[1], a.dtype, self.groups)]
+            [wgmma_operand_layout(a.shape[0], a.shape[1], a.dtype, self.groups)]
             if isinstance(a, RegisterTensor)
             else []
         )
@@ -140,8 +152,8 @@ class Mma(Instruction):
         tail = "" if d.dtype == dtypes.int32 else ", 1, 1"
         if a.dtype.nbits == 16:
             tail += f", {b_transposed}" if in_registers else f", {a_transposed}, {b_transposed}"
-        words, steps, chunks = self.width * d.dtype.nbits // 64, a.shape[1] // self.depth, d.shape[1] // self.width
-        for step, band, chunk in itertools.product(range(steps), range(d.shape[0] // 64 // self.groups), range(chunks)):
+        words, steps, chunks = self.width * d.dtype.nbits // 64, a.shape[1] // self.depth, b.shape[0] // self.width
+        for step, band, chunk in itertools.product(range(steps), range(a.shape[0] // 64 // self.groups), range(chunks)):
             if a_at is None:
                 inputs: list[Any] = [("r", out.registers(a).word(4 * (band * steps + step) + at)) for at in range(4)]
             else:
@@ -211,7 +223,7 @@ class Wgmma:
         checks.tile(d, "d")
         if (a.rank, b.rank) != (2, 2) or a.shape[1] != b.shape[0] or d.shape != (a.shape[0], b.shape[1]):
             raise ScriptError(f"wgmma multiplies (M, K) by (K, N) into (M, N), not {a!r} by {b!r} into {d!r}")
-        if not any(a.dtype in kinds and b.dtype in kinds and d.dtype in sums for kinds, sums in _FAMILIES.items()):
+        if not multiplies(a.dtype, b.dtype, d.dtype):
             known = "; ".join(
                 f"{' or '.join(map(str, k))} into {' or '.join(map(str, s))}" for k, s in _FAMILIES.items()
             )

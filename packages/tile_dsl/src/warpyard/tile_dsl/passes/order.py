@@ -13,6 +13,7 @@ from .index_tiles import find_broadcast_indices
 from .launch import complete_launch
 from .mbarriers import place_mbarriers
 from .pinned_registers import pin_product_registers
+from .pipelining import pipeline_loops, stage_results
 from .proxy_fences import place_proxy_fences
 from .register_budgets import balance_register_budgets
 from .register_layouts import infer_register_layouts
@@ -23,7 +24,9 @@ from .shared_memory import allocate_shared
 PASSES: list[Callable[[Program], None]] = [
     find_broadcast_indices,
     derive_facts,
+    pipeline_loops,
     infer_register_layouts,
+    stage_results,
     print_results,
     choose_shared_layouts,
     place_proxy_fences,

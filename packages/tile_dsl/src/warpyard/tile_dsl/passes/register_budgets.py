@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from ..instructions.wgmma import WARP_GROUP, RegisterBudget
+from ..instructions.wgmma import RegisterBudget
 from ..program import Program, ScriptError
-
-REGISTER_FILE = 65536
-
-
-def initial_registers(threads: int, resident_blocks: int = 1) -> int:
-    """A thread's equal share. Each quarter of a multiprocessor has its own registers, so warps count in fours."""
-    return min(REGISTER_FILE // (resident_blocks * -(-threads // WARP_GROUP) * WARP_GROUP), 255)
+from ..program.pressure import WARP_GROUP, initial_registers
 
 
 def balance_register_budgets(program: Program) -> None:

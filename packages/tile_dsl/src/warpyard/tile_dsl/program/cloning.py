@@ -27,6 +27,13 @@ class Cloner:
         self._tiles: dict[RegisterTensor, RegisterTensor] = {}
         self._roots: dict[tuple[int, ...], GlobalTensor] = {}
 
+    def replace(self, old: Var | RegisterTensor, new: Any) -> None:
+        """The copies that follow use `new` wherever the original has `old`."""
+        if isinstance(old, RegisterTensor):
+            self._tiles[old] = new
+        else:
+            self.scalars[old] = new
+
     def body(self, statements: Iterable[Statement]) -> list[Statement]:
         return [self.statement(each) for each in statements]
 

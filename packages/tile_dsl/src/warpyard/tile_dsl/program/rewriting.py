@@ -14,7 +14,7 @@ class _PassBuilder(Builder):
 
     def check(self, statement: Statement) -> None:
         if isinstance(statement, Instruction):
-            statement.facts = self.program.facts
+            statement.facts, statement.is_scripted = self.program.facts, False
 
 
 @contextmanager
@@ -42,3 +42,10 @@ def blocks(body: list[Statement]) -> Iterator[list[Statement]]:
     for statement in list(body):
         for inner in statement.bodies:
             yield from blocks(inner)
+
+
+def surround(program: Program, statement: Statement, before: Sequence[Statement], after: Sequence[Statement]) -> None:
+    """Puts statements on either side of one, wherever it stands."""
+    body = next(each for each in blocks(program.body) if statement in each)
+    at = body.index(statement)
+    body[at : at + 1] = [*before, statement, *after]

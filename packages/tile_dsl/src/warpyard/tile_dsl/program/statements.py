@@ -169,6 +169,8 @@ class Instruction(Statement):
     """False if a copy of it, run by other threads, would give another result."""
     proxy: ClassVar[Proxy] = "generic"
     """How it reaches its operands."""
+    is_scripted = True
+    """False if a pass added it."""
     facts: Facts
 
     def __init__(self, inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> None:

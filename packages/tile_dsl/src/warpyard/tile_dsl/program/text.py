@@ -18,7 +18,7 @@ _INFIX = {
     **{"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"},
     **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
 }
-_NOT_OPERANDS = {"inputs", "outputs", "where", "group", "facts", "uniform"}
+_NOT_OPERANDS = {"inputs", "outputs", "where", "group", "facts", "uniform", "is_scripted"}
 
 
 class _Writer:

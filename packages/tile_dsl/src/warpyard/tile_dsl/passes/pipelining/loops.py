@@ -1,0 +1,116 @@
+"""Which loads of a loop may run ahead, and why the others may not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...instructions.block import GroupIndex, Sync
+from ...instructions.dot import Dot
+from ...instructions.ordering import LaunchNext, WaitForPrevious
+from ...program import GlobalTensor, Instruction, Program, SharedTensor, Where
+from ...program.overlap import may_overlap
+from ...program.slicing import Flow
+from ...program.statements import InGroup, Jump, Loop, Statement, walk
+from .loads import Load, as_load
+
+DEPENDENT_LAUNCH = (WaitForPrevious, LaunchNext)
+
+
+class Obstacle(Exception):
+    """Why something cannot be done, as the end of a sentence, and the line that is to blame."""
+
+    def __init__(self, reason: str, where: Where | None = None) -> None:
+        super().__init__(reason if where is None else f"{reason} at line {where.line}")
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """A loop, and what has been decided about it."""
+
+    loop: Loop
+    staged: list[Load]
+    """The loads that go through shared memory."""
+    prefetched: list[Load] = field(default_factory=list)
+    """Those that go straight to registers, one turn ahead."""
+    has_producer: bool = False
+    stages: int = 0
+    views: dict[Load, SharedTensor] = field(default_factory=dict)
+    """Where each staged tile lies during the current turn."""
+
+
+def check_reads_may_move(program: Program, moving: Iterable[Statement], across: Iterable[Statement]) -> None:
+    """Raises unless the reads of global memory in `moving` give the same values before and after `across`."""
+    read = [each for statement in moving for each in getattr(statement, "inputs", ()) if isinstance(each, GlobalTensor)]
+    for statement in across:
+        for kind, space, target, _ in statement.effects if isinstance(statement, Instruction) else ():
+            if space != "global":
+                continue
+            if kind == "writes" and any(may_overlap(program.facts, target, each) for each in read):
+                raise Obstacle("an array that it loads is stored to", statement.where)
+            # A barrier alone publishes nothing: the store that it would publish is caught above.
+            if kind == "orders" and not isinstance(statement, (Sync, *DEPENDENT_LAUNCH)):
+                raise Obstacle("its loads must keep their place after the synchronisation", statement.where)
+
+
+def check_repeatable(statements: Sequence[Statement]) -> None:
+    """Raises unless a copy of these statements, run ahead of time, computes the same and changes nothing."""
+    for each in statements:
+        if isinstance(each, Instruction):
+            pure = all(
+                (space == "registers" and kind != "orders") or (space, kind) == ("global", "reads")
+                for kind, space, _, _ in each.effects
+            )
+            if pure and each.repeatable and not isinstance(each, Dot):
+                continue
+        elif not isinstance(each, InGroup):
+            continue
+        raise Obstacle("an address depends on what is computed", each.where)
+
+
+def _check_loop(program: Program, flow: Flow, loop: Loop) -> None:
+    if program.debug_block is not None:
+        raise Obstacle("debug_block prints each tile as it is made")
+    for each in walk(loop.body):
+        if isinstance(each, Jump) and (each.keyword == "return" or flow.loops_around(each)[0] is loop):
+            raise Obstacle(f"it has a {each.keyword}", each.where)
+        if isinstance(each, Loop) and each.stages:
+            raise Obstacle("it contains a pipelined loop", each.where)
+        if isinstance(each, DEPENDENT_LAUNCH):
+            raise Obstacle("its loads must keep their place after the synchronisation", each.where)
+
+
+def _check_load(program: Program, flow: Flow, loop: Loop, load: Load) -> None:
+    everything = flow.needed_by([load.instruction])
+    for each in flow.statements:
+        if each in everything and isinstance(each, GroupIndex):
+            raise Obstacle("its place differs between threads, by group_index", each.where)
+    inside = [each for each in walk(loop.body) if each in everything]
+    check_repeatable(inside)
+    check_reads_may_move(program, inside, walk(loop.body))
+
+
+def find_pipeline(program: Program, flow: Flow, loop: Loop) -> Pipeline:
+    """Every load that can move is `staged`. One that only gives another its address moves with that one."""
+    _check_loop(program, flow, loop)
+    loads = [load for each in loop.body if (load := as_load(each))]
+    inner = Flow(loop.body)
+    addresses = {each for load in loads for each in inner.needed_by([load.instruction]) if each is not load.instruction}
+    stuck: dict[Any, Obstacle] = {
+        each: Obstacle("it is inside a branch, a thread group or another loop; unroll that with static_range")
+        for each in inner.parent
+        if as_load(each) and each not in addresses
+    }
+    moving = []
+    for load in (load for load in loads if load.instruction not in addresses):
+        try:
+            _check_load(program, flow, loop, load)
+            moving.append(load)
+        except Obstacle as obstacle:
+            stuck[load.instruction] = obstacle
+    if not moving:
+        raise next(reversed(stuck.values()), Obstacle("it has no load_global that could run ahead"))
+    for instruction, why in stuck.items():
+        program.note(f"this load is not pipelined: {why}", instruction.where)
+    return Pipeline(loop, moving)
