@@ -1,4 +1,4 @@
-"""Causal attention that never stores the score matrix. Q, K, V and the result are (heads, length, size)."""
+"""Attention that never stores the score matrix, as a plain loop. Q, K, V and the result are (heads, length, size)."""
 
 import math
 
@@ -10,59 +10,54 @@ from warpyard.tile_dsl import boolean, float16, float32, int32
 from warpyard.tile_dsl.utils import cdiv
 
 
-@td.autotune("queries, keys", [(64, 32), (64, 64), (128, 64)])
+@td.autotune("warps, queries, keys", [(4, 64, 64), (8, 128, 64), (8, 128, 128), (12, 192, 64)])
 class FlashAttention(td.Script):
-    def __init__(self, queries: int, keys: int):
+    def __init__(self, causal: bool, warps: int, queries: int, keys: int):
         super().__init__()
-        self.queries, self.keys = queries, keys
+        self.causal, self.warps, self.queries, self.keys = causal, warps, queries, keys
 
     def __call__(
         self, heads: int32, length: int32, size: int, q_ptr: ~float16, k_ptr: ~float16, v_ptr: ~float16, o_ptr: ~float16
     ):
-        warps = self.queries // 16
-        self.attrs.warps = warps
+        self.attrs.warps = self.warps
         self.attrs.blocks = [cdiv(length, self.queries), heads]
-        first, head = self.blockIdx.x * self.queries, self.blockIdx.y
+        head = self.blockIdx.y
+        first = max(self.gridDim.x - 1 - self.blockIdx.x, 0) * self.queries  # The longest causal rows start first.
         q, k, v, o = [
-            self.global_view(pointer, dtype=float16, shape=[heads, length, size])
+            self.global_view(pointer, dtype=float16, shape=[heads, length, size])[head]
             for pointer in (q_ptr, k_ptr, v_ptr, o_ptr)
         ]
-        k_shared = self.shared_tensor(dtype=float16, shape=[self.keys, size])
-        v_shared = self.shared_tensor(dtype=float16, shape=[self.keys, size])
-        # With whole rows of scores in one warp, reductions stay within it and the scores feed the next dot in place.
-        by_rows = self.cuda.resolve_dot_config(
-            float16, float32, m=self.queries, n=self.keys, k=size, warp_m=warps, warp_n=1
-        )
-
-        q_tile = self.load_global(q, offsets=[head, first, 0], shape=[self.queries, size], dims=[1, 2])
+        scale = math.log2(math.e) / math.sqrt(size)
+        q_tile = self.load_global(q, offsets=[first, 0], shape=[self.queries, size])
         peak = self.register_tensor(dtype=float32, shape=[self.queries, 1], init=-1e30)
         total = self.register_tensor(dtype=float32, shape=[self.queries, 1], init=0.0)
         acc = self.register_tensor(dtype=float32, shape=[self.queries, size], init=0.0)
-        for key in range(0, min(first + self.queries, length), self.keys):
-            self.copy_async(src=k, dst=k_shared, offsets=[head, key, 0], dims=[1, 2])
-            self.copy_async(src=v, dst=v_shared, offsets=[head, key, 0], dims=[1, 2])
-            self.copy_async_wait_all()
-            self.sync()
-            scores = self.dot(q_tile, self.load_shared(k_shared).transpose(), acc_dtype=float32)
-            self.annotate_layout(scores, by_rows.lc)
-            visible = self.register_tensor(dtype=boolean, shape=scores.shape, init=lambda i, j: key + j <= first + i)  # noqa: B023
-            logits = self.where(visible, scores * (math.log2(math.e) / math.sqrt(size)), -1e30)
-            higher = self.maximum(peak, self.max(logits, dim=1, keepdim=True))
-            weights, fade = self.exp2(logits - higher), self.exp2(peak - higher)
+        end = min(first + self.queries, length) if self.causal else length
+        for key in self.range(0, end, self.keys, stages="auto"):
+            k_tile = self.load_global(k, offsets=[key, 0], shape=[self.keys, size])
+            v_tile = self.load_global(v, offsets=[key, 0], shape=[self.keys, size])
+            scores = self.dot(q_tile, k_tile.transpose(), acc_dtype=float32)
+            last = (first if self.causal else length - 1) - key  # The last column that the first row sees.
+            if last < self.keys - 1:
+                seen = self.register_tensor(dtype=boolean, shape=scores.shape, init=lambda i, j: j <= last + i * self.causal)  # noqa: B023
+                scores = self.where(seen, scores, -math.inf)
+            higher = self.maximum(peak, self.max(scores, dim=1, keepdim=True) * scale)
+            weights, fade = self.exp2(scores * scale - higher), self.exp2(peak - higher)
             total = total * fade + self.sum(weights, dim=1, keepdim=True)
-            acc = self.dot(weights.to(float16), self.load_shared(v_shared), acc * fade)
+            acc = self.dot(weights.to(float16), v_tile, acc * fade)
             peak = higher
-            self.sync()
-        self.store_global(o, (acc / total).to(float16), offsets=[head, first, 0], dims=[1, 2])
+        self.store_global(o, (acc * (1.0 / total)).to(float16), offsets=[first, 0])
 
 
 def main(heads: int = 2, length: int = 100, size: int = 64) -> None:
     q, k, v = np.random.default_rng(0).standard_normal((3, heads, length, size)).astype(np.float16)
-    o = launcher.empty(q.shape, "float16")
-    FlashAttention()(heads, length, size, *map(launcher.to_device, (q, k, v)), o)
-    weights = np.tril(np.exp(q.astype(np.float64) @ k.swapaxes(1, 2) / math.sqrt(size)))
-    np.testing.assert_allclose(o.numpy(), weights / weights.sum(2, keepdims=True) @ v, rtol=2e-3, atol=1e-3)
-    print(f"flash attention: {heads} heads of length {length} match NumPy")
+    for causal in (False, True):
+        o = launcher.empty(q.shape, "float16")
+        FlashAttention(causal)(heads, length, size, *map(launcher.to_device, (q, k, v)), o)
+        weights = np.exp(q.astype(np.float64) @ k.swapaxes(1, 2) / math.sqrt(size))
+        weights = np.tril(weights) if causal else weights
+        np.testing.assert_allclose(o.numpy(), weights / weights.sum(2, keepdims=True) @ v, rtol=2e-3, atol=1e-3)
+        print(f"flash attention{', causal' * causal}: {heads} heads of length {length} match NumPy")
 
 
 if __name__ == "__main__":

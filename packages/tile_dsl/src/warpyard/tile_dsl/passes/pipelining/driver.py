@@ -48,6 +48,8 @@ def _find(program: Program, loops: list[Loop]) -> list[Pipeline]:
             loop.stages = None
     for each in found:
         accumulate_in_place(flow, each.loop)
+        for loop in (each.loop, *flow.loops_around(each.loop)):
+            loop.unroll = loop.unroll or 1
     return found[::-1]
 
 
@@ -204,7 +206,7 @@ class _Rewrite:
             issue_products(program, loop, self.unit, started)
         if waits.lingering:
             self._drain(loop, waits.lingering, last_frees)
-        loop.stages, loop.unroll = pipeline.stages, loop.unroll or 1
+        loop.stages = pipeline.stages or 1
         program.note(self._summary(pipeline, bool(started)), loop.where)
 
     def _start_products(self, pipeline: Pipeline) -> list[Instruction]:

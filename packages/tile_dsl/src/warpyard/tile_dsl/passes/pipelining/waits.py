@@ -37,9 +37,13 @@ class _Placer:
         self.program, self.unit, self.products = program, unit, products
 
     def place(
-        self, body: Sequence[Statement], inherited: Sequence[Instruction], may_linger: Collection[Instruction]
+        self,
+        body: Sequence[Statement],
+        may_linger: Collection[Instruction] = (),
+        inherited: Sequence[Instruction] = (),
+        hurries: bool = False,
     ) -> tuple[list[Statement], Waits]:
-        """`inherited` are running when the body starts."""
+        """`inherited` are running when the body starts. If it `hurries`, it waits for them behind its first product."""
         placed: list[Statement] = []
         running, old = list(inherited), len(inherited)
         finished_at: dict[Instruction, Statement] = {}
@@ -59,14 +63,14 @@ class _Placer:
             placed.append(each)
             if isinstance(each, Instruction) and each in self.products:
                 running.append(each)
-                finish(old)  # The unit has new work, so nothing is lost by freeing the old turn's stages now.
+                finish(old * hurries)
         finish(max((n for n, product in enumerate(running, 1) if product not in may_linger), default=0))
         return placed, Waits(finished_at, running)
 
     def place_within(self, body: Sequence[Statement]) -> None:
         for inner in (inner for each in body for inner in each.bodies):
             self.place_within(inner)
-            inner[:] = self.place(inner, (), ())[0]
+            inner[:] = self.place(inner)[0]
 
 
 def place_waits(
@@ -74,8 +78,9 @@ def place_waits(
 ) -> Waits:
     placer = _Placer(program, unit, products)
     placer.place_within(loop.body)
-    lingering = placer.place(loop.body, (), may_linger)[1].lingering
-    loop.body[:], waits = placer.place(loop.body, lingering, may_linger)
+    alone = placer.place(loop.body, may_linger)[1]
+    # A wait that the turn needs anyway also finishes the turn before. With one more, the assembler loses count.
+    loop.body[:], waits = placer.place(loop.body, may_linger, alone.lingering, hurries=not alone.finished_at)
     return waits
 
 
