@@ -49,7 +49,9 @@ def _attend(q_tile, k, v, rows, state, begin, end, scale, SIZE: tl.constexpr, KE
 
 
 @triton.jit
-def _attention(length, q, k, v, o, scale, CAUSAL: tl.constexpr, SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr):
+def _attention(
+    length, q, k, v, o, scale, CAUSAL: tl.constexpr, SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr
+):
     head, first = tl.program_id(1) * length * SIZE, (tl.num_programs(0) - 1 - tl.program_id(0)) * QUERIES
     rows = first + tl.arange(0, QUERIES)
     places = head + rows[:, None] * SIZE + tl.arange(0, SIZE)[None, :]
@@ -62,7 +64,9 @@ def _attention(length, q, k, v, o, scale, CAUSAL: tl.constexpr, SIZE: tl.constex
 
 
 @triton.jit
-def _int4_matmul(m, n, k, a, w, s, c, TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr, TURNED: tl.constexpr):
+def _int4_matmul(
+    m, n, k, a, w, s, c, TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr, TURNED: tl.constexpr
+):
     """If TURNED, the weights are the first operand, which Triton can then keep in registers."""
     row, column = _corner(m, n, TILE_M, TILE_N)
     rows, columns = row + tl.arange(0, TILE_M), column + tl.arange(0, TILE_N)

@@ -6,7 +6,7 @@ import numpy as np
 
 from warpyard import launcher
 from warpyard import tile_dsl as td
-from warpyard.tile_dsl import boolean, float16, float32, int32
+from warpyard.tile_dsl import float16, float32, int32
 from warpyard.tile_dsl.utils import cdiv
 
 
@@ -32,6 +32,7 @@ class FlashAttention(td.Script):
         peak = self.register_tensor(dtype=float32, shape=[self.queries, 1], init=-1e30)
         total = self.register_tensor(dtype=float32, shape=[self.queries, 1], init=0.0)
         acc = self.register_tensor(dtype=float32, shape=[self.queries, size], init=0.0)
+        slant = self.register_tensor(int32, [self.queries, self.keys], init=lambda i, j: j - i if self.causal else j)
         end = min(first + self.queries, length) if self.causal else length
         for key in self.range(0, end, self.keys, stages="auto"):
             k_tile = self.load_global(k, offsets=[key, 0], shape=[self.keys, size])
@@ -39,8 +40,7 @@ class FlashAttention(td.Script):
             scores = self.dot(q_tile, k_tile.transpose(), acc_dtype=float32)
             last = (first if self.causal else length - 1) - key  # The last column that the first row sees.
             if last < self.keys - 1:
-                seen = self.register_tensor(dtype=boolean, shape=scores.shape, init=lambda i, j: j <= last + i * self.causal)  # noqa: B023
-                scores = self.where(seen, scores, -math.inf)
+                scores = self.where(slant <= last, scores, -math.inf)
             higher = self.maximum(peak, self.max(scores, dim=1, keepdim=True) * scale)
             weights, fade = self.exp2(scores * scale - higher), self.exp2(peak - higher)
             total = total * fade + self.sum(weights, dim=1, keepdim=True)

@@ -34,7 +34,8 @@ def run_with_bug(folder, example, right, wrong):
     [
         ("softmax", "values, float32.min_value)", "values, 0.0)"),
         ("layer_norm", "/ width, 0.0)", "/ width, 1.0)"),
-        ("flash_attention", "key + j <= first + i", "key + j <= first + i + 1"),
+        ("flash_attention", "slant <= last,", "slant <= last + 1,"),
+        ("int4_matmul", "step * self.groups]", "0]"),
         ("low_bit_matmul", "offsets=[step, column * TILE_N]", "offsets=[0, column * TILE_N]"),
     ],
 )
@@ -47,8 +48,8 @@ def test_a_wrong_formula_is_caught(tmp_path, example, right, wrong):
 @pytest.mark.parametrize(
     ("example", "right", "wrong"),
     [
-        ("matmul", "            self.sync()\n", ""),
-        ("matmul", "wait_group(ahead - 1)", "wait_group(ahead)"),
+        ("matmul_by_hand", "            self.sync()\n", ""),
+        ("matmul_by_hand", "wait_group(ahead - 1)", "wait_group(ahead)"),
         ("hopper_matmul", "self.wgmma.wait_group(0)", "pass"),
         ("hopper_matmul", "self.fence.proxy_async()", "pass"),
         ("hopper_matmul", "a_stage.nbytes + b_stage.nbytes", "a_stage.nbytes * 2"),

@@ -183,7 +183,13 @@ class Range:
 
 @instruction
 def range_(
-    start: Any, end: Any = None, step: Any = None, /, *, unroll: int | str | None = None, stages: int | str | None = None
+    start: Any,
+    end: Any = None,
+    step: Any = None,
+    /,
+    *,
+    unroll: int | str | None = None,
+    stages: int | str | None = None,
 ) -> Range:
     """A loop that runs on the device, as one over `range` does. `unroll` is a number of turns, or "all".
 

@@ -34,6 +34,6 @@ def place_mbarriers(program: Program) -> None:
             sync()
         program.body[:0] = opening
     if any(isinstance(each, MapAddresses) for each in instructions):
-        for each in instructions:
-            if isinstance(each, Arrive):
-                each.may_be_remote = True
+        for arrival in instructions:
+            if isinstance(arrival, Arrive):
+                arrival.may_be_remote = True

@@ -93,7 +93,7 @@ class Cloner:
         return made
 
     def _root(self, root: GlobalTensor) -> GlobalTensor:
-        replaced = {var: self.scalars[var] for var in root.variables if var in self.scalars}
+        replaced: dict[Scalar, Scalar] = {var: self.scalars[var] for var in root.variables if var in self.scalars}
         if not replaced:
             return root
         key = (id(root), *map(id, replaced.values()))

@@ -146,7 +146,11 @@ class _Rewrite:
         dots = {dot for each in fed for dot in each.loop.instructions if isinstance(dot, Dot)}
         for at, each in enumerate(self.flow.statements):
             load = None if each in inside else as_load(each)
-            if load and load.nbytes > _SMALL * each.group.size and _first_product(self.flow.statements[at:], load) in dots:
+            if (
+                load
+                and load.nbytes > _SMALL * each.group.size
+                and _first_product(self.flow.statements[at:], load) in dots
+            ):
                 try:
                     _check_tma(program, load)
                     check_producer(program, self.flow, [load])

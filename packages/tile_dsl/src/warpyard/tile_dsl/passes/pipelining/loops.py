@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from ...instructions.block import GroupIndex, Sync
 from ...instructions.dot import Dot
@@ -94,23 +93,21 @@ def _check_load(program: Program, flow: Flow, loop: Loop, load: Load) -> None:
 def find_pipeline(program: Program, flow: Flow, loop: Loop) -> Pipeline:
     """Every load that can move is `staged`. One that only gives another its address moves with that one."""
     _check_loop(program, flow, loop)
-    loads = [load for each in loop.body if (load := as_load(each))]
-    inner = Flow(loop.body)
-    addresses = {each for load in loads for each in inner.needed_by([load.instruction]) if each is not load.instruction}
-    stuck: dict[Any, Obstacle] = {
-        each: Obstacle("it is inside a branch, a thread group or another loop; unroll that with static_range")
-        for each in inner.parent
-        if as_load(each) and each not in addresses
-    }
-    moving = []
-    for load in (load for load in loads if load.instruction not in addresses):
+    inner, movable = Flow(loop.body), []
+    stuck: dict[Statement, Obstacle] = {}
+    for load in filter(None, map(as_load, inner.statements)):
         try:
+            if load.instruction in inner.parent:
+                raise Obstacle("a load inside a branch, a thread group or an inner loop cannot run ahead")
             _check_load(program, flow, loop, load)
-            moving.append(load)
+            movable.append(load)
         except Obstacle as obstacle:
             stuck[load.instruction] = obstacle
+    addresses = {each for load in movable for each in inner.needed_by([load.instruction]) - {load.instruction}}
+    moving = [load for load in movable if load.instruction not in addresses]
     if not moving:
-        raise next(reversed(stuck.values()), Obstacle("it has no load_global that could run ahead"))
+        raise next(iter(stuck.values()), Obstacle("it has no load_global that could run ahead"))
     for instruction, why in stuck.items():
-        program.note(f"this load is not pipelined: {why}", instruction.where)
+        if instruction not in addresses:
+            program.note(f"this load is not pipelined: {why}", instruction.where)
     return Pipeline(loop, moving)

@@ -32,7 +32,7 @@ _BESIDES_TILES = 32
 
 def _slice(flow: Flow, loads: Sequence[Load]) -> list[Statement]:
     roots = [load.instruction for load in loads]
-    earlier = max((flow.may_precede(root) for root in roots), key=len)
+    earlier = flow.may_precede(max(roots, key=flow.statements.index))
     also = [each for each in earlier if isinstance(each, DEPENDENT_LAUNCH) or getattr(each, "keyword", "") == "return"]
     kept = flow.needed_by([*roots, *also], set(earlier))
     return [each for each in earlier if each in kept]
@@ -51,7 +51,7 @@ def check_producer(program: Program, flow: Flow, loads: Sequence[Load]) -> None:
     for each in steps:
         if isinstance(each, Instruction) and each.tiles and each not in roots:
             raise Obstacle("an address depends on a tile", each.where)
-    check_reads_may_move(program, steps, max((flow.may_precede(root) for root in roots), key=len))
+    check_reads_may_move(program, steps, flow.may_precede(max(roots, key=flow.statements.index)))
 
 
 class Channel:

@@ -132,7 +132,9 @@ class Lowering:
         if product.arrangement.turned:
             return transpose(tile)
         is_result = any(isinstance(each, Dot) for each in self.flow.writers.get(tile.owner, ()))
-        return broadcast_to(tile, tile.shape) if is_result or not _has_free_layout(self.flow, tile, product.dot) else tile
+        return (
+            broadcast_to(tile, tile.shape) if is_result or not _has_free_layout(self.flow, tile, product.dot) else tile
+        )
 
     def _lowered(self, product: Product) -> list[Statement]:
         dot = product.dot

@@ -45,12 +45,12 @@ class _Outlet:
         self.shape = list(self.tile.shape)
         self.shape[self.cut] = self._piece_length()
         self.count = self.tile.shape[self.cut] // self.shape[self.cut]
-        self.order = [1 - self.window.axis, self.window.axis]
+        self.order = [1, 0] if self.window.axis == 0 else [0, 1]
         self.buffers = SharedTensor(self.tile.dtype, [min(self.count, 2), *(self.shape[axis] for axis in self.order)])
         self.buffers.name = "outlet"
 
     def _owners(self) -> tuple[list[Group], int]:
-        """Groups that each hold a run of the tile along one axis, and so need not wait for each other; and that axis."""
+        """Groups that need not wait for each other, as each holds a run of the tile along one axis; and that axis."""
         group, digits = self.store.group, distribution.thread_digits(self.tile.layout)
         upper, _ = distribution.split(digits, WARP_GROUP) or ([], [])
         if len(upper) == 1 and distribution.period(self.tile.layout) == group.size:
@@ -110,7 +110,9 @@ class _Outlet:
         for each in flow.statements:
             if isinstance(each, Jump) and each.keyword == "return" and each in later:
                 raise Obstacle("the kernel may return before it is done")
-            for kind, space, target, _ in each.effects if isinstance(each, Instruction) and each is not store else ():
+            if not isinstance(each, Instruction) or each is store:
+                continue
+            for kind, space, target, _ in each.effects:
                 if space == "global" and kind != "orders" and may_overlap(program.facts, target, store.memory):
                     raise Obstacle("its array is used elsewhere")
                 # The other barriers are those of the pipeline, which concern shared memory alone.

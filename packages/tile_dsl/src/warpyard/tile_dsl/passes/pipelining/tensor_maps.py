@@ -39,7 +39,8 @@ def check_copy(program: Program, like: Statement, make: Callable[[], TensorCopy]
         with writing(program, like):
             made = make()
         shared: SharedTensor = made.shared
-        for shared.root.root_layout in made.shared_candidates(shared):
+        for layout in made.shared_candidates(shared):
+            shared.root.root_layout = layout
             if math.isfinite(made.shared_cost(shared)):
                 break
         else:
