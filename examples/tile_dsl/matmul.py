@@ -8,7 +8,7 @@ from warpyard.tile_dsl import float16, float32, int32
 from warpyard.tile_dsl.utils import cdiv
 
 
-@td.autotune("warps, tile_m, tile_n", [(4, 64, 64), (4, 128, 128), (8, 128, 128), (8, 128, 256), (8, 256, 128)])
+@td.autotune("warps, tile_m, tile_n", [(4, 64, 64), (4, 128, 128), (8, 128, 256)])
 @td.autotune("strip", [8, 16])
 class Matmul(td.Script):
     """One block stays on each multiprocessor and takes tile after tile, down strips that share their columns in L2."""

@@ -104,7 +104,7 @@ class RandomLoop:
             self.after.append(f"self.store_global({result}, {name}.to({dtype}).T, offsets=[0, row])")
 
     def products(self):
-        kind = self.pick.choice(["one", "one", "shared", "chained", "copied"])
+        kind = self.pick.choice(["one", "one", "shared", "chained", "chained", "copied"])
         if kind == "chained" and self.is_half:
             queries, keys = (self.array(f"{x}, 32", (y, 32), self.dtype) for x, y in (("m", self.m), ("k", self.k)))
             self.before.append(f"q = self.load_global({queries}, offsets=[row, 0], shape=[{self.rows}, 32])")

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import dtypes
 from ..codegen import Emitter
+from ..codegen.emitter import Operand
 from ..codegen.transfers import operand_list
 from ..layout import LayoutOperationError, permute, wgmma_accumulator_layout, wgmma_operand_layout
 from ..layout.descriptors import K_BYTES, Descriptor, describe_operand
@@ -144,7 +145,7 @@ class Mma(Instruction):
         result, in_registers = out.registers(d), isinstance(a, RegisterTensor)
         b_at, b_transposed = self.descriptors(out, b, False)
         a_at, a_transposed = (None, None) if in_registers else self.descriptors(out, a, True)
-        if a is not self.given_a:  # A conversion has written these registers since the user's fence.
+        if in_registers and a is not self.given_a:  # A conversion has written them since the user's fence.
             _pin(out, [a])
             out.asm("wgmma.fence.sync.aligned;")
         types = ".".join(MMA_TYPE_NAMES[tensor.dtype] for tensor in (d, a, b))
@@ -153,20 +154,26 @@ class Mma(Instruction):
         if a.dtype.nbits == 16:
             tail += f", {b_transposed}" if in_registers else f", {a_transposed}, {b_transposed}"
         words, steps, chunks = self.width * d.dtype.nbits // 64, a.shape[1] // self.depth, b.shape[0] // self.width
+        inputs: list[Operand] = []
+
+        def given(*operands: Operand) -> int:
+            inputs.extend(operands)
+            return result.words + len(inputs) - len(operands)
+
+        texts, adds = [], str(int(bool(self.accumulate))) if isinstance(self.accumulate, Const) else "p"
+        if adds == "p":
+            texts.append(f".reg .pred p; setp.ne.b32 p, %{given(cast(self.accumulate, dtypes.int32))}, 0;")
         for step, band, chunk in itertools.product(range(steps), range(a.shape[0] // 64 // self.groups), range(chunks)):
             if a_at is None:
-                inputs: list[Any] = [("r", out.registers(a).word(4 * (band * steps + step) + at)) for at in range(4)]
+                held = (("r", out.registers(a).word(4 * (band * steps + step) + at)) for at in range(4))
+                first = operand_list(given(*held), 4)
             else:
-                inputs = [a_at(64 * band, step * self.depth)]
-            first = operand_list(words, 4) if in_registers else f"%{words}"
-            inputs.append(b_at(chunk * self.width, step * self.depth))
-            text = f"{opcode} {operand_list(0, words)}, {first}, %{words + len(inputs) - 1}, "
-            if step or isinstance(self.accumulate, Const):
-                text += f"{int(bool(step or self.accumulate))}{tail};"
-            else:
-                text = f"{{ .reg .pred p; setp.ne.b32 p, %{words + len(inputs)}, 0; {text}p{tail}; }}"
-                inputs.append(cast(self.accumulate, dtypes.int32))
-            out.asm(text, [result.target((band * chunks + chunk) * words + at) for at in range(words)], inputs)
+                first = f"%{given(a_at(64 * band, step * self.depth))}"
+            second = f"%{given(b_at(chunk * self.width, step * self.depth))}"
+            sums = operand_list((band * chunks + chunk) * words, words)
+            texts.append(f"{opcode} {sums}, {first}, {second}, {1 if step else adds}{tail};")
+        # One statement for all: the C++ compiler takes long over each that has so many operands.
+        out.asm("{ " + "\\n".join(texts) + " }", [result.target(at) for at in range(result.words)], inputs)
 
 
 def _pin(out: Emitter, tiles: Iterable[RegisterTensor]) -> None:

@@ -7,17 +7,16 @@ from typing import Any
 from ...instructions.dot import Dot, TensorCoreDot
 from ...instructions.shapes import Permute
 from ...instructions.shared import LoadShared
-from ...program import Instruction, Program, RegisterTensor, add, current
-from ...program.cloning import local_tiles
+from ...program import Instruction, Program, RegisterTensor, add
 from ...program.pressure import register_pressure
 from ...program.rewriting import rewrite, surround, writing
 from ...program.slicing import Flow, held
-from ...program.statements import If, Loop, Statement, walk
+from ...program.statements import Loop, Statement, walk
 from ..facts import derive_facts
-from .ahead import within
 from .loads import Load, as_load
 from .lockstep import Lockstep
 from .loops import Obstacle, Pipeline, find_pipeline
+from .overlap import Feed, overlap
 from .prefetch import prefetch
 from .producer import Consumer, Producer, check_producer
 from .products import Lowering, Product, accumulate_in_place, arrange_products, remove_unread
@@ -25,7 +24,6 @@ from .results import OUTLET_BYTES
 from .stages import SLACK, bytes_taken, choose_stages, padded, shared_in_use
 from .tensor_maps import check_copy, check_window
 from .units import unit_of
-from .waits import Waits, issue_products, place_waits
 
 _SMALL = 16
 """Bytes a thread up to which a tile can wait in registers."""
@@ -47,7 +45,7 @@ def _find(program: Program, loops: list[Loop]) -> list[Pipeline]:
             program.note(f"this loop is not pipelined: {obstacle}", loop.where)
             loop.stages = None
     for each in found:
-        accumulate_in_place(flow, each.loop)
+        accumulate_in_place(program, each.loop)
         for loop in (each.loop, *flow.loops_around(each.loop)):
             loop.unroll = loop.unroll or 1
     return found[::-1]
@@ -187,7 +185,7 @@ class _Rewrite:
 
     def _rewrite(self, pipeline: Pipeline, producer: Producer | None) -> None:
         program, loop = self.program, pipeline.loop
-        feed: Lockstep | Consumer | None = None
+        feed: Feed | None = None
         if pipeline.staged:
             feed = Consumer(producer, pipeline) if producer and pipeline.has_producer else Lockstep(program, pipeline)
             surround(program, loop, feed.before, feed.after)
@@ -200,16 +198,7 @@ class _Rewrite:
         remove_unread(program, loop)
         _sink_reads(Flow(program.body), loop)
         started = [each for each in started if each in loop.instructions]
-        waits = Waits({}, [])
-        if self.unit is not None:
-            local = local_tiles(program, loop)
-            lasting = [each for each in started if each.outputs[0] not in local and feed and feed.lets_products_linger]
-            waits = place_waits(program, loop, self.unit, started, lasting)
-        last_frees = feed.synchronise(waits) if feed else []
-        if self.unit is not None:
-            issue_products(program, loop, self.unit, started)
-        if waits.lingering:
-            self._drain(loop, waits.lingering, last_frees)
+        overlap(program, loop, feed, self.unit, started)
         loop.stages = pipeline.stages or 1
         program.note(self._summary(pipeline, bool(started)), loop.where)
 
@@ -219,16 +208,6 @@ class _Rewrite:
         lowering = Lowering(self.program, pipeline, self.unit, self.products[pipeline])
         surround(self.program, pipeline.loop, lowering.before, lowering.after)
         return lowering.started
-
-    def _drain(self, loop: Loop, lingering: list[Instruction], last_frees: list[Statement]) -> None:
-        """If a path led around the loop to the last wait, the assembler would run the products one at a time."""
-        assert self.unit is not None
-        with writing(self.program, loop) as guarded:
-            branch = add(If(within(self.program, loop, loop.span[0]), [loop]))
-            with current().nested(branch.then):
-                self.unit.wait(lingering, 0)
-            branch.then += last_frees
-        rewrite(self.program.body, lambda each: guarded if each is loop else [each])
 
     def _summary(self, pipeline: Pipeline, uses_unit: bool) -> str:
         if not pipeline.staged:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ...dtypes import int32
@@ -9,7 +10,7 @@ from ...instructions.block import sync
 from ...instructions.copy_async import copy_async_commit_group, copy_async_wait_all, copy_async_wait_group
 from ...instructions.ordering import ProxyFence
 from ...instructions.shared import AllocateShared, FreeShared
-from ...program import Program, add, current
+from ...program import Instruction, Program, add, current
 from ...program.rewriting import surround, writing
 from ...program.scalar import wrap
 from ...program.statements import Loop, Statement
@@ -35,7 +36,7 @@ class Lockstep:
                 add(FreeShared([], [stages]))
         pipeline.views = {load: load.stage(stages, self.stage) for load, stages in self.buffers.items()}
         # A product that outlives its turn holds its stage for one more, which fewer stages cannot spare.
-        self.lets_products_linger = pipeline.stages >= 4
+        self.spares_a_stage = pipeline.stages >= 4
 
     def _fetch(self) -> None:
         def start(load: Load, clone: Any) -> None:
@@ -45,7 +46,7 @@ class Lockstep:
         copy_async_commit_group()
         current().assign(self.filling, following(self.filling, self.pipeline.stages))
 
-    def synchronise(self, waits: Waits) -> list[Statement]:
+    def synchronise(self, body: list[Statement], waits: Waits) -> None:
         program, loop, count = self.program, self.pipeline.loop, self.pipeline.stages
         lead = count - 1 - bool(waits.lingering)
         other_proxy = any(each.proxy == "async" for each in loop.instructions)
@@ -67,6 +68,8 @@ class Lockstep:
                 self._fetch()
         with writing(program, loop) as closing:
             current().assign(self.stage, following(self.stage, count))
-        loop.body[:] = [*opening, *loop.body, *closing]
+        body[:] = [*opening, *body, *closing]
         surround(program, loop, filling, [])
-        return []
+
+    def free_last(self, products: Sequence[Instruction]) -> None:
+        """The barrier after the loop frees everything."""

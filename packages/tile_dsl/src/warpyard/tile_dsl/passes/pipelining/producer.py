@@ -203,38 +203,51 @@ class Consumer:
         self.producer, self.program, self.pipeline = producer, producer.program, pipeline
         self.place = producer.place(pipeline.staged[0])
         pipeline.views = {load: load.stage(producer.buffer(load), self.place.stage) for load in pipeline.staged}
-        self.lets_products_linger = pipeline.stages > 1
+        self.spares_a_stage = pipeline.stages > 1
         with writing(self.program, pipeline.loop) as self.before:
             self.previous = current().declare("previous", 0)
         self.after: list[Statement] = []
 
-    def synchronise(self, waits: Waits) -> list[Statement]:
-        """Gives the statements that free the last turn's stages, once its lingering products are done."""
+    def a_turn_later(self, product: Instruction) -> Instruction:
+        """A copy that reads the stages of the turn before."""
+        cloner = Cloner(self.program)
+        cloner.replace(self.place.stage, self.previous)
+        return cloner.statement(product)
+
+    def synchronise(
+        self, body: list[Statement], waits: Waits, postponed: Instruction | None = None, is_first: bool = False
+    ) -> None:
+        """Waits for each batch before its first use, and frees it after its last, which may be in the next turn."""
         program, loop, place = self.program, self.pipeline.loop, self.place
-        assert loop.var is not None
-        body, previous = loop.body, self.previous
-        ahead: dict[Statement, list[Statement]] = {each: [] for each in body}
-        behind: dict[Statement, list[Statement]] = {each: [] for each in body}
-        closing: list[Statement] = []
-        held_over = []
-        for batch, buffers in enumerate(place.channel.buffers):
-            readers: list[Any] = [each for each in body if _touches(each, set(buffers))]
-            late = [each for each in readers if each in waits.lingering]
-            with writing(program, readers[0] if readers else loop) as waiting:
+        end = Statement()
+        ahead: dict[Statement, list[Statement]] = {each: [] for each in (*body, end)}
+        behind: dict[Statement, list[Statement]] = {each: [] for each in (*body, end)}
+        order = list(ahead)
+        for batch, buffers in enumerate(map(set, place.channel.buffers)):
+            readers: list[Any] = [each for each in body if each is not postponed and _touches(each, buffers)]
+            late = [each for each in (*waits.lingering, postponed) if each and _touches(each, buffers)]
+            done = max(
+                (waits.finished_at.get(x, x if x in ahead else end) for x in late or readers),
+                key=order.index,
+                default=end,
+            )
+            with writing(program, [*readers, *late, loop][0]) as waiting:
                 place.wait(batch)
-            with writing(program, readers[-1] if readers else loop) as freeing:
-                place.free(batch, *((previous, loop.var != loop.span[0]) if late else ()))
-            if readers:
-                ahead[readers[0]] += waiting
-                behind[max((waits.finished_at.get(x, x) for x in late or readers), key=body.index)] += freeing
-            else:
-                closing += waiting + freeing
-            held_over += [batch] * bool(late)
+            # Just before a postponed product's wait, this also keeps the assembler from moving that wait up.
+            ahead[readers[0] if readers else done] += waiting
+            with writing(program, [loop, *readers, *late][-1]) as freeing:
+                if not late:
+                    place.free(batch)
+                elif not is_first:
+                    place.free(batch, self.previous, postponed is not None or loop.var != loop.span[0])
+            behind[done] += freeing
         with writing(program, loop) as advancing:
-            current().assign(previous, place.stage)
+            current().assign(self.previous, place.stage)
             place.advance()
-        body[:] = [x for each in body for x in (*ahead[each], each, *behind[each])] + closing + advancing
-        with writing(program, loop) as last_frees:
-            for batch in held_over:
-                place.free(batch, previous)
-        return last_frees
+        body[:] = [x for each in order for x in (*ahead[each], each, *behind[each]) if x is not end] + advancing
+
+    def free_last(self, products: Sequence[Instruction]) -> None:
+        """After the loop: frees the stages that these products held beyond the last turn."""
+        for batch, buffers in enumerate(map(set, self.place.channel.buffers)):
+            if any(_touches(each, buffers) for each in products):
+                self.place.free(batch, self.previous)

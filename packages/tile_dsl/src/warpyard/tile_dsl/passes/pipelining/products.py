@@ -14,7 +14,7 @@ from ...instructions.shared import FreeShared, shared_tensor, store_shared
 from ...program import Const, Instruction, Program, RegisterTensor, SharedTensor, Var, add
 from ...program.rewriting import blocks, rewrite, writing
 from ...program.slicing import Flow, held
-from ...program.statements import Loop, Statement, walk
+from ...program.statements import Jump, Loop, Statement, walk
 from .loops import Obstacle, Pipeline
 from .units import Arrangement, Operand, ProductUnit
 
@@ -28,16 +28,34 @@ def _is_copy(statement: Statement) -> bool:
     )
 
 
-def accumulate_in_place(flow: Flow, loop: Loop) -> None:
+def _successor(flow: Flow, body: list[Statement], dot: Dot) -> Instruction | None:
+    """The copy or the dot that is the last to read this dot's result, if its own result could hold that meanwhile."""
+    made, later = dot.outputs[0], body[body.index(dot) + 1 :]
+    readers = set(flow.readers.get(made, ()))
+    last = next((each for each in reversed(later) if each in readers), None)
+    if flow.only_writer(made) is not dot or made.layout is not None or not isinstance(last, Instruction):
+        return None
+    between = list(walk(later[: later.index(last)]))
+    if not (_is_copy(last) or (isinstance(last, Dot) and last.inputs[2] is made)) or readers - {last, *between}:
+        return None
+    operands = [tile.owner for each in (dot, last) if isinstance(each, Dot) for tile in each.inputs[:2]]
+    touched = {tile.owner for each in between if isinstance(each, Instruction) for tile in each.tiles}
+    leaves = any(isinstance(each, Jump) for each in between)
+    return None if leaves or {made, last.outputs[0].owner} & {*operands} or last.outputs[0].owner in touched else last
+
+
+def accumulate_in_place(program: Program, loop: Loop) -> None:
     """`acc = dot(a, b, acc)` makes a tile and copies it. A product that writes `acc` itself need not be waited for."""
     for body in blocks(loop.body):
-        for dot, copy in zip(list(body), body[1:], strict=False):
-            if isinstance(dot, Dot) and isinstance(copy, Map) and _is_copy(copy):
-                made, target = dot.outputs[0], copy.outputs[0]
-                passing = flow.readers.get(made) == [copy] and flow.only_writer(made) is dot and not made.pinned_at
-                if passing and all(target.owner is not operand.owner for operand in dot.inputs[:2]):
-                    dot.outputs[0] = target
-                    body.remove(copy)
+        for dot in [each for each in reversed(body) if isinstance(each, Dot)]:
+            flow, made = Flow(program.body), dot.outputs[0]
+            if (last := _successor(flow, body, dot)) is not None:
+                target = dot.outputs[0] = last.outputs[0]
+                for reader in flow.readers[made]:
+                    assert isinstance(reader, Instruction)
+                    reader.inputs = [target if tile is made else tile for tile in reader.inputs]
+                if _is_copy(last):
+                    body.remove(last)
 
 
 @dataclass(eq=False)

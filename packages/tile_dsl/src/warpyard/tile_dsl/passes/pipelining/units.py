@@ -106,7 +106,8 @@ class WarpGroups:
         return found
 
     def _is_parked(self, operand: Operand, group: Group) -> bool:
-        return operand.invariant and operand.nbytes > 4 * self._MOST_KEPT * group.size
+        is_crowded = group.size > 2 * WARP_GROUP or operand.nbytes > 4 * self._MOST_KEPT * group.size
+        return operand.invariant and is_crowded
 
     def start(self, a: Any, b: Any, total: RegisterTensor, accumulate: bool, turned: bool) -> Instruction:
         return add(Mma(a, b, total, accumulate, current().group.size // WARP_GROUP, turned))
@@ -117,7 +118,8 @@ class WarpGroups:
         add(Commit("products"))
 
     def wait(self, finished: Sequence[Instruction], pending: int) -> None:
-        add(WaitForProducts(pending)).pinned = [each.outputs[0] for each in finished]
+        # The operands too, or the C++ compiler would think their registers free as soon as the product has started.
+        add(WaitForProducts(pending)).pinned = [tile for each in finished for tile in each.tiles]
 
 
 _UNITS: dict[str, ProductUnit] = {"sm_90a": WarpGroups()}
