@@ -25,10 +25,8 @@ class Matmul(td.Script):
         b = self.global_view(b_ptr, dtype=float16, shape=[n, k])
         c = self.global_view(c_ptr, dtype=float16, shape=[m, n])
         for tile in range(self.blockIdx.x, down * across, self.gridDim.x):
-            top = tile // (self.strip * across) * self.strip
-            height = max(min(down - top, self.strip), 1)
-            row = (top + tile % (self.strip * across) % height) * self.tile_m
-            column = tile % (self.strip * across) // height * self.tile_n
+            i, j = self.grouped_order(down, across, self.strip, tile)
+            row, column = i * self.tile_m, j * self.tile_n
             acc = self.register_tensor(dtype=float32, shape=[self.tile_m, self.tile_n], init=0.0)
             for depth in self.range(0, k, 64, stages="auto"):
                 a_tile = self.load_global(a, offsets=[row, depth], shape=[self.tile_m, 64])

@@ -84,6 +84,13 @@ def test_unaligned_rows_do_without_tma(product, k, copy):
     assert copy in variant.ptx and "wgmma.mma" in variant.ptx
 
 
+def test_gathered_rows_are_copied_sixteen_bytes_at_a_time(product, target):
+    body = loop(before="rows = self.arange(64) * 7 % 64\n").replace("a, offsets=[0, at]", "a, offsets=[rows, at]")
+    a, b, c, variant = product(body)
+    np.testing.assert_array_equal(c, a[np.arange(64) * 7 % 64] @ b.T)
+    assert "with cp.async" in said(variant) and "ld.global" not in variant.ptx and "cp.async.ca" not in variant.ptx
+
+
 def test_two_warps_do_without_wgmma(product):
     a, b, c, variant = product(loop(), warps=2)
     np.testing.assert_array_equal(c, a @ b.T)

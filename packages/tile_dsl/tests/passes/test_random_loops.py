@@ -69,6 +69,14 @@ class RandomLoop:
             self.body.append(f"at = {table}[step].item() * {depth}")
         return f"for step in self.range(cdiv(k, {depth})"
 
+    def gathered(self, name, side, size, start, extent):
+        """A tile of row numbers, some of them out of bounds."""
+        rows, way = self.array(side, None, "int32", self.rng.integers(-1, size + 1, size)), self.pick.randrange(3)
+        indices = f"{name} = self.load_global({rows}, offsets=[{start}], shape=[{extent}])"
+        (self.before if way else self.body).append(indices)
+        self.body += [f"{name} = ({name} + 5) % {side}"] * (way == 2)
+        return name
+
     def operand(self, side):
         """Loads an operand as (rows, K), from either order of storage, and may then change it."""
         pick, name = self.pick, f"t{len(self.body)}"
@@ -76,8 +84,9 @@ class RandomLoop:
         change = pick.choice([None, None, None, "doubled", "scaled", "widened"]) if self.is_half else None
         stored, order = "int8" if change == "widened" else self.dtype, pick.choice(["k", "k", "dims", "transpose"])
         if order == "k":
+            rows = self.gathered(f"{name}_rows", side, size, start, extent) if pick.random() < 0.25 else start
             array = self.array(f"{side}, k", (size, self.k), stored)
-            text = f"self.load_global({array}, offsets=[{start}, at], shape=[{extent}, {self.depth}])"
+            text = f"self.load_global({array}, offsets=[{rows}, at], shape=[{extent}, {self.depth}])"
         else:
             array = self.array(f"k, {side}", (self.k, size), stored)
             shape = f"[{extent}, {self.depth}], dims=[1, 0])" if order == "dims" else f"[{self.depth}, {extent}]).T"

@@ -13,7 +13,7 @@ from ...program.rewriting import rewrite, surround, writing
 from ...program.slicing import Flow, held
 from ...program.statements import Loop, Statement, walk
 from ..facts import derive_facts
-from .loads import Load, as_load
+from .loads import GatheredLoad, Load, as_load
 from .lockstep import Lockstep
 from .loops import Obstacle, Pipeline, find_pipeline
 from .overlap import Feed, overlap
@@ -52,6 +52,8 @@ def _find(program: Program, loops: list[Loop]) -> list[Pipeline]:
 
 
 def _check_tma(program: Program, load: Load) -> None:
+    if isinstance(load, GatheredLoad):
+        raise Obstacle("rows are gathered", load.instruction.where)
     check_window(program, load.window)
     stage = load.stage(load.new_stages(2), 1)
     check_copy(program, load.instruction, lambda: load.tensor_copy(load.instruction, stage, 0))

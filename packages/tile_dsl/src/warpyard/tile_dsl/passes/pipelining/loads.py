@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...instructions.copy_async import CopyAsync
+from ...instructions.copy_async import CopyAsync, CopyIndexed
 from ...instructions.global_memory import LoadGlobal
+from ...instructions.indexed import LoadIndexed
 from ...instructions.tma import TensorCopy
 from ...program import RegisterTensor, SharedTensor, add
 from ...program.statements import Statement
@@ -48,5 +49,15 @@ class Load:
         return add(copy)
 
 
+class GatheredLoad(Load):
+    """One whose rows are chosen by a tile of indices."""
+
+    def copy_async(self, clone: Any, stage: SharedTensor) -> None:
+        copy = CopyIndexed(clone.memory, stage, clone.starts, clone.dims, None, True, clone.indices)
+        add(copy).varying = clone.varying
+
+
 def as_load(statement: Statement) -> Load | None:
+    if isinstance(statement, LoadIndexed):
+        return GatheredLoad(statement)
     return Load(statement) if isinstance(statement, LoadGlobal) else None
