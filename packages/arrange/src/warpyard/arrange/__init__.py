@@ -3,6 +3,7 @@
 from . import aot, debugging, language, visualization
 from .ahead.library import build
 from .dtype import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
+from .existing import emulate_triton, from_triton
 from .kernel import ArrangedKernel
 from .making import jit, make
 from .symbolic.symbol import Symbol, block_size
@@ -17,10 +18,12 @@ __all__ = [
     "build",
     "debugging",
     "block_size",
+    "emulate_triton",
     "eval",
     "float16",
     "float32",
     "float64",
+    "from_triton",
     "int8",
     "int16",
     "int32",

@@ -20,6 +20,7 @@ _TRITON = {
     "float8_e5m2": ("fp8e5", "float8e5"),
 }
 LANGUAGE_NAMES = dict(_TRITON.values()) | {"i1": "int1"}
+ELEMENT_NAMES = {theirs: ours for ours, (theirs, _) in _TRITON.items()} | {"i1": "bool"}
 
 
 def signature_name(dtype: DType) -> str:

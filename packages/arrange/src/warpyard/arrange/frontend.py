@@ -4,7 +4,7 @@ from importlib import metadata
 
 from warpyard.launcher.frontends import Finding, Frontend
 
-from .triton_job import triton_version
+from .backend.versions import triton_version
 
 REMEDY = "pip install 'triton>=3.6,<3.10'"
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from warpyard.launcher import Kernel
 
+from .compiler.functions import closure_of
 from .compiler.plan import Plan
 from .errors import ArrangementError, ArrangementTypeError
 from .source import ArrangedSource
@@ -105,13 +106,5 @@ def _named_values(function: Any) -> Iterator[tuple[str, Any]]:
         function = function.func
     if inspect.isfunction(function):
         yield from ((name, each.default) for name, each in inspect.signature(function).parameters.items())
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            yield name, _contents(cell)
+        yield from closure_of(function).items()
         yield from list(function.__globals__.items())
-
-
-def _contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # The enclosing function has not assigned it yet.
-        return None

@@ -27,8 +27,9 @@ from warpyard.core import (
 from warpyard.launcher import Job, Source, Specialisation
 from warpyard.launcher.frontends import bind_by_name, broken_guard
 
-from . import triton_job
 from .arguments import Unbacked, check_values, expand_jagged, is_nested, with_named_types
+from .backend import generated
+from .backend.versions import checks_assertions, is_hopper
 from .compiler.addressing import rounded
 from .compiler.generate import MAPS, Module, generate
 from .compiler.plan import Parameter, Plan
@@ -103,7 +104,7 @@ class ArrangedSource(Source):
         self.unbacked.refuse_if_used(self.name, named, family.untouched)
         answers = tuple(bool(condition.evaluate(scope)) for condition in list(family.asked))
         described = {name: _description(value) for name, value in named.items()}
-        key = identity, general, answers, family.asserts and triton_job.checks_assertions()
+        key = identity, general, answers, family.asserts and checks_assertions()
         return dataclasses.replace(family.base, key=key, payload=(described, general, family))
 
     def _kind(self, name: str, value: Any, constant: bool) -> str:
@@ -138,7 +139,7 @@ class ArrangedSource(Source):
             stage = sum(lanes(row, each) * named[each.name].dtype.itemsize for each in streamed)
             return max(target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"] // max(stage, 1), 1)
 
-        work = Work(usual.multiplies, usual.is_one_pass, triton_job.is_hopper(target), largest, stages_that_fit)
+        work = Work(usual.multiplies, usual.is_one_pass, is_hopper(target), largest, stages_that_fit)
         space = choices.space(work)
         signature, untouched = [], set()
         for name, value in named.items():
@@ -188,9 +189,9 @@ class ArrangedSource(Source):
         fit = self.choices.stages is None
         mapped = any(isinstance(slot.param, TensorMap) for slot in module.slots)
         plain = self.module(specialisation, {**config, MAPS: 0}) if mapped and not fit else None
-        debug = module.asserts and triton_job.checks_assertions()
-        request = triton_job.Request(module, target, config, config[WARPS], config[STAGES], fit, plain, debug)
-        return triton_job.job(request)
+        debug = module.asserts and checks_assertions()
+        request = generated.Request(module, target, config, config[WARPS], config[STAGES], fit, plain, debug)
+        return generated.job(request)
 
 
 def _size(named: Mapping[str, Any], parameter: Parameter, dim: int) -> int:

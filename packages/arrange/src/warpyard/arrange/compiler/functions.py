@@ -151,6 +151,15 @@ def _body_nodes(node: ast.FunctionDef | ast.Lambda) -> Iterator[ast.AST]:
         yield from ast.walk(part)
 
 
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """The variables of enclosing functions that it uses, as far as they have been assigned."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found
+
+
 def _read(function: FunctionType, by_value: bool) -> Function:
     code = function.__code__
     try:
@@ -160,10 +169,7 @@ def _read(function: FunctionType, by_value: bool) -> Function:
     free = {node.id for node in _body_nodes(definition) if isinstance(node, ast.Name)}
     free -= {*code.co_varnames, *code.co_cellvars}
     captured = {name: function.__globals__[name] for name in free if name in function.__globals__}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # The cell is still empty.
-            captured[name] = cell.cell_contents
-    captured = {name: _snapshot(value) for name, value in captured.items()}
+    captured = {name: _snapshot(value) for name, value in (captured | closure_of(function)).items()}
     signature = inspect.signature(function, follow_wrapped=False)
     wrapped = function.__name__ if hasattr(function, "__wrapped__") else ""
     return Function(definition, code.co_filename, signature, captured, function.__globals__, None, by_value, wrapped)

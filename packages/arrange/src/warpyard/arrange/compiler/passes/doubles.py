@@ -89,8 +89,8 @@ class _Widths:
             if write:
                 done += self._rewritten(each)
             if each.suites and (write or not each.is_loop):
-                ends = [self.run(suite or [], kinds, write) for suite in (each.body, each.orelse)]
-                kinds = _merged(*ends, ends[0] | ends[1])
+                taken, other = (self.run(suite or [], kinds, write) for suite in (each.body, each.orelse))
+                kinds = _merged(taken, other, taken | other)
             kinds = kinds | {name: kind if self.both or kind != "weak" else "other" for name, kind in defined.items()}
         if write:
             block[:] = done

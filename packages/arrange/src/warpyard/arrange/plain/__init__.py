@@ -1,0 +1,1 @@
+"""Kernels written in plain Triton. Importing any module here imports Triton."""
