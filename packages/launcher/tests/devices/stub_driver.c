@@ -90,6 +90,14 @@ int cuStreamIsCapturing(Handle stream, int *state) {
     return *state = stream && stream == stub_capturing, context_of(stream) ? OK : INVALID_CONTEXT;
 }
 
+int cuStreamGetCaptureInfo(Handle stream, int *state, Handle *id, Handle *graph, void **nodes, void **edges, size_t *n) {
+    *id = *graph = stub_generation, *nodes = *edges = 0, *n = 0;
+    return cuStreamIsCapturing(stream, state);
+}
+
+int cuUserObjectCreate(void) { return OK; }
+int cuGraphRetainUserObject(void) { return OK; }
+
 int cuStreamGetId(Handle stream, Handle *id) {
     if (!context_of(stream)) return INVALID_CONTEXT;
     if (!own_stream) own_stream = __sync_add_and_fetch(&thread_streams, 1000);

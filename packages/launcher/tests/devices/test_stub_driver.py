@@ -376,6 +376,20 @@ def test_each_stream_has_its_own_workspace_whatever_its_handle():
 
 
 @on_stub()
+def test_launches_into_a_graph_are_warm_and_keep_to_its_workspace():
+    x, kernel = launcher.empty(4, device=1), copy(Workspace(8, zeroed=True)).using(stream=205)
+    raw = x.address
+
+    def workspace(graph):
+        variable("capturing").value, variable("generation").value = 205 * bool(graph), graph
+        thrice(kernel.using(device="cuda:1"), raw, raw)
+        return parameters()[2]
+
+    plain, first, second = workspace(0), workspace(1), workspace(2)
+    assert len({plain, first, second}) == 3 and workspace(0) == plain
+
+
+@on_stub()
 def test_a_warm_launch_checks_the_scalars_that_it_only_passes_on():
     x = launcher.empty(4)
     for kind, good, bad in ("int64", -5, 1 << 63), ("uint8", 7, -1), ("float32", 0.5, 1e39), ("float16", 2.0, 1e5):

@@ -13,6 +13,7 @@ OLDEST_VERSION = 13000
 _LIBRARY = "libcuda.so.1"
 _NOT_INITIALISED, _LINK_TIME_STUB, _NO_DEVICE = 3, 34, 100
 _USE_EMULATOR = "set WARPYARD_DEVICE=emulator to run on the CPU"
+_CAPTURE_ACTIVE = 1
 _STICKY = {700, 702, 710, *range(714, 720), 721}
 
 
@@ -103,6 +104,14 @@ def call_quickly(name: str, *args: Any) -> None:
     """`call`, through ctypes."""
     if status := getattr(library(), name)(*args):
         raise failure(status, name)
+
+
+def capture_of(stream: int) -> int | None:
+    """The number of the graph capture that a stream is in. No other capture of the process has the same."""
+    state = ctypes.c_int()
+    if library().cuStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(state)) or state.value != _CAPTURE_ACTIVE:
+        return None
+    return int(call("cuStreamGetCaptureInfo", stream)[1])
 
 
 def current_ordinal() -> int:

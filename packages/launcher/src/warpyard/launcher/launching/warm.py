@@ -114,9 +114,10 @@ class WarmLaunches:
             for value, entry in zip(call.args, call.signature, strict=True)
         ]
         has_workspace = any(isinstance(param, Scratch) and param.nbytes for param in plan.params)
-        if None in kinds or (has_workspace and call.is_captured):
+        in_graph = has_workspace and call.is_captured
+        if None in kinds or (in_graph and (call.foreign_streams or call.stream == streams.PER_THREAD)):
             return
-        test = _workspace_test(call) if has_workspace else None
+        test = _OtherGraph(call.stream) if in_graph else _workspace_test(call) if has_workspace else None
         names_stored = {name for name, _ in stored_arrays(plan)}
         stored = tuple(at for at, entry in enumerate(call.signature) if entry.name in names_stored)
         pattern = (tuple(map(type, call.args)), tuple(kinds), stored, call.device.ordinal)
@@ -140,7 +141,18 @@ class WarmLaunches:
                 self.attempt, self._patterns, self._by_size = cold, {}, True
                 return self.learn(call, plan)
             entry = (_matcher(tensors), test, *_entry(call, plan, [str(kind) for kind in kinds]))
-            launches[key] = (entry, *launches.get(key, ())[: MAX_ALIKE - 1])
+            alike = [each for each in launches.get(key, ()) if not (isinstance(each[1], _OtherGraph) and each[1]())]
+            launches[key] = (*alike[: MAX_ALIKE - 1], entry) if in_graph else (entry, *alike[: MAX_ALIKE - 1])
+
+
+class _OtherGraph:
+    """Tells that a stream is no longer captured into the graph that it is now, whose workspace a launch has."""
+
+    def __init__(self, stream: int) -> None:
+        self.stream, self.capture = stream, driver.capture_of(stream)
+
+    def __call__(self) -> bool:
+        return self.capture is None or driver.capture_of(self.stream) != self.capture
 
 
 def _workspace_test(call: Call) -> Callable[[], bool] | None:
