@@ -249,7 +249,7 @@ def bomb(path, data):
         (lambda path, data: (path.parent / data["arguments"][1]["file"]).write_bytes(bytes(400)), "damaged"),
         (lambda path, data: (path.parent / data["arguments"][1]["file"]).unlink(), "cannot read"),
         (edit(lambda data: data.pop("kernel")), "lacks 'kernel'"),
-        (edit(lambda data: data.update(warpyard_version=2)), "later release"),
+        (edit(lambda data: data.update(warpyard_version=3)), "later release"),
         (edit(lambda data: data.update(problem_size=["many"])), "problem size"),
         (edit(lambda data: data["kernel"].update(name=3)), "expected text"),
         (edit(lambda data: data["arguments"][1].update(file="../src/step.h")), "data directory"),

@@ -2,7 +2,7 @@
 
 from . import expr, files, forks
 from .arrays import ArraySpec
-from .artifact import Artifact, Record, Resources, Variant, manifest_schema
+from .artifact import Artifact, Record, Resources, Variable, Variant, manifest_schema
 from .dtypes import DTYPES, DType, dtype
 from .errors import (
     ArgumentError,
@@ -68,6 +68,7 @@ __all__ = [
     "TensorMapFields",
     "TuningError",
     "UnsupportedError",
+    "Variable",
     "Variant",
     "WarpyardError",
     "Workspace",

@@ -28,6 +28,17 @@ class Resources:
 
 
 @dataclass(frozen=True)
+class Variable:
+    """What the source says of a `__constant__` or `__device__` variable, and its PTX does not."""
+
+    name: str
+    dtype: str | None = None
+    """`None` for a struct."""
+    shape: tuple[int, ...] = ()
+    initialised: bool = False
+
+
+@dataclass(frozen=True)
 class Variant:
     """One compiled configuration, valid for the arguments that pass its guards."""
 
@@ -43,6 +54,7 @@ class Variant:
     """The text that was compiled, for `warpyard inspect`."""
     notes: tuple[str, ...] = ()
     """What the compiler wants its user to know, such as a layout conversion that it inserted."""
+    variables: tuple[Variable, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "config", Config(self.config))

@@ -6,7 +6,7 @@ import copy
 import sys
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from warpyard.core import Artifact, Variant, forks
 
@@ -15,7 +15,11 @@ from .building.source import Source
 from .launching import packaging, selection, services
 from .launching.call import Call
 from .launching.options import Options
+from .launching.variables import Variables
 from .launching.warm import WarmLaunches
+
+if TYPE_CHECKING:
+    import numpy as np
 
 MAX_REMEMBERED = 256
 
@@ -28,6 +32,7 @@ class Kernel:
         self._family: weakref.WeakValueDictionary[int, Kernel] = weakref.WeakValueDictionary()
         """This kernel and those that `using` derived from it. They share builds and wisdom."""
         self._shared: dict[str, Any] = {}
+        self._variables = Variables(source.name)
         self._reset()
 
     def _reset(self) -> None:
@@ -67,7 +72,7 @@ class Kernel:
 
     @forks.working()
     def _launch(self, args: tuple[Any, ...]) -> None:
-        call = Call(self._builds, self.options, tuple(args))
+        call = Call(self._builds, self.options, tuple(args), variables=self._variables)
         if services.connected.intercept(call, self._shared):
             return
         choice = selection.choose(call)
@@ -84,12 +89,16 @@ class Kernel:
         """This kernel with `grid`, `block`, `shared`, `cluster`, `stream`, `config`, `target` or `device` fixed.
 
         Sizes are numbers, tuples of up to three, or expressions. `config` may name only some of the tunables.
+        `variables` maps the names of `__constant__` and `__device__` variables to arrays or numbers, which are copied
+        into them before each launch. `cooperative=True` makes all blocks run at once, for a grid barrier of your own.
         """
         key = tuple(options.items())
         try:
             return self._derived[key]
         except (KeyError, TypeError):
             updated = self.options.updated(options)
+        if updated.variables:
+            self._use_variables()
         derived = self._derived.get(updated)
         if derived is None:
             derived = copy.copy(self)
@@ -102,10 +111,24 @@ class Kernel:
             self._derived[key] = derived
         return derived
 
+    def _use_variables(self) -> None:
+        if not self._variables.in_use:
+            self._variables.in_use = True
+            self.forget_choices()
+
+    @forks.working()
+    def variable(self, name: str, dtype: Any = None) -> np.ndarray:
+        """A copy of a `__constant__` or `__device__` variable as the last launch leaves it. It waits for that launch.
+
+        It has the variable's own type and shape. A struct comes as bytes, unless `dtype` is a NumPy type for it.
+        """
+        self._use_variables()
+        return self._variables.read(name, dtype)
+
     @forks.working()
     def call(self, /, *args: Any, **kwargs: Any) -> Call:
         """Checks the arguments, and launches nothing."""
-        return Call(self._builds, self.options, tuple(self.source.bind(args, kwargs)))
+        return Call(self._builds, self.options, tuple(self.source.bind(args, kwargs)), variables=self._variables)
 
     @forks.working()
     def offline_call(self, /, *args: Any, **kwargs: Any) -> Call:

@@ -130,7 +130,7 @@ def _torch_address(tensor: Any, view: View) -> int:
 def _byte_strided(shape: Any, element: Any, strides: Any, address: int, **more: Any) -> View:
     size = element.itemsize
     if element.names:  # Records are seen as their bytes.
-        return View((*shape, size), "uint8", strides and (*strides, 1), address, **more)
+        return View((*shape, size), "uint8", (*strides, 1) if strides else None, address, **more)
     if not element.isnative:
         raise ArgumentError(f"the array is big-endian ({element.str}); convert it with astype")
     if strides and any(stride % size for stride, extent in zip(strides, shape, strict=True) if extent > 1):

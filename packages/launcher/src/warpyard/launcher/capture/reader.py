@@ -42,6 +42,8 @@ class Capture:
             x, y, z = (*sizes, 1, 1, 1)[:3]
             self.problem_size: tuple[int, int, int] = x, y, z
             self.environment: Mapping[str, Any] = data.get("environment", {})
+            self.config: Mapping[str, Any] = dict(data.get("config", {}))
+            """The configuration that was launched. Kernel Launcher and version 1 do not record it."""
             self._entries: list[dict[str, Any]] = list(data["arguments"])
             self.artifact: Artifact | None = None
             if "artifact" in (kernel := data["kernel"]):
@@ -64,6 +66,39 @@ class Capture:
             raise ArtifactError(f"{self.path} is too large or too deeply nested to read") from None
 
     def kernel(self) -> Kernel:
+        """With its variables as the launch found them."""
+        kernel, options = (
+            self._bare_kernel(),
+            {"variables": self.variables(), "cooperative": self._data.get("cooperative")},
+        )
+        return (
+            kernel.using(**{name: value for name, value in options.items() if value})
+            if any(options.values())
+            else kernel
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """What it holds, without reading the arrays or compiling."""
+        data = self._data
+        with self._reading():
+            return {
+                "name": data["kernel"]["name"],
+                "frontend": data["kernel"].get("frontend", "cuda"),
+                "tuning_key": self.key,
+                "problem_size": self.problem_size,
+                "space": {entry["name"]: entry["values"] for entry in data["config_space"]["parameters"]},
+                "config": self.config,
+                "arguments": list(map(_argument_summary, self._entries)),
+                "variables": list(data.get("variables", {})),
+                "environment": dict(self.environment),
+            }
+
+    def variables(self) -> dict[str, bytes]:
+        with self._reading():
+            entries = self._data.get("variables", {}).items()
+            return {name: bytes(read_data(self.data_dir, entry["file"], entry["hash"])) for name, entry in entries}
+
+    def _bare_kernel(self) -> Kernel:
         if self.artifact is not None:
             return load(self.artifact)
         with self._reading():
@@ -126,6 +161,14 @@ class Capture:
                 strides = [stride * spec.dtype.itemsize for stride in spec.strides]
                 placed[at] = np.ndarray(spec.shape, spec.dtype.numpy, storage.data, spec.address, strides)
         return placed
+
+
+def _argument_summary(entry: Mapping[str, Any]) -> dict[str, Any]:
+    if entry["kind"] != "array":
+        value = _scalar(entry)
+        return {"type": entry["type"], "value": value.hex() if isinstance(value, bytes) else value}
+    layout = {name: entry[name] for name in ("dtype", "shape") if name in entry}
+    return {"type": entry["type"], **layout, "file": entry["file"], "changed": bool(entry.get("reference_file"))}
 
 
 def _c_type(spelling: str) -> CType:

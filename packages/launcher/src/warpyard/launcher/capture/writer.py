@@ -18,12 +18,13 @@ from ..cuda_cpp.source import CudaSource
 from ..launching import binding
 from ..launching.call import Call
 from ..launching.packaging import build_artifact
+from ..launching.variables import contents
 from ..wisdom import log
 from . import cuda_kernel
 from .data import DataWriter
 from .names import capture_name
 
-VERSION = 1
+VERSION = 2
 """Of what Warpyard adds to Kernel Launcher's format."""
 
 
@@ -83,9 +84,20 @@ def _before(call: Call, variant: Variant, path: Path, data: DataWriter) -> dict[
         "environment": _environment(call),
         **kernel,
         "arguments": arguments,
+        "config": dict(variant.config),
+        "cooperative": call.options.cooperative,
+        "variables": _variables(call, variant, data),
         "problem_size": call.problem_size,
         "warpyard_version": VERSION,
     }
+
+
+def _variables(call: Call, variant: Variant, data: DataWriter) -> dict[str, Any]:
+    stored = {}
+    for symbol, content in contents(call.name, variant, call.frozen_variables()).items():
+        assert isinstance(content, bytes)
+        stored[symbol.name] = dict(zip(("file", "hash"), data.add(content), strict=True))
+    return stored
 
 
 def _environment(call: Call) -> dict[str, Any]:

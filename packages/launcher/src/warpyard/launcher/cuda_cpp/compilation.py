@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from warpyard.core import CompileError, Config, Launch, Resources, Scope, Target, Variant
+from warpyard.core import CompileError, Config, Launch, Resources, Scope, Target, Variable, Variant
 from warpyard.core.directives import as_text
 from warpyard.core.operators import Value
 
@@ -19,7 +20,8 @@ from ..building import cache
 from ..toolchain import nvcc
 from ..toolchain.headers import IMPLICIT
 from ..toolchain.libraries import advice_on_header
-from . import signature
+from ..toolchain.ptx_symbols import reach_of
+from . import signature, variables
 from .definition import Definition
 from .includes import Unit
 from .signature import CType
@@ -135,24 +137,40 @@ class Compilation:
 
     def types(self) -> tuple[CType, ...]:
         if self.compiler == "nvcc":
-            return self._by_nvcc()[1]
-        appendix = signature.probe(self.alias, self.address)
-        entry = signature.PROBE_ENTRY
-        return signature.read_types(
-            cache.remember(self.key + appendix, lambda: self._by_nvrtc(appendix, entry).entry.encode()).decode()
+            return self._by_nvcc(self.alias, self.address, self.address)[1]
+        return self._probe(self.alias, self.address)
+
+    def _probe(self, alias: str, address: str) -> tuple[CType, ...]:
+        """The parameter types of the function at `address`."""
+        if self.compiler == "nvcc":
+            return self._by_nvcc(alias, address, f"&{signature.PROBE_ENTRY}")[1]
+        appendix = signature.probe(alias, address)
+        symbol = cache.remember(
+            self.key + appendix, lambda: self._by_nvrtc(appendix, signature.PROBE_ENTRY).entry.encode()
         )
+        return signature.read_types(symbol.decode())
 
     def variant(self, types: tuple[CType, ...], config: Config, launch: Launch) -> Variant:
         if self.compiler == "nvrtc":
             appendix = signature.check(self.alias, self.address, types)
             compiled = self._by_nvrtc(appendix, self.address if self.alias else self.kernel)
         else:
-            compiled, found = self._by_nvcc()
+            compiled, found = self._by_nvcc(self.alias, self.address, self.address)
             if found != types:
                 raise CompileError(f"{self.unit.file_name}: cannot instantiate {self.kernel}: {signature.SAME_TYPES}")
         notes = (compiled.log,) if compiled.log else ()
         code = compiled.entry, compiled.ptx, compiled.cubin
-        return Variant(self.target, config, *code, launch, (), compiled.resources, self.unit.text, notes)
+        return Variant(
+            self.target, config, *code, launch, (), compiled.resources, self.unit.text, notes, self._variables(compiled)
+        )
+
+    def _variables(self, compiled: toolchain.Compiled) -> tuple[Variable, ...]:
+        symbols = reach_of(compiled.ptx, compiled.entry).used
+        types: Sequence[CType | None] = [None] * len(symbols)
+        if symbols:
+            with contextlib.suppress(CompileError):  # One of them has no name that C++ lets an outsider use.
+                types = self._probe(variables.alias(symbols), variables.ADDRESS)
+        return tuple(variables.described(*pair, self.unit.texts) for pair in zip(symbols, types, strict=True))
 
     def _by_nvrtc(self, appendix: str, entry: str, implicit: bool = False) -> toolchain.Compiled:
         """What nvcc includes by itself is added only when it is missed, as the file may have its own `uint`."""
@@ -175,9 +193,9 @@ class Compilation:
                 failure = min(error, failure, key=lambda each: str(each).count("): error"))
         raise failure from None
 
-    def _by_nvcc(self) -> tuple[toolchain.Compiled, tuple[CType, ...]]:
-        """A run may take a minute, so one gives both the code and the types."""
-        appendix = signature.probe(self.alias, self.address)
+    def _by_nvcc(self, alias: str, address: str, kernel: str) -> tuple[toolchain.Compiled, tuple[CType, ...]]:
+        """A run may take a minute, so one gives the code of `kernel` and the types of the function at `address`."""
+        appendix = signature.probe(alias, address)
 
         def run() -> bytes:
             try:
@@ -185,7 +203,7 @@ class Compilation:
                     self.unit.text + appendix,
                     self.target,
                     file_name=self.unit.file_name,
-                    addresses=[self.address, f"&{signature.PROBE_ENTRY}"],
+                    addresses=[kernel, f"&{signature.PROBE_ENTRY}"],
                     options=self.options,
                     headers=self.unit.headers,
                 )

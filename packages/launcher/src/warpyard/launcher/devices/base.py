@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from warpyard.core import Target, forks
+from warpyard.core import Target, Variant, forks
 
 from .plan import Plan, Scratch
 
@@ -68,6 +68,14 @@ class Device(ABC):
     @abstractmethod
     def write(self, address: int, data: np.ndarray, stream: int = 0) -> None:
         """`data` is contiguous, and may be changed as soon as this returns."""
+
+    @abstractmethod
+    def send(self, address: int, data: bytes, stream: int = 0) -> None:
+        """`write` without waiting. A graph that captures it reads `data` at each replay."""
+
+    @abstractmethod
+    def variable(self, variant: Variant, symbol: str) -> int:
+        """The address of one of the module's `.global` or `.const` variables."""
 
     @abstractmethod
     def prepare(self, plan: Plan, stream: int = 0) -> Callable[[], Any]:

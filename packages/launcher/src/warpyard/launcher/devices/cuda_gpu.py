@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
-from warpyard.core import CompileError, DeviceError, Target, Variant
+from warpyard.core import ArgumentError, CompileError, DeviceError, Target, Variant
 from warpyard.core.targets import DEVICE_ATTRIBUTES
 
 from ..toolchain.ptx_header import read_header
@@ -45,6 +45,7 @@ class Gpu(Device):
         self.context = Context(handle)
         self.current, self.outside_capture = self.context.current, self.context.outside_capture
         self._functions: dict[Any, Any] = {}
+        self._variables: dict[Any, int] = {}
         self._shared_limits: dict[int, int] = {}
         self._unfreed: list[int] = []
         self._graphs: dict[int, GraphMemory] = {}
@@ -121,6 +122,19 @@ class Gpu(Device):
             self.call("cuMemcpyHtoDAsync", address, data.ctypes.data, data.nbytes, stream)
             self.synchronize(stream)
 
+    def send(self, address: int, data: bytes, stream: int = 0) -> None:
+        if data:
+            self.call("cuMemcpyHtoDAsync", address, data, len(data), stream)
+
+    def variable(self, variant: Variant, symbol: str) -> int:
+        key = (variant.ptx, variant.cubin, variant.entry, symbol)
+        if key not in self._variables:
+            function = self.function(variant, 0, 1)
+            with self.outside_capture():
+                module = call("cuFuncGetModule", function)
+                self._variables[key] = int(call("cuModuleGetGlobal", module, symbol.encode())[0])
+        return self._variables[key]
+
     def synchronize(self, stream: int | None = None) -> None:
         if stream is None:
             self.call("cuCtxSynchronize")
@@ -168,7 +182,19 @@ class Gpu(Device):
 
     def prepare(self, plan: Plan, stream: int = 0) -> GpuLaunch:
         function = None if plan.is_empty else self.function(plan.variant, plan.shared, math.prod(plan.cluster))
+        if function is not None and "cooperative" in plan.variant.launch.flags:
+            self._check_residence(function, plan)
         return GpuLaunch(self, self.context, function, plan, stream)
+
+    def _check_residence(self, function: int, plan: Plan) -> None:
+        threads, blocks = math.prod(plan.block), math.prod(plan.grid)
+        with self.outside_capture():
+            each = call("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, plan.shared)
+        if blocks > (room := each * self.attributes["MULTIPROCESSOR_COUNT"]):
+            raise ArgumentError(
+                f"A cooperative launch of {plan.variant.entry} has at most {room} blocks, not {blocks}: a grid barrier "
+                f"needs them all to run at once, and {self.name} holds {each} of {threads} threads on each SM"
+            )
 
     def function(self, variant: Variant, shared: int, cluster_blocks: int) -> int:
         """The loaded entry, allowed that much dynamic shared memory and that large a cluster."""

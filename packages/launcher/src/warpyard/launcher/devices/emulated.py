@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from warpyard.core import ArraySpec, DeviceError, Target, TensorMapFields, forks
+from warpyard.core import ArraySpec, DeviceError, Target, TensorMapFields, Variant, forks
 
 from .. import settings
 from .base import Device, Memory
@@ -18,8 +18,16 @@ if TYPE_CHECKING:
     import numpy as np
 
 
-@lru_cache(maxsize=128)
+_with_variables: dict[str, Any] = {}
+"""The modules that must stay, since they hold the user's values."""
+
+
 def _module(ptx: str) -> Any:
+    return _with_variables.get(ptx) or _parsed(ptx)
+
+
+@lru_cache(maxsize=128)
+def _parsed(ptx: str) -> Any:
     from ..emulator import Module
 
     return Module(ptx)
@@ -96,6 +104,13 @@ class Emulator(Device):
 
     def write(self, address: int, data: np.ndarray, stream: int = 0) -> None:
         self.copy(address, data.ctypes.data, data.nbytes)
+
+    def send(self, address: int, data: bytes, stream: int = 0) -> None:
+        ctypes.memmove(address, data, len(data))
+
+    def variable(self, variant: Variant, symbol: str) -> int:
+        module = _with_variables.setdefault(variant.ptx, _module(variant.ptx))
+        return int(module.variable(symbol).ctypes.data)
 
     def _clean_workspaces(self) -> None:
         """For after a launch that may have left a zeroed workspace dirty."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from warpyard.core import ArgumentError, Artifact, Record, StorageError, TensorM
 from warpyard.core.targets import DEVICE_ATTRIBUTES
 from warpyard.launcher.export import c_text, choice, plans
 from warpyard.launcher.export.interface import Interface, Parameter
+from warpyard.launcher.launching.variables import unset_constants
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ def export_c(artifact: Artifact, directory: files.PathLike, name: str | None = N
         raise ArgumentError(f"{name!r} cannot name C functions and files; use letters, digits and underscores")
     records = choice.deciding_records(artifact)
     variants = choice.needed_variants(artifact, records)
+    if unset := [constant for variant in variants for constant in unset_constants(variant)]:
+        warnings.warn(f"the export cannot fill the constant {unset[0]}, so {name} reads zeros from it", stacklevel=2)
     interface = Interface(artifact, variants)
     header_text = _header(artifact, name, interface)
     source_text = "\n\n".join(_source(artifact, name, interface, variants, records)) + "\n"

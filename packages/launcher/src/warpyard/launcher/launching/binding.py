@@ -100,8 +100,8 @@ def _named_members(value: Mapping[str, Any], prefix: str = "") -> Iterator[tuple
             yield f"{prefix}{name}", member
 
 
-def _flattened(value: Any) -> list[Any]:
-    return [leaf for item in value for leaf in _flattened(item)] if isinstance(value, list | tuple) else [value]
+def flattened(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in flattened(item)] if isinstance(value, list | tuple) else [value]
 
 
 def _pack_struct(value: Mapping[str, Any] | Sequence[Any], argument: Argument) -> StructValue:
@@ -111,10 +111,10 @@ def _pack_struct(value: Mapping[str, Any] | Sequence[Any], argument: Argument) -
         given = dict(_named_members(value))
         if set(given) != set(names):
             raise ArgumentError(f"has the members {names}, not {list(given)}")
-        if wrong := [entry for entry in argument.fields if len(_flattened(given[entry.name])) != entry.count]:
+        if wrong := [entry for entry in argument.fields if len(flattened(given[entry.name])) != entry.count]:
             raise ArgumentError(f"has {wrong[0].count} values in its member {wrong[0].name}")
         value = [given[name] for name in names]
-    items = _flattened(value)
+    items = flattened(value)
     if len(items) != len(slots):
         raise ArgumentError(f"holds {len(slots)} values ({', '.join(names)}), not {len(items)}")
     data, views = bytearray(argument.size), []

@@ -28,6 +28,7 @@ from ..devices.plan import Plan, StructValue
 from . import binding, stores
 from .options import Options
 from .planning import make_plan, problem_size_of
+from .variables import Values, Variables
 
 
 class Call:
@@ -36,9 +37,17 @@ class Call:
     With `offline`, nothing will be launched: arrays may be descriptions or lie anywhere, and any target is allowed.
     """
 
-    def __init__(self, builds: Builds, options: Options, args: tuple[Any, ...], offline: bool = False) -> None:
+    def __init__(
+        self,
+        builds: Builds,
+        options: Options,
+        args: tuple[Any, ...],
+        offline: bool = False,
+        variables: Variables | None = None,
+    ) -> None:
         self.builds, self.source, self.options = builds, builds.source, options
         self.name = self.source.name
+        self.variables = variables or Variables(self.name)
         self.args = args
         """The caller's own objects, one for each argument of the signature."""
         own_streams = [stream for value in args if (stream := current_stream_of(value)) is not None]
@@ -162,7 +171,15 @@ class Call:
 
     def prepare(self, variant: Variant, values: Sequence[Any] | None = None) -> Callable[[], Any]:
         """A function that launches `variant` once, cheaply."""
-        return self.device.prepare(self.plan(variant, values), self.stream)
+        launch = self.device.prepare(self.plan(variant, values), self.stream)
+        self.fill_variables(variant)
+        return launch
+
+    def fill_variables(self, variant: Variant) -> None:
+        self.variables.before_launch(self.device, variant, self.options.variables, self.stream)
+
+    def frozen_variables(self) -> Values | None:
+        return self.variables.frozen(self.device, self.options.variables)
 
     def _gpu_arrays(self) -> list[View]:
         members = [view for value in self.values if isinstance(value, StructValue) for view in value.views]
@@ -183,6 +200,7 @@ class Call:
 
         def work() -> None:  # It is prepared after the ordering, which may put the stream into a graph.
             launch = self.device.prepare(plan, self.stream)
+            self.fill_variables(variant)
             stores.announce(self.name, plan)
             launch()
 

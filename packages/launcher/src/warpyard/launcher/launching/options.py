@@ -6,11 +6,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from warpyard.core import ArgumentError, Config, Expr, ExpressionError, Target, dim3, expr
+from warpyard.core import ArgumentError, Config, Expr, ExpressionError, Target, Variant, dim3, expr
 from warpyard.core.recipe import Dim3
 
 from .. import devices
 from ..devices import streams
+from ..toolchain.ptx_symbols import reach_of
+from .variables import Values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Options:
     config: Config | None = None
     target: Target | None = None
     device: devices.Name = None
+    cooperative: bool | None = None
+    variables: Values | None = None
 
     def updated(self, given: Mapping[str, Any]) -> Options:
         """A value of `None` puts an option back to its default."""
@@ -34,7 +38,20 @@ class Options:
                 changes[name] = None if value is None else _READERS[name](value)
             except ExpressionError as error:
                 raise ArgumentError(f"{name}={value!r}: {error}") from None
+        if changes.get("variables") and self.variables:
+            changes["variables"] = Values({**self.variables, **changes["variables"]})
         return dataclasses.replace(self, **changes)
+
+    def with_flags(self, variant: Variant) -> Variant:
+        """A kernel whose code has a grid barrier is cooperative, whichever frontend it came from."""
+        flags, wanted = set(variant.launch.flags), self.cooperative
+        if wanted is None:
+            wanted = "cooperative" in flags or reach_of(variant.ptx, variant.entry).has_grid_barrier
+        if wanted == ("cooperative" in flags):
+            return variant
+        return dataclasses.replace(
+            variant, launch=dataclasses.replace(variant.launch, flags=tuple(flags ^ {"cooperative"}))
+        )
 
 
 def _config(value: Any) -> Config:
@@ -52,4 +69,6 @@ _READERS: dict[str, Any] = {
     "config": _config,
     "target": Target.parse,
     "device": lambda name: name,
+    "cooperative": bool,
+    "variables": Values,
 }

@@ -32,6 +32,7 @@ def _wanted(call: Call, configs: Iterable[Mapping[str, Any]] | None) -> list[Con
 
 
 def _with_options(variant: Variant, call: Call) -> Variant:
+    variant = call.options.with_flags(variant)
     given = {name: getattr(call.options, name) for name in ("grid", "block", "cluster", "shared")}
     launch = dataclasses.replace(variant.launch, **{name: size for name, size in given.items() if size is not None})
     return dataclasses.replace(variant, launch=launch)

@@ -119,7 +119,7 @@ def make_plan(kernel: str, variant: Variant, signature: Sequence[Argument], scop
         cluster = _sizes("cluster", options.cluster or recipe.cluster, scope)
         blocks = _sizes("grid", grid, scope)
         plan = Plan(
-            variant,
+            options.with_flags(variant),
             blocks,
             _sizes("block", block, scope) if block else entry.block,  # type: ignore[arg-type]
             entry.cluster if entry.cluster and cluster == (1, 1, 1) else cluster,  # type: ignore[arg-type]

@@ -300,5 +300,14 @@ def _entry(call: Call, plan: Plan, kinds: list[str]) -> tuple[Any, ...]:
             maps.append((launch.buffers[index], position[param.argument], offset))
     addresses = ctypes.addressof(launch.config), launch.function.value, ctypes.addressof(launch.params)
     direct, others = (*map(ctypes.c_void_p.from_param, addresses), None), call.foreign_streams
-    indirect = partial(call.device.run_in_order, launch, call.stream, others) if others else None
+    work: Callable[[], Any] = launch
+    if call.variables.concern(plan.variant):
+        fill = partial(call.variables.before_launch, call.device, plan.variant, call.options.variables, call.stream)
+        work = partial(_one_after_another, fill, launch)
+    indirect = partial(call.device.run_in_order, work, call.stream, others) if others or work is not launch else None
     return launch, [None], layout.pack_into, slots, maps, direct, indirect
+
+
+def _one_after_another(first: Callable[[], Any], second: Callable[[], Any]) -> None:
+    first()
+    second()

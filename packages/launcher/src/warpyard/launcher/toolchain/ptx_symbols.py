@@ -17,11 +17,13 @@ _VARIABLE = re.compile(
     r"\.(?P<kind>[busf])(?P<bits>\d+)\s+(?P<symbol>[\w$%]+)\s*(?P<axes>(?:\[\s*\d*\s*\]\s*)*)(?P<rest>=|;)"
 )
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_$][\w$]*")
-_COMPILERS_OWN = re.compile(r"\$|__(unnamed|cudart|nv|const|T\d)|_Z[TZ]|.*\$")
+_COMPILERS_OWN = re.compile(
+    r"\$|__(unnamed|cudart|nv|const|T\d)|_Z[TZ]|.*(\$|18cooperative_groups)|_ZN(St|4cuda|3cub|6thrust)"
+)
 
 
 @dataclass(frozen=True)
-class Variable:
+class Symbol:
     symbol: str
     name: str
     """As the source spells it, with its namespaces."""
@@ -30,7 +32,8 @@ class Variable:
     initialised: bool
     """The compilers leave out an initialiser that is all zeros."""
     dtype: str | None
-    """PTX gives a type only for a scalar, and does not tell its sign."""
+    """PTX tells the type of some scalars, but not their sign."""
+    shape: tuple[int, ...] | None = None
 
 
 class _Item(NamedTuple):
@@ -98,9 +101,9 @@ def without(ptx: str, entry: str, variable: str) -> str:
 
 @dataclass(frozen=True)
 class Reach:
-    variables: tuple[Variable, ...] = ()
+    variables: tuple[Symbol, ...] = ()
     """All that the user declared."""
-    used: tuple[Variable, ...] = ()
+    used: tuple[Symbol, ...] = ()
     """Those that the entry can reach."""
     has_grid_barrier: bool = False
 
@@ -120,17 +123,17 @@ def reach_of(ptx: str, entry: str) -> Reach:
     return Reach(variables, tuple(each for each in variables if each.symbol in reached), barrier)
 
 
-def _variable(found: re.Match[str]) -> Variable:
+def _variable(found: re.Match[str]) -> Symbol:
     count = int(found["lanes"] or 1)
     for size in re.findall(r"\d+", found["axes"]):
         count *= int(size)
     kind = {"f": "float", "s": "int", "u": "int"}.get(found["kind"])
     name = re.sub(r"(\(anonymous namespace\)|_INTERNAL_\w+)::", "", demangle(found["symbol"]) or found["symbol"])
-    return Variable(
+    return Symbol(
         found["symbol"],
         name,
         found["space"] == "const",
         count * int(found["bits"]) // 8,
         found["rest"] == "=",
-        kind and f"{kind}{found['bits']}",
+        f"{kind}{found['bits']}" if kind and count == 1 else None,
     )

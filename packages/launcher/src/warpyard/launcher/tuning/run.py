@@ -81,7 +81,7 @@ def prepare(call: Call, options: TuneOptions) -> tuple[Setup, list[Piece]]:
     for stream in busy:
         call.device.synchronize(stream)
     layout, pieces = lay_out(call.signature, call.arguments, expected)
-    sizes = dataclasses.replace(call.options, stream=None, device=None)
+    sizes = dataclasses.replace(call.options, stream=None, device=None, variables=call.frozen_variables())
     limits = {name: getattr(options, name) for name in ("rtol", "atol", "iterations", "warmup", "timeout")}
     problem = call.name, call.signature, sizes, call.problem_size
     return Setup(*problem, layout, check, one_of, unchecked=unchecked, **limits), pieces

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,9 @@ from ...arrays import View
 from ...devices import Device
 from ...devices.driver import OUT_OF_MEMORY, DriverError
 from ...launching.planning import make_plan
+from ...launching.variables import contents
 from ...timer import benchmark
+from .candidate import Candidate
 from .inspection import Comparison, as_real, inspector_for
 from .layout import moved
 from .protocol import Measurement, Request, Setup, Stages
@@ -54,17 +55,20 @@ class Bench:
         self._groups: dict[int, Outputs] = {}
         self._inputs: set[str] = set()
 
-    def _prepare(self, variant: Variant) -> Callable[[], Any]:
+    def _prepare(self, variant: Variant) -> Candidate:
         setup = self.setup
         scope = Scope(variant.config, self._arguments, self.device.attributes, setup.problem_size)
-        return self.device.prepare(make_plan(setup.kernel, variant, setup.signature, scope, setup.options))
+        launch = self.device.prepare(make_plan(setup.kernel, variant, setup.signature, scope, setup.options))
+        return Candidate(self.device, variant, launch, contents(setup.kernel, variant, setup.options.variables))
 
-    def _run(self, launch: Callable[[], Any], poisoned: str | None = None) -> None:
+    def _run(self, launch: Candidate, poisoned: str | None = None) -> None:
         """Workspaces stay as the variant's last run left them, so one that it fails to clean shows in the finals."""
         self.device.copy(self._work.address, self._snapshot, self._work.nbytes)
         if poisoned is not None:
             self._inspector.assign(self._live[poisoned], None)
-        launch()
+        launch.set_variables()
+        launch.start()
+        launch.restore_variables()
         self.device.synchronize(0)
 
     def _take_outputs(self) -> tuple[Outputs, dict[str, int]]:
@@ -145,17 +149,22 @@ class Bench:
             result.status, result.message = "wrong", difference
         return expected
 
-    def _time(self, launch: Callable[[], Any], changed: list[str], final: bool) -> tuple[float, ...]:
+    def _time(self, launch: Candidate, changed: list[str], final: bool) -> tuple[float, ...]:
         read_too = [n for n in changed if self.layout.operands[n].access != "w" or self.layout.operands[n].aliased]
-        options: dict[str, Any] = {"before": lambda: self._restore(read_too), "stream": 0, "device": self.device}
+
+        def before() -> None:
+            self._restore(read_too)
+            launch.set_variables()
+
+        options: dict[str, Any] = {"before": before, "stream": 0, "device": self.device}
         if (repeat := self.setup.iterations) is None:
-            estimate = benchmark(launch, warmup=0, repeat=1, **options)
+            estimate = benchmark(launch.start, warmup=0, repeat=1, **options)
             repeat = int(min(max(_TIMED_MILLISECONDS / max(estimate, 1e-3), 3), 15)) * (3 if final else 1)
             if estimate > 500:
                 return estimate.samples
-        return benchmark(launch, warmup=self.setup.warmup, repeat=repeat, **options).samples
+        return benchmark(launch.start, warmup=self.setup.warmup, repeat=repeat, **options).samples
 
-    def _unwritten(self, launch: Callable[[], Any], name: str, expected: Outputs) -> int | None:
+    def _unwritten(self, launch: Candidate, name: str, expected: Outputs) -> int | None:
         """An element that did not change was skipped, or else written with the value that it had. Poison tells which,
         but only if the kernel does not read the array; if it does, its outputs now differ, and the answer is None."""
         self._run(launch, poisoned=name)
@@ -191,6 +200,7 @@ class Bench:
             result.stage = "timing"
             yield result
             result.times = self._time(launch, changed, request.final)
+            launch.restore_variables()
             self._check_snapshot()
         result.stage = "probing"
         for name in expected:
