@@ -12,11 +12,12 @@ from warpyard import launcher
 from warpyard.core import WarpyardError
 from warpyard.tile_dsl import ops
 from warpyard.tile_dsl.ops.attn import attention, rotary
+from warpyard.tile_dsl.ops.attn.backward import call as backward
 from warpyard.tile_dsl.ops.calls import prepared
 from warpyard.tile_dsl.ops.dense import matmul
 from warpyard.tile_dsl.ops.products import experts
 from warpyard.tile_dsl.ops.products import matmul as lowbit
-from warpyard.tile_dsl.ops.rows import rows
+from warpyard.tile_dsl.ops.rows import gradients, rows
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
@@ -79,6 +80,16 @@ def paged(stored):
     return attention.prepare_paged, randn(703, 8, 128), *randn(2, 900, 16, 2, 128).to(stored), table, lengths, starts
 
 
+def attention_gradients(size, causal):
+    (q, grad), (k, v) = randn(2, 1, 8, 1000, size), randn(2, 1, 4, 1000, size)
+    out, lse = ops.attention(q, k, v, causal=causal, return_lse=True)
+    return backward.prepare, grad, torch.zeros_like(lse), q, k, v, out, lse, causal
+
+
+def norm_gradients(columns):
+    return gradients.prepare, *randn(2, 512, columns), "layer_norm", randn(columns), 1e-6, 0.0, None, True
+
+
 def rotation():
     new, caches = randn(3, 2, 8, 50, 128), randn(2, 2, 8, 90, 128)
     return rotary.prepare, *new, *randn(2, 90, 64), *caches, indices(50, 77), None, None, None, *randn(2, 128)
@@ -105,6 +116,8 @@ CASES = {
     **{f"decoding {queries}": partial(decoding, queries) for queries in (1, 8)},
     **{f"paged {stored}": partial(paged, stored) for stored in (torch.float16, torch.float8_e4m3fn)},
     "rotate_and_append": rotation,
+    **{f"attention gradients {size}": partial(attention_gradients, size, size != 128) for size in (64, 128, 256)},
+    **{f"norm gradients {columns}": partial(norm_gradients, columns) for columns in (4096, 9000)},
     **{f"{op} {n}": partial(by_rows, op, n) for op in ("softmax", "rms_norm", "layer_norm") for n in (4096, 70000)},
 }
 

@@ -11,7 +11,7 @@ from warpyard.core import Guard, TensorMap, expr
 from ..codegen import Emitter
 from ..codegen.emitter import Operand
 from ..codegen.global_access import element_offset
-from ..dtypes import int32, uint64, void_p
+from ..dtypes import float32, int32, uint64, void_p
 from ..layout import LayoutOperationError
 from ..layout.boxes import BOX_ALIGNMENT, Boxes, cover_with_boxes
 from ..program import (
@@ -42,6 +42,8 @@ class Copy(Instruction):
     """Between all of `shared` and the part of `memory` at `starts`; with a `barrier`, towards `shared`."""
 
     proxy = "async"
+    adds = False
+    """Whether a copy to `memory` adds to what is there."""
 
     def __init__(
         self, memory: Any, shared: Any, offsets: Any, dims: Any, policy: Any, barrier: Any = None, mask: Any = None
@@ -87,6 +89,8 @@ class Copy(Instruction):
             text = f"[%0], {where}{size}, [{also(self.barrier)}]"
         else:
             opcode, text = f"cp.async.bulk{kind}.global.shared::cta.bulk_group", f"{where}, [%0]{size}"
+        if self.adds:
+            opcode = f"{opcode.replace('cp.', 'cp.reduce.')}.add.f32"
         if self.mask is not None:
             opcode, text = f"{opcode}.multicast::cluster", f"{text}, {also(('h', f'(u16){out.expr(self.mask)}'))}"
         if self.policy is not None:
@@ -328,9 +332,18 @@ class Tma:
         offsets: Sequence[Any],
         dims: Sequence[int] | None = None,
         cache_policy: Any = None,
+        *,
+        accumulate: bool = False,
     ) -> None:
-        """The reverse of `bulk_to_shared`. It belongs to the batch that `commit_group` closes."""
-        add(BulkCopy(dst, src, offsets, dims, cache_policy))
+        """The reverse of `bulk_to_shared`. It belongs to the batch that `commit_group` closes.
+
+        With `accumulate`, `float32` elements are added to those of `dst`, each atomically.
+        """
+        copy = BulkCopy(dst, src, offsets, dims, cache_policy)
+        copy.adds = bool(accumulate)
+        if copy.adds and dst.dtype != float32:
+            raise ScriptError(f"a bulk copy accumulates float32, not {dst.dtype}")
+        add(copy)
 
     def prefetch(self, src: GlobalTensor, offsets: Sequence[Any], nbytes: Any) -> None:
         """Asks L2 for the bytes that begin at an element. Their address and number are multiples of 16."""

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import dispatch
 from .attn.attention import attention, paged_attention
 from .attn.rotary import rotate_and_append
 from .dense.matmul import matmul
@@ -16,6 +17,18 @@ if TYPE_CHECKING:
     from .layers.linear import QuantLinear as QuantLinear
     from .layers.model import quantize_model as quantize_model
 
+attention = dispatch.dispatching(attention)
+grouped_matmul = dispatch.dispatching(grouped_matmul)
+layer_norm = dispatch.dispatching(layer_norm)
+matmul = dispatch.dispatching(matmul)
+moe = dispatch.dispatching(moe)
+paged_attention = dispatch.dispatching(paged_attention)
+quantized_matmul = dispatch.dispatching(quantized_matmul)
+rms_norm = dispatch.dispatching(rms_norm)
+rotate_and_append = dispatch.dispatching(rotate_and_append)
+softmax = dispatch.dispatching(softmax)
+dispatch.register_with_torch()
+
 _NEED_TORCH = {"QuantLinear": ".layers.linear", "quantize_model": ".layers.model"}
 
 __all__ = [
@@ -25,8 +38,8 @@ __all__ = [
     "grouped_matmul",
     "layer_norm",
     "matmul",
-    "paged_attention",
     "moe",
+    "paged_attention",
     "quantize",
     "quantized_matmul",
     "rms_norm",

@@ -38,7 +38,7 @@ class Pieces(Class):
 
     def __init__(self, blocks: int32, rows: int, width: int, threads: int):
         self.rows, self.width = rows, width
-        self.together = min(1 << max(_JOINED_FLOATS * threads // (rows * width), 1).bit_length() - 1, 32)
+        self.together = min(1 << max(threads // (rows * width), 1).bit_length() - 1, 32)
         self.totals = self.global_tensor(float32, [2 * blocks, rows, width], requires_clean=False)
         self.rest = self.global_tensor(float32, [2 * blocks, rows, 2], requires_clean=False)
         self.arrivals = self.global_tensor(int32, [blocks, _FLAG_WORDS], requires_clean=True)
@@ -73,11 +73,27 @@ class Pieces(Class):
 
 
 class DecodingAttention(AttentionScript):
-    def __init__(self, form: Form, queries: int, fold: int, keys: int, stages: int, warps: int, resident: int) -> None:
-        """A tile has `fold` heads of `queries` queries. A multiprocessor runs `resident` blocks."""
+    def __init__(
+        self,
+        form: Form,
+        queries: int,
+        fold: int,
+        keys: int,
+        stages: int,
+        warps: int,
+        resident: int,
+        early: int,
+        line: int = 128,
+        joined: int = 64,
+    ) -> None:
+        """A tile has `fold` heads of `queries` queries. A multiprocessor runs `resident` blocks.
+
+        While the previous kernel ends, a block asks L2 for its first `early` steps.
+        """
         super().__init__()
-        self.form, self.queries, self.fold = form, queries, fold
+        self.form, self.queries, self.fold, self.early = form, queries, fold, early * form.dependent
         self.keys, self.stages, self.warps, self.resident = keys, stages, warps, resident
+        self.line, self.joined = line, joined
 
     def compute(self, problem: Any) -> None:
         form, sequences, rows = self.form, problem.sequences, self.queries * self.fold
@@ -88,41 +104,52 @@ class DecodingAttention(AttentionScript):
         blocks = max(min(most, self.resident * self.multiprocessors), 1)
         self.attrs.blocks, self.attrs.warps, self.attrs.min_blocks_per_sm = blocks, self.warps, self.resident
         sweep = Sweep(problem, max(rows, 16), self.keys, self.stages, self.warps)
-        pieces, line = Pieces(blocks, rows, form.width, 32 * self.warps), Line(sequences.count)
+        pieces = Pieces(blocks, rows, form.width, 32 * self.warps * self.joined)
+        early = self.early if self.compute_capability >= (9, 0) else 0
+        # The previous kernel may yet change the lengths, so a share that is found before it ends is only a guess.
+        rehearses = bool(early and form.ranges)
+        for guessing in self.range(int(rehearses), -1, -1, unroll=1):
+            if form.ranges and guessing == 0:
+                self.begin()
+            line = Line(sequences.count)
+            share, grain = self.cut(line.measure(lambda each: self.steps(problem, sweep, each)), planes, blocks)
+            position = int32(self.blockIdx.x * share)
+            stop = position + share
+            while position < stop:
+                sequence, within = line.locate(
+                    position,
+                    lambda each: self.padded(self.steps(problem, sweep, each), grain) * planes,  # noqa: B023
+                )
+                if sequence >= sequences.count:
+                    break
+                steps = self.steps(problem, sweep, sequence)
+                plane, step = self.fast_divmod(within, self.padded(steps, grain))
+                heads, run = self.fast_divmod(plane, runs)
+                kv_head, part = self.fast_divmod(heads, folds)
+                head = kv_head * problem.group + part * self.fold
+                tile = Tile(problem, sequence, kv_head, head, run * self.queries, self.fold)
+                low, last = tile.sight.keys_of(0, tile.sight.queries)
+                begin = sweep.start(low) + step * self.keys
+                end = min(last, begin + min(stop - position, steps - step) * self.keys)
+                if guessing == 1 if form.ranges else position == stop - share:
+                    if early:
+                        sweep.prefetch(tile, begin, min(end, begin + early * self.keys), self.line)
+                    if form.ranges:
+                        break
+                    self.begin()
+                softmax, total = sweep.run(tile, low, begin, end)
+                origin = position - step
+                owner = self.fast_divmod(origin, share)[0]
+                count = self.fast_divmod(origin + steps - 1, share)[0] - owner + 1
+                if count == 1:
+                    self.finish(tile, softmax, total)
+                elif pieces.leave(owner, self.blockIdx.x - owner, softmax, total) == count - 1:
+                    self.finish(tile, *pieces.join(owner, count, softmax.scale))
+                position = origin + self.padded(steps, grain)
+
+    def begin(self) -> None:
+        self.dependent.wait()
         self.dependent.launch()
-        if form.ranges:
-            self.dependent.wait()
-        share, grain = self.cut(line.measure(lambda each: self.steps(problem, sweep, each)), planes, blocks)
-        position = int32(self.blockIdx.x * share)
-        stop = position + share
-        while position < stop:
-            sequence, within = line.locate(
-                position, lambda each: self.padded(self.steps(problem, sweep, each), grain) * planes
-            )
-            if sequence >= sequences.count:
-                break
-            steps = self.steps(problem, sweep, sequence)
-            plane, step = self.fast_divmod(within, self.padded(steps, grain))
-            heads, run = self.fast_divmod(plane, runs)
-            kv_head, part = self.fast_divmod(heads, folds)
-            tile = Tile(
-                problem, sequence, kv_head, kv_head * problem.group + part * self.fold, run * self.queries, self.fold
-            )
-            low, end = tile.sight.keys_of(0, tile.sight.queries)
-            begin = sweep.start(low) + step * self.keys
-            if not form.ranges:
-                self.dependent.wait()
-            softmax, total = sweep.run(
-                tile, low, begin, min(end, begin + min(stop - position, steps - step) * self.keys)
-            )
-            origin = position - step
-            owner = self.fast_divmod(origin, share)[0]
-            count = self.fast_divmod(origin + steps - 1, share)[0] - owner + 1
-            if count == 1:
-                self.finish(tile, softmax, total)
-            elif pieces.leave(owner, self.blockIdx.x - owner, softmax, total) == count - 1:
-                self.finish(tile, *pieces.join(owner, count, softmax.scale))
-            position = origin + self.padded(steps, grain)
 
     def steps(self, problem: Any, sweep: Sweep, sequence: Any) -> Any:
         """A sequence that sees no key takes one step, which writes its zeros. One that is not ours takes none."""

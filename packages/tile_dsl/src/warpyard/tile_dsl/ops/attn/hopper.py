@@ -91,12 +91,15 @@ class HopperAttention(AttentionScript):
             blocks = Blocks(self, tile)
             if queries is not None:
                 queries.fetch(tile.batch, tile.head, tile.row)
+            if self.form.page:  # The table is read a step before it is needed.
+                coming = problem.pages_of(tile.sequence, blocks.key(blocks.count - 1), pieces, self.piece)
             for block in self.range(blocks.count - 1, -1, -1, unroll=1):
                 key = blocks.key(block)
                 if self.form.page:
-                    entries = problem.pages_of(tile.sequence, key, pieces, self.piece).tolist()
+                    entries = coming.tolist()
                     pages = [problem.page(entries[at], key + at * self.piece < blocks.end) for at in range(pieces)]
                     rows = [(key + at * self.piece) & (self.form.page - 1) for at in range(pieces)]
+                    coming = problem.pages_of(tile.sequence, key - self.keys, pieces, self.piece)
                     feed.fetch_pieces(pages, tile.kv_head, rows)
                 else:
                     feed.fetch(tile.sequence, tile.kv_head, key)

@@ -46,13 +46,13 @@ def portable(form: Form) -> Kernel:
     return tunable(PortableAttention, "queries, keys, warps", candidates)(form)
 
 
-DECODING_NAMES = "keys, stages, warps, resident"
+DECODING_NAMES = "keys, stages, warps, resident, early"
 
 
 def decoding_candidates(form: Form, rows: int) -> list[tuple[Any, ...]]:
     """A step has up to 32 KiB of 16-bit keys and values."""
     keys = 128 if form.width <= 64 and rows <= 32 else 64 if form.width <= 128 else 32
-    return [(keys, 3, 4, 2), (keys, 2, 4, 2)]
+    return [(keys, 3, 4, 2, 2), (keys, 2, 4, 3, 2)]
 
 
 @cache

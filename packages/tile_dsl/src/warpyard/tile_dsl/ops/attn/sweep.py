@@ -10,6 +10,7 @@ from ...layout import RegisterLayout, spatial
 from ...program import RegisterTensor
 from ...surface import Class
 from ...utils import cdiv
+from .form import power_of_two
 from .online_softmax import OnlineSoftmax
 from .problem import Tile
 
@@ -56,6 +57,21 @@ class Sweep(Class):
                     self.copy_async(rows, stages[stage, at * self.piece : (at + 1) * self.piece], [row - hidden, 0])
             else:
                 self.copy_async(source[tile.sequence, tile.kv_head, :end], stages[stage], [max(key, 0), 0])
+
+    def prefetch(self, tile: Tile, begin: int32, end: int32, line: int) -> None:
+        """Asks L2 for some keys and values. That is harmless while another kernel writes them, or the table."""
+        problem, form = self.problem, self.problem.form
+        lines = power_of_two(cdiv(form.size * form.stored.nbytes, line))
+        row, column = self.group_index(lines), self.group_index(1) % lines * (line // form.stored.nbytes)
+        for key in self.range(begin + row, end, 32 * self.warps // lines):
+            place = (
+                problem.page(problem.table[tile.sequence, key // form.page].item(), True)
+                if form.page
+                else tile.sequence
+            )
+            if place >= 0 and column < form.size:
+                for source in (problem.k, problem.v):
+                    self.prefetch_global(source, [place, tile.kv_head, key % form.page if form.page else key, column])
 
     def run(self, tile: Tile, low: int32, begin: int32, end: int32) -> tuple[OnlineSoftmax, RegisterTensor]:
         """The softmax over the blocks from `begin` up to `end`, and its weighted values. No query sees below `low`."""

@@ -22,7 +22,7 @@ from .assembly import assemble, by_group, least_scale
 from .form import Form, parse, read_header
 from .packing import UNIT_COLUMNS, Encoding, unpack_codes, unpack_table
 
-_ARRAYS = ("units", "gains", "fine_scales", "fine_zeros", "order")
+ARRAYS = ("units", "gains", "fine_scales", "fine_zeros", "order")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +43,9 @@ class QuantizedWeight(Operand):
     """For each column of the codes, the column of the input that it meets."""
     settled: bool = False
     """Whether no running kernel writes `units`. A product then starts to read them before the previous kernel ends."""
+
+    def __post_init__(self) -> None:
+        self.form  # noqa: B018  Made now, since torch.compile can read the text but cannot make it.
 
     def __repr__(self) -> str:
         activations = f", activations={self.activations}" * (self.activations is not None)
@@ -121,7 +124,7 @@ class QuantizedWeight(Operand):
     @cached_property
     def arrays(self) -> Mapping[str, Array]:
         """The weight's own arrays, by name."""
-        return {name: getattr(self, name) for name in _ARRAYS if getattr(self, name) is not None}
+        return {name: getattr(self, name) for name in ARRAYS if getattr(self, name) is not None}
 
     @staticmethod
     def rebuilt(form: str, arrays: Mapping[str, Array]) -> QuantizedWeight:
