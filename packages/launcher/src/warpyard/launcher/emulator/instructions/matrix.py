@@ -62,6 +62,11 @@ def operand_tiles(lanes: Lanes, readers: list[Reader], row_tiles: int, type_name
     return numbers(raw.reshape(len(raw), 8 * row_tiles, -1), type_name)
 
 
+def dots(left: Array, right: Array) -> Array:
+    """Each row of `left` times each row of `right`. In float32, BLAS would round equal rows differently by place."""
+    return np.matmul(left, right.transpose(0, 2, 1), dtype=F64)
+
+
 def accumulate(product: Array, old: list[Array] | None, old_type: str, type_name: str, saturates: bool) -> Array:
     """Adds (warps, rows, n) to accumulator registers, and gives the new ones as rows."""
     warps, rows, n = product.shape
@@ -104,7 +109,7 @@ def _multiply(ins: Instruction) -> Op:
     d = ins.targets(0, register_type(d_type), m // (8 if d_type == "f16" else 4))
 
     def multiply(lanes: Lanes) -> None:
-        product = operand_tiles(lanes, a, m // 8, a_type) @ operand_tiles(lanes, b, 1, b_type).transpose(0, 2, 1)
+        product = dots(operand_tiles(lanes, a, m // 8, a_type), operand_tiles(lanes, b, 1, b_type))
         for write, value in zip(
             d, accumulate(product, [read(lanes) for read in c], c_type, d_type, saturates), strict=True
         ):

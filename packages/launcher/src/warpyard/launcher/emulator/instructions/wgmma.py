@@ -14,7 +14,7 @@ from ..tensor_maps import swizzle
 from ..threads import Wait, run_starts
 from ..types import U64, Array, spread
 from ..wave import Wave
-from .matrix import ELEMENT_BITS, accumulate, numbers, operand_tiles, register_type, shape_of, whole_warp
+from .matrix import ELEMENT_BITS, accumulate, dots, numbers, operand_tiles, register_type, shape_of, whole_warp
 
 _SPANS = (0, 128, 64, 32)
 
@@ -125,7 +125,7 @@ def _multiply(ins: Instruction) -> Op:
         else:
             left = _shared_operand(lanes, a[0](lanes), 64, a_type, bool(flip_a))
         right = _shared_operand(lanes, b(lanes), n, b_type, bool(flip_b))
-        product = (-left if scales.count(-1) == 1 else left) @ right.transpose(0, 2, 1)
+        product = dots(-left if scales.count(-1) == 1 else left, right)
         keep = keeps(lanes)
         before = [read(lanes) for read in old] if keep.any() else None
         if before and not keep.all():
