@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from warpyard.core import Target, TensorMapFields
+from warpyard.launcher.devices import gpu_launch
 from warpyard.launcher.emulator import Module, Region, encode_tensor_map
 from warpyard.launcher.emulator.regions import allocate
 from warpyard.launcher.toolchain import assemble, compile_cuda
@@ -20,7 +21,7 @@ HEADER = ".version 8.7\n.target sm_90a\n.address_size 64\n"
 
 @dataclasses.dataclass
 class Program:
-    """An argument is an array, a NumPy scalar, or a tensor map whose `address` is the position of its array."""
+    """An argument is an array, a NumPy scalar, or a tensor map whose `address` is its array or that one's position."""
 
     ptx: str
     arguments: list
@@ -33,9 +34,9 @@ class Program:
 
 
 @cache
-def cuda(source, *options, name="k", file_name="kernel.cu"):
+def cuda(source, *options, name="k", file_name="kernel.cu", target=HOPPER):
     headers = {path.name: path.read_text() for path in KERNELS.glob("*.cuh")}
-    return compile_cuda(source, HOPPER, file_name=file_name, entry=name, options=options, headers=headers).ptx
+    return compile_cuda(source, target, file_name=file_name, entry=name, options=options, headers=headers).ptx
 
 
 def kernel_names(path):
@@ -53,15 +54,16 @@ def entry(body, parameters=""):
 
 
 def _arrays(program):
-    return {n: a for n, a in enumerate(program.arguments) if isinstance(a, np.ndarray)}
+    held = [a.address if isinstance(a, TensorMapFields) else a for a in program.arguments]
+    return {n: a for n, a in enumerate(held) if isinstance(a, np.ndarray)}
 
 
 def _parameters(program, addresses, encode):
     return [
-        np.uint64(addresses[n]).tobytes()
-        if n in addresses
-        else encode(dataclasses.replace(argument, address=addresses[argument.address]))
+        encode(dataclasses.replace(argument, address=addresses[n if n in addresses else argument.address]))
         if isinstance(argument, TensorMapFields)
+        else np.uint64(addresses[n]).tobytes()
+        if n in addresses
         else argument.tobytes()
         for n, argument in enumerate(program.arguments)
     ]
@@ -70,8 +72,8 @@ def _parameters(program, addresses, encode):
 def emulate(program, **options):
     """The array arguments as the kernel leaves them. The program's own are not changed."""
     copies = {n: allocate(a.nbytes).view(a.dtype).reshape(a.shape) for n, a in _arrays(program).items()}
-    for n, copy in copies.items():
-        copy[...] = program.arguments[n]
+    for n, a in _arrays(program).items():
+        copies[n][...] = a
     Module(program.ptx).launch(
         program.entry,
         grid=program.grid,
@@ -92,24 +94,7 @@ def _ok(result):
 
 
 def _driver_tensor_map(fields):
-    from cuda.bindings import driver
-
-    raw = _ok(
-        driver.cuTensorMapEncodeTiled(
-            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{fields.dtype.upper()}"),
-            len(fields.sizes),
-            fields.address,
-            [driver.cuuint64_t(n) for n in fields.sizes],
-            [driver.cuuint64_t(n) for n in (*fields.strides, 0)],
-            [driver.cuuint32_t(n) for n in fields.box],
-            [driver.cuuint32_t(n) for n in fields.element_strides],
-            driver.CUtensorMapInterleave(0),
-            driver.CUtensorMapSwizzle((0, 32, 64, 128).index(fields.swizzle)),
-            driver.CUtensorMapL2promotion(0),
-            driver.CUtensorMapFloatOOBfill(int(fields.nan_fill)),
-        )
-    )
-    return ctypes.string_at(raw.getPtr(), 128)
+    return gpu_launch.encode_tensor_map(fields).raw
 
 
 @cache
@@ -123,7 +108,7 @@ def is_hopper():
 
 @cache
 def _cubin(ptx):
-    return assemble(ptx, HOPPER, Module(ptx).entries[0]).cubin
+    return assemble(ptx, Target.parse(Module(ptx).syntax.target), Module(ptx).entries[0]).cubin
 
 
 def on_gpu(program):

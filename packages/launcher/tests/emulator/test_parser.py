@@ -148,12 +148,11 @@ def test_invalid_ptx_names_its_line(body, message):
 
 
 @pytest.mark.parametrize(
-    "body", ["frobnicate.u32 %r0;", "add.sideways.u32 %r0, 1, 1;", "tcgen05.fence::after_thread_sync;"]
+    "body", ["frobnicate.u32 %r0;", "add.sideways.u32 %r0, 1, 1;", "tcgen05.shift.cta_group::1.down [%r0];"]
 )
 def test_an_unknown_instruction_is_an_error_only_when_reached(body):
-    with pytest.raises(UnsupportedPtx, match=f"PTX line 7: {re.escape(body)}") as caught:
+    with pytest.raises(UnsupportedPtx, match=f"PTX line 7: {re.escape(body)}"):
         result_of(body)
-    assert ("Blackwell" in str(caught.value)) == body.startswith("tcgen05")
     assert result_of(f"mov.b32 %r0, 3; setp.eq.u32 %p0, %r0, 4; @%p0 {body}") == 3
 
 

@@ -30,11 +30,13 @@ class Launch:
     step_limit: float
     grid_workspace: int
     clock: int = 0
+    started: int = 0
+    """The blocks that have started or been cancelled."""
     output: list[tuple[int, str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.cluster_size = math.prod(self.cluster)
-        self.block_size = math.prod(self.block)
+        self.block_size, self.blocks = math.prod(self.block), math.prod(self.grid)
         self.stride = align(self.block_size, 32)
         self.shared_stride = align(SHARED_START + self.shared_size, 1024)
 

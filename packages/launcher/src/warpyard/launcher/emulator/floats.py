@@ -15,7 +15,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .types import F32, F64, S64, U8, U16, U32, U64, UNSIGNED, Array
+from .types import F32, F64, S64, U16, U32, U64, UNSIGNED, Array
 
 FORMATS: dict[str, np.dtype[Any]] = {
     "f64": F64,
@@ -24,6 +24,10 @@ FORMATS: dict[str, np.dtype[Any]] = {
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "e2m3": np.dtype(ml_dtypes.float6_e2m3fn),
+    "e3m2": np.dtype(ml_dtypes.float6_e3m2fn),
+    "e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
+    "ue8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
 }
 LARGEST = {name: float(ml_dtypes.finfo(dtype).max) for name, dtype in FORMATS.items()}
 SMALLEST_NORMAL = {name: float(ml_dtypes.finfo(dtype).smallest_normal) for name, dtype in FORMATS.items()}
@@ -33,7 +37,8 @@ SMALLEST_NORMAL = {name: float(ml_dtypes.finfo(dtype).smallest_normal) for name,
 def _table(name: str) -> Array:
     size = FORMATS[name].itemsize
     with np.errstate(all="ignore"):
-        return np.arange(256**size, dtype=UNSIGNED[size]).view(FORMATS[name]).astype(F32)
+        codes = np.arange(256**size) % 2 ** ml_dtypes.finfo(FORMATS[name]).bits
+        return codes.astype(UNSIGNED[size]).view(FORMATS[name]).astype(F32)
 
 
 def widen(value: Array, name: str) -> Array:
@@ -66,7 +71,7 @@ def narrow(value: Array, name: str, mode: str = "rn") -> Array:
         return bits.view(F32)
     invalid = value != value
     if invalid.any():
-        bits[invalid] = 0x7F if bits.dtype is U8 else 0x7FFF
+        bits[invalid] = 2 ** (ml_dtypes.finfo(FORMATS[name]).bits - 1) - 1  # the largest number, where there is no NaN
     return bits
 
 

@@ -1,6 +1,5 @@
 """Runs a grid as waves of bounded size, one after another unless their blocks wait on each other."""
 
-import math
 from collections.abc import Callable
 
 from .batch import Launch
@@ -33,28 +32,32 @@ def _wave_blocks(launch: Launch, code: Code) -> int:
     return max(1, blocks // launch.cluster_size) * launch.cluster_size
 
 
-def run_grid(launch: Launch, code: Code, code_of: Callable[[Function], Code], history: History | None) -> None:
-    total, per_wave, room = math.prod(launch.grid), _wave_blocks(launch, code), resident_blocks(launch)
-    started = 0
+def run_grid(launch: Launch, codes: list[Code], code_of: Callable[[Function], Code], history: History | None) -> None:
+    code = codes[0]
+    total, per_wave, room = launch.blocks, _wave_blocks(launch, code), resident_blocks(launch)
+    if any(each.cancels for each in codes):  # Two thirds of the clusters are left for the others to take over.
+        per_wave = min(per_wave, -(-total // launch.cluster_size // 3) * launch.cluster_size)
     waiting: list[Scheduler] = []
     states: set[bytes] = set()
-    while started < total or waiting:
-        before = launch.host.changes, started
+    while launch.started < total or waiting:
+        before = launch.host.changes, launch.started
         unfinished = [scheduler for scheduler in waiting if not scheduler.advance()]
         progressed = len(unfinished) < len(waiting)
         waiting = unfinished
         free = room - sum(int((scheduler.wave.alive > 0).sum()) for scheduler in waiting)
-        blocks = min(per_wave, total - started, free // launch.cluster_size * launch.cluster_size)
+        blocks = min(per_wave, total - launch.started, free // launch.cluster_size * launch.cluster_size)
         if blocks > 0:
-            scheduler = Scheduler(Wave(launch, started, blocks, history), code, code_of)
-            started += blocks
+            scheduler = Scheduler(Wave(launch, launch.started, blocks, history), code, code_of)
+            launch.started += blocks
             if not scheduler.advance():
                 waiting.append(scheduler)
             del scheduler
-        if progressed or before != (launch.host.changes, started) or len(states) > _REMEMBERED_STATES:
+        if progressed or before != (launch.host.changes, launch.started) or len(states) > _REMEMBERED_STATES:
             states.clear()
         elif (state := b"".join(scheduler.fingerprint() for scheduler in waiting)) not in states:
             states.add(state)
         else:
-            note = f" The other {total - started} blocks cannot start: a GPU holds at most {room} of these at once."
-            raise deadlock(waiting, note if started < total else "")
+            note = (
+                f" The other {total - launch.started} blocks cannot start: a GPU holds at most {room} of these at once."
+            )
+            raise deadlock(waiting, note if launch.started < total else "")

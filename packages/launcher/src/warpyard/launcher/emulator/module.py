@@ -26,7 +26,7 @@ from .symbols import ModuleSymbols
 from .syntax import Function, Variable
 from .types import Array
 
-_SHARED_LIMITS = {"sm_80": 163, "sm_86": 99, "sm_87": 163, "sm_89": 99}
+_SHARED_LIMITS = {"sm_80": 163, "sm_86": 99, "sm_87": 163, "sm_89": 99, "sm_120": 99, "sm_121": 99}
 _MAX_PARAMETER_BYTES = 32764
 
 
@@ -91,7 +91,7 @@ class Module(ModuleSymbols):
         cluster = function.directives.get("reqnctapercluster", cluster) if math.prod(cluster) == 1 else cluster
         shape = _dim3(grid), _dim3(block), _dim3(cluster)
         addresses, shared_size = _lay_out_shared(codes, shared)
-        limit = _SHARED_LIMITS.get(self.syntax.target, 227) * 1024
+        limit = _SHARED_LIMITS.get(self.syntax.target.rstrip("af"), 227) * 1024
         if objection := _objection(codes[0], *shape, shared, shared_size, limit):
             raise ArgumentError(f"Kernel {entry} cannot be launched: {objection}.")
         parameters, offsets = _pack(function, params)
@@ -117,7 +117,7 @@ class Module(ModuleSymbols):
             step_limit=step_limit or _step_limit(),
             grid_workspace=workspace.ctypes.data if cooperative else 0,
         )
-        if cooperative and math.prod(launch.grid) > (room := resident_blocks(launch)):
+        if cooperative and launch.blocks > (room := resident_blocks(launch)):
             raise ArgumentError(f"A cooperative launch of {entry} has at most {room} blocks, not {math.prod(grid)}.")
         try:
             with np.errstate(all="ignore"):
@@ -130,10 +130,10 @@ class Module(ModuleSymbols):
                 sys.stdout.flush()
 
     def _run(self, launch: Launch, codes: list[Code], check: bool) -> None:
-        run = partial(run_grid, launch, codes[0], partial(self.code, checked=check))
+        run = partial(run_grid, launch, codes, partial(self.code, checked=check))
         if not check:
             return run(None)
-        if launch.stride * math.prod(launch.grid) > MAX_THREADS:
+        if launch.stride * launch.blocks > MAX_THREADS:
             raise ArgumentError(f"Kernel {launch.name} has more than the {MAX_THREADS} threads that can be checked.")
         history = History(launch, {line: lanes for code in codes for line, lanes in code.replicas.items()})
         run(history)

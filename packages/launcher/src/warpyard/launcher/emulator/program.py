@@ -136,10 +136,9 @@ class Code(Symbols):
 
     def _refusal(self, statement: Statement) -> Op:
         def refuse(lanes: Lanes) -> None:
-            blackwell = statement.opcode.startswith(("tcgen05", "clusterlaunchcontrol"))
-            remedy = "Blackwell-only instructions are not supported." if blackwell else "Run this kernel on a GPU."
             where = self.module.syntax.where(statement.line)
-            raise UnsupportedPtx(f"The emulator does not know the instruction {statement.opcode}. {remedy}{where}")
+            problem = f"The emulator does not know the instruction {statement.opcode}"
+            raise UnsupportedPtx(f"{problem}. Run this kernel on a GPU.{where}")
 
         return refuse
 

@@ -29,6 +29,8 @@ class Symbols:
         self.shared: set[Variable] = set()
         self.callees: set[Function] = set()
         self.frame_size = 0
+        self.cancels = False
+        """Whether it may cancel clusters that have not started."""
         self._offsets: dict[Variable, int] = {}
         self._registers: dict[tuple[Scope, str], int | None] = {}
 

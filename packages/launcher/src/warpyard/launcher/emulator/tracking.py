@@ -16,7 +16,7 @@ from .checker.values import Marked
 from .decode import Instruction
 from .lanes import CARRIERS, Lanes, mark_keys
 from .signals import Op
-from .types import INTEGERS, TYPES, U16, UNSIGNED, Array, all_or_none, any_bits, bitwise, nonzero, split_bits
+from .types import INTEGERS, TYPES, UNSIGNED, Array, all_or_none, any_bits, bitwise, nonzero, split_bits
 
 Registers = dict[int, Array]
 Trials = Callable[[Registers, dict[int, Marked]], Iterator[Registers]]
@@ -117,7 +117,7 @@ def _passing(op: Op, ins: Instruction, uses: list[int], defines: list[int]) -> O
     keys, opcode = frozenset(uses + defines), ins.statement.opcode
     from_memory, cross_lane = ins.name in _LOADS or ins.name == "atom", ins.name in _CROSS_LANE
     trials, widen = _method(ins)
-    in_halves = ins.name not in ("atom", "set", "setp") and ins.types[:1] in (("f16x2",), ("bf16x2",))
+    in_halves = ins.name not in ("atom", "set", "setp") and ins.types[:1] in (("f16x2",), ("bf16x2",), ("f32x2",))
 
     def run(lanes: Lanes) -> object:
         values = lanes.wave.checker.values  # type: ignore[union-attr]
@@ -148,7 +148,7 @@ def _passing(op: Op, ins: Instruction, uses: list[int], defines: list[int]) -> O
             masks = _differences(op, lanes, values, trials(inputs, marked), defines)
         elif in_halves:
             halves = reduce(np.bitwise_or, (mask for mask, _ in marked.values()))
-            masks = dict.fromkeys(defines, _whole_elements(U16.itemsize)(halves))
+            masks = dict.fromkeys(defines, _whole_elements(TYPES[ins.type].itemsize // 2)(halves))
         else:
             dirty = (origins if cross_lane else values.origins.take(lanes.ids)) != 0
             masks = {key: all_or_none(dirty, CARRIERS[key & 7]) for key in defines}

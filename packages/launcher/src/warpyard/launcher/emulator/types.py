@@ -22,8 +22,9 @@ TYPES: dict[str, np.dtype[Any]] = {
     "b128": B128,
     "f32": F32,
     "f64": F64,
-    **dict.fromkeys(("e4m3", "e5m2", "s4", "u4", "b1"), U8),
-    **dict.fromkeys(("f16", "bf16", "e4m3x2", "e5m2x2"), U16),
+    "f32x2": U64,
+    **dict.fromkeys(("e4m3", "e5m2", "e2m3", "e3m2", "e2m1", "e2m1x2", "ue8m0", "s4", "u4", "b1"), U8),
+    **dict.fromkeys(("f16", "bf16", "e4m3x2", "e5m2x2", "e2m3x2", "e3m2x2", "ue8m0x2"), U16),
     **dict.fromkeys(("f16x2", "bf16x2", "tf32", "u16x2", "s16x2"), U32),
 }
 INTEGERS = frozenset(f"{kind}{bits}" for kind in "bus" for bits in (8, 16, 32, 64))

@@ -1,5 +1,7 @@
 """The whole state of a batch of blocks that runs together."""
 
+import numpy as np
+
 from .accumulators import Accumulators
 from .barriers import Barriers
 from .batch import Batch, Launch
@@ -8,6 +10,7 @@ from .copies import Copies
 from .mbarriers import MBarriers
 from .meetings import Meeting
 from .spaces import GlobalSpace, LocalSpace, SharedSpace, Space
+from .tensor_memory import TensorMemory
 from .threads import Threads
 from .types import Array
 
@@ -34,6 +37,9 @@ class Wave(Batch):
         self.mbarriers = MBarriers(self, self.shared, self.clocks)
         self.copies = Copies(self, self.shared, self.mbarriers, self.checker)
         self.accumulators = Accumulators(self.size // 32)
+        self.tensor = TensorMemory(self, self.checker)
+        self.refused = np.zeros(self.size // 32, bool)
+        """The warps that have seen an attempt to cancel a cluster fail."""
 
     def space(self, name: str) -> Space:
         return self.shared if name == "shared" else self.local if name == "local" else self.memory
@@ -43,6 +49,7 @@ class Wave(Batch):
         self.alive = self.alive - threads.block_counts
         self._alive_masks = None
         self.barriers.exit()
+        self.tensor.check_freed()
 
     def poll(self, space: Space | None = None) -> None:
         self.polled = True

@@ -9,6 +9,7 @@ from .clocks import Clocks, Rendezvous
 from .global_races import GlobalRaces
 from .history import History
 from .shared_races import SharedRaces
+from .tensor_races import TensorRaces
 from .values import Marks, Values
 
 __all__ = ["Checker", "Clocks", "History", "Marks", "Rendezvous", "Values"]
@@ -22,6 +23,7 @@ class Checker:
         self.clocks = Clocks(batch, history.lines)
         self.values = Values(batch)
         self.shared = SharedRaces(batch, self.clocks)
+        self.tensor = TensorRaces(batch, self.clocks)
         self.memory = GlobalRaces(batch, self.clocks, self.values, history)
 
     def agreed(self, threads: Threads, index: Array, value: Array) -> Array:

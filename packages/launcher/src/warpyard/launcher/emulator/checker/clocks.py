@@ -1,8 +1,9 @@
 """Which accesses are ordered before which, within a cluster: vector clocks.
 
 Every access has a time, from one counter. An *agent* is anything that touches memory at its own pace: a warp, a warp's
-bulk stores, its tensor core work, or the copies that report to one mbarrier. `seen[w, a]` is the latest time of agent a
-that warp w has synchronised with. Two accesses race when one writes, and the later one's warp has not seen the earlier.
+bulk stores, its tensor core work, its loads or its stores of tensor memory, or the copies that report to one mbarrier.
+`seen[w, a]` is the latest time of agent a that warp w has synchronised with. Two accesses race when one writes, and the
+later one's warp has not seen the earlier.
 
 Example: warp 0 stores at time 5. At a barrier it ticks, so that `seen[0, 0]` is 5, and every warp takes the maximum
 of all rows. Warp 1 now has `seen[1, 0] == 5` and may read. Without the barrier it has less, and the read is reported.
@@ -33,7 +34,7 @@ class Rendezvous:
 
 
 class Clocks:
-    """After the agents, `seen` has more columns for each warp. They pass through barriers as the times do."""
+    """Beside the agents, `seen` has more columns for each warp. They pass through barriers as the times do."""
 
     def __init__(self, batch: Batch, lines: MutableSequence[int]) -> None:
         self.batch, self._lines = batch, lines
@@ -46,7 +47,8 @@ class Clocks:
         """How much of it a fence of the whole GPU has covered."""
         self.first_heard, self.first_noticed = 5 * warps, 6 * warps
         """Nodes of `Hearsay`: what that warp has acquired from global flags, and what its next fence will acquire."""
-        self.first_mbarrier = 7 * warps
+        self.first_load, self.first_store = 7 * warps, 8 * warps
+        self.first_mbarrier = 9 * warps
         columns, clusters = self.first_mbarrier + MBARRIER_AGENTS, batch.size // self.width
         self.seen = np.zeros((batch.size // 32, columns), np.int64)
         self._gathered, self._released = np.zeros((2, batch.blocks * NAMED_BARRIERS, columns), np.int64)
@@ -101,6 +103,13 @@ class Clocks:
 
     def hand_to(self, barrier: Rendezvous, times: Array) -> None:
         barrier.gathered = times if barrier.gathered is None else np.maximum(barrier.gathered, times)
+
+    def after_tensor_work(self, warp: int) -> Array:
+        """What a thread knows once it has waited for this warp's `tcgen05.commit`."""
+        self.tick(np.array([warp]))
+        times = self.seen[warp].copy()
+        times[self.first_tensor + warp % self.warps] = self.now()
+        return times
 
     def fence(self, warps: Array, whole_gpu: bool) -> None:
         """Publishes what these warps have done: in their cluster, to whoever next reads any flag."""

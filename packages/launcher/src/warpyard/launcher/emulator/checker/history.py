@@ -7,7 +7,6 @@ and run again, in the same order, with their values marked as unwritten ones are
 """
 
 import bisect
-import math
 from array import array
 from collections.abc import Iterator
 
@@ -30,7 +29,7 @@ class History:
         self.lines = array("i", [0])
         """The PTX line of the access at each time."""
         warps = launch.stride // 32
-        self.hearsay = Hearsay(warps * launch.cluster_size, warps * math.prod(launch.grid))
+        self.hearsay = Hearsay(warps * launch.cluster_size, warps * launch.blocks)
         self.all_lines = self.lines
         """In a second run, those of the first, which include accesses still to come."""
         self.suspects: dict[int, Array] | None = None
@@ -76,7 +75,7 @@ class History:
         launch.heap.clear()
         launch.heap.update(self._heap)
         launch.output.clear()
-        launch.clock = 0
+        launch.clock = launch.started = 0
         found = np.concatenate(self.found)
         found = found[np.argsort(found[:, 0])]
         times, starts = np.unique(found[:, 0] >> TIME_SHIFT, return_index=True)

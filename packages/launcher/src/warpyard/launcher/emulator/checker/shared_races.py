@@ -11,13 +11,23 @@ from ..errors import Fault
 from ..types import U8, Array, split_bits
 from .clocks import MBARRIER_AGENTS, Clocks, Rendezvous
 
-_KINDS = ("store", "atomic or volatile store", "cp.async", "bulk copy", "bulk reduction", "st.async", "red.async")
-_PLAIN, _STRONG, _BULK = 0, 1, 3
+_KINDS = (
+    "store",
+    "atomic or volatile store",
+    "cp.async",
+    "bulk copy",
+    "bulk reduction",
+    "st.async",
+    "red.async",
+    "try_cancel",
+    "tcgen05.alloc",
+)
+_PLAIN, _STRONG, _BULK, _ALLOC = 0, 1, 3, 8
 _IN_FLIGHT = 2**40
 
 # A record of an access is one integer. From the top: time (reads only), PTX line, thread within the cluster, kind.
-_THREAD_SHIFT, _LINE_SHIFT, _TIME_SHIFT = 3, 17, 39
-_KIND_MASK, _THREAD_MASK, _LINE_MASK = 7, 2**14 - 1, 2**22 - 1
+_THREAD_SHIFT, _LINE_SHIFT, _TIME_SHIFT = 4, 18, 40
+_KIND_MASK, _THREAD_MASK, _LINE_MASK = 15, 2**14 - 1, 2**22 - 1
 
 
 class SharedRaces:
@@ -35,6 +45,7 @@ class SharedRaces:
         self._column = np.full(self.seen.shape[1], -1)
         self._mbarrier_agents: dict[int, int] = {}
         self._landings = 0
+        self._allocates = False
 
     # Accesses. `ids` has a lane for each place, or one lane for all.
 
@@ -45,7 +56,15 @@ class SharedRaces:
             self.clocks.read_flag(ids)
         self._check_read(ids, pieces, strong, "read")
         agents = warps % self.warps
-        self._note_read(ids, pieces, agents, self.clocks.now(), strong)
+        self._note_read(ids, pieces, agents, self.clocks.now(), _BULK if self._is_allocation(pieces) else strong)
+
+    def note_allocation(self, places: Array) -> None:
+        """Triton has the copy engine overwrite the word that `tcgen05.alloc` wrote, with no proxy fence."""
+        self._allocates, pieces = True, self._pieces(places, 4)
+        self.write_record[pieces] |= _ALLOC
+
+    def _is_allocation(self, pieces: Array) -> bool:
+        return self._allocates and bool((self.write_record[pieces] & _KIND_MASK == _ALLOC).all())
 
     def write(
         self, ids: Array, places: Array, size: int, values: tuple[Array, Array] | None, strong: bool = False
@@ -129,6 +148,13 @@ class SharedRaces:
         self._check_read(ids, pieces, False, "started a wgmma that reads")
         self._check_fenced(ids, pieces, "started a wgmma that reads")
         self._note_read(ids, pieces, self._warpgroup_agents(ids >> 5), groups.repeat(places.shape[1]), False)
+
+    def start_tensor_read(self, ids: Array, places: Array, action: str) -> None:
+        """One thread's `tcgen05.mma` or `tcgen05.cp`."""
+        pieces = self._pieces(places, 16)
+        self._check_read(ids, pieces, False, action)
+        self._check_fenced(ids, pieces, action)
+        self._note_read(ids, pieces, self.clocks.first_tensor + (ids >> 5) % self.warps, self.clocks.now(), False)
 
     def finish_wgmma_reads(self, warps: Array, groups: Array) -> None:
         at = warps, self._warpgroup_agents(warps)
@@ -222,7 +248,7 @@ class SharedRaces:
             agent = self.readers[reader]
             kind, problem = "race", "in a race with a read by {}: no barrier lies between them"
             if agent >= self.clocks.first_bulk:
-                operation = "wgmma" if agent >= self.clocks.first_tensor else "bulk copy"
+                operation = "tensor core instruction" if agent >= self.clocks.first_tensor else "bulk copy"
                 kind, problem = "async", f"while a {operation} of {{}} may still be reading it: no wait covers that"
             raise self._report(
                 kind, action, ids[row % len(ids)], pieces[row, column], problem, records[row, column, reader]

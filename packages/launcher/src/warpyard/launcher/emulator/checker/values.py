@@ -49,6 +49,12 @@ class Marks:
             self._origins = np.zeros(self.masks.shape, np.int64)
         return self._origins.reshape(-1, size)
 
+    def forget(self, index: Array, size: int) -> None:
+        """Makes these places unwritten again."""
+        self.views[size][index] = np.full(size, 0xFF, U8).view(UNSIGNED[size])
+        if self._origins is not None:
+            self.origins(size)[index] = 0
+
     def put(self, index: Array, size: int, marked: Marked | None) -> None:
         self.views[size][index] = 0 if marked is None else marked[0]
         if marked is not None:
@@ -83,14 +89,14 @@ class Values:
                 found = np.where(found, found, self.origins.reshape(-1, size).max(axis=1).take(ids // size))
         return found
 
-    def marked(self, marks: Marks, ids: Array, index: Array, size: int) -> Marked | None:
-        """The marks of what these lanes read now, if there are any."""
+    def marked(self, marks: Marks, ids: Array, index: Array, size: int, line: int = 0) -> Marked | None:
+        """The marks of what these lanes read now, if there are any. `line` is given for a read issued earlier."""
         mask = marks.views[size].take(index)
         if not any_bits(mask):
             return None
         dirty = split_bits(mask, U8) != 0
         offsets = (index * size + dirty.argmax(axis=1)) % marks.width
-        fresh = marks.kind << _KIND_SHIFT | self.batch.line << _LINE_SHIFT | ids << _LANE_SHIFT | offsets
+        fresh = marks.kind << _KIND_SHIFT | (line or self.batch.line) << _LINE_SHIFT | ids << _LANE_SHIFT | offsets
         kept = (marks.origins(size)[index] * dirty).max(axis=1)
         return mask, np.where(kept, kept, fresh * nonzero(mask))
 

@@ -25,12 +25,19 @@ _ON_MBARRIER = "mbarrier::complete_tx::bytes"
 _ELEMENT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 
 
-def _each_thread(action: Callable[[Lanes], None]) -> Op:
+def each_thread(action: Callable[[Lanes], None]) -> Op:
     def run(lanes: Lanes) -> None:
         for position in range(lanes.count):
             action(lanes.child(np.array([position])))
 
     return run
+
+
+def multicast_ranks(thread: Lanes, mask: Reader) -> list[int]:
+    ranks, size = int(mask(thread)[0]), thread.wave.launch.cluster_size
+    if ranks >> size:
+        raise thread.fault("bounds", f"multicast to the blocks {ranks:#b} in a cluster of {size}")
+    return [rank for rank in range(size) if ranks >> rank & 1]
 
 
 def _box_places(thread: Lanes, address: Array, offsets: Array, span: int, write: bool, alignment: int) -> Array:
@@ -75,7 +82,7 @@ def _deliverer(ins: Instruction, position: int, combine: Combine | None = None) 
     """Sends data to operand 0, or to that address in each block of a multicast, reporting to operand `position`."""
     destination, barrier = ins.address(0), ins.address(position)
     mask = ins.source(position + 1, "b16") if ins.flag("multicast::cluster") else None
-
+    in_pair = int(ins.choice("cta_group::1", "cta_group::2") == "cta_group::2")  # The mbarrier may be in either block.
     kind = "bulk reduction" if combine else "bulk copy"
 
     def receivers(thread: Lanes) -> Iterator[tuple[Array, Array]]:
@@ -83,12 +90,9 @@ def _deliverer(ins: Instruction, position: int, combine: Combine | None = None) 
         if mask is None:
             yield to, at
             return
-        ranks, size = int(mask(thread)[0]), thread.wave.launch.cluster_size
-        if ranks >> size:
-            raise thread.fault("bounds", f"multicast to the blocks {ranks:#b} in a cluster of {size}")
-        for rank in range(size):
-            if ranks >> rank & 1:
-                yield to & OFFSET_MASK | rank << RANK_SHIFT, at & OFFSET_MASK | rank << RANK_SHIFT
+        for rank in multicast_ranks(thread, mask):
+            signalled = rank & ~in_pair | at >> RANK_SHIFT & in_pair
+            yield to & OFFSET_MASK | rank << RANK_SHIFT, at & OFFSET_MASK | signalled << RANK_SHIFT
 
     def deliver(
         thread: Lanes, data: Array, offsets: Array, span: int, alignment: int, marked: Marked | None = None
@@ -97,6 +101,9 @@ def _deliverer(ins: Instruction, position: int, combine: Combine | None = None) 
         for to, at in receivers(thread):
             places = _box_places(thread, to, offsets, span, True, alignment)
             mbarrier = wave.mbarriers.find(int(wave.mbarriers.places(thread, at)[0]), lane)
+            if (mbarrier.place // wave.shared.stride ^ int(places[0]) // wave.shared.stride) >> in_pair:
+                owner = "its pair of blocks" if in_pair else "that block"
+                raise thread.fault("barrier", f"had a copy into one block report to an mbarrier outside {owner}")
             wave.copies.start_load(thread.ids, places, data.reshape(-1).view(B128), mbarrier, combine, kind, marked)
 
     return deliver
@@ -176,7 +183,7 @@ def _bulk_copy(ins: Instruction) -> Op:
                 window = _global_bytes(thread, destination(thread), nbytes, True)
                 _start_store(thread, places, window, lambda data: data, operation, type_name)
 
-        return _each_thread(store)
+        return each_thread(store)
     ins.one_of(_ON_MBARRIER)
     deliver = _deliverer(ins, 3, _combiner(ins, operation))
 
@@ -193,7 +200,7 @@ def _bulk_copy(ins: Instruction) -> Op:
                 data = thread.wave.shared.views[16].take(places >> 4)
             deliver(thread, data, offsets, 0, 16, marked)
 
-    return _each_thread(load)
+    return each_thread(load)
 
 
 def _map_bytes(thread: Lanes, address: Array, write: bool) -> Array:
@@ -253,7 +260,7 @@ def _tensor_copy(ins: Instruction) -> Op:
                 box[window[1]] = _read_global(thread, window[0])
             deliver(thread, box, tensor_map.offsets, tensor_map.fields.swizzle, 128)
 
-        return _each_thread(load)
+        return each_thread(load)
     ins.one_of("bulk_group")
     read_box, source = _box_reader(ins, 0, rank), ins.address(1)
 
@@ -272,7 +279,7 @@ def _tensor_copy(ins: Instruction) -> Op:
         else:
             thread.wave.copies.start_store(int(thread.ids[0]), places, lambda data: None)
 
-    return _each_thread(store)
+    return each_thread(store)
 
 
 @instruction("cp.async.bulk.commit_group")
@@ -327,7 +334,7 @@ def _replace_field(ins: Instruction) -> Op:
         field = _map_bytes(thread, address(thread) | window, True).view(RECORD)[name]
         field[0, ordinal] = value(thread).astype(field.dtype)[0]
 
-    return _each_thread(replace)
+    return each_thread(replace)
 
 
 @instruction("tensormap.cp_fenceproxy")

@@ -8,7 +8,7 @@ from .. import floats
 from ..decode import Instruction, instruction
 from ..errors import NotEmulated
 from ..signals import Op
-from ..types import F32, F64, INTEGERS, TYPES, U8, U16, U32, Array, columns, split_bits
+from ..types import F32, F64, INTEGERS, TYPES, U8, U32, Array, columns, split_bits
 
 Conversion = Callable[[Array], Array]
 _TO_INTEGRAL: dict[str, Conversion] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
@@ -104,20 +104,43 @@ def _between_floats(ins: Instruction, result: str, source: str) -> Conversion:
     return convert
 
 
+def _to_power_of_two(ins: Instruction, source: str) -> Conversion:
+    """The exponent of a float32 as it stands, or the next if rounding up. The sign is dropped."""
+    upwards, top = ins.one_of("rz", "rp") == "rp", 0xFE if ins.flag("satfinite") else 0xFF
+
+    def convert(a: Array) -> Array:
+        a = floats.widen(a, source)
+        bits = a.view(U32) & 0x7FFFFFFF
+        rounds_up = upwards & (bits & 0x7FFFFF != 0) & (bits > 0x400000)  # 2^-127, the least, is subnormal
+        return np.where(a != a, 0xFF, np.minimum((bits >> 23) + rounds_up, top)).astype(U8)
+
+    return convert
+
+
+def _convert_pairs(ins: Instruction, result: str, source: str) -> Op:
+    """Of two float32 operands, the first goes in the upper half."""
+    to, of = result[:-2], source.removesuffix("x2")
+    if source == "f32x2" or (source != "f32" and source == of):
+        raise NotEmulated
+    each = _to_power_of_two(ins, of) if to == "ue8m0" else _between_floats(ins, to, of)
+
+    def joined(halves: Array) -> Array:
+        return halves[:, 0] | halves[:, 1] << 4 if to == "e2m1" else halves.view(TYPES[result])[:, 0]
+
+    if source == "f32":
+        return ins.map(lambda a, b: joined(columns([each(b), each(a)])), result, source, source)
+    if of == "e2m1":
+        return ins.map(lambda a: joined(each(columns([a, a >> 4]))), result, source)
+    return ins.map(lambda a: joined(each(split_bits(a, TYPES[of]))), result, source)
+
+
 @instruction("cvt")
 def _convert(ins: Instruction) -> Op:
     if len(ins.types) != 2:
         raise NotEmulated
     result, source = ins.types
-    carrier = TYPES[result]
     if result.endswith("x2"):
-        each = _between_floats(ins, result[:-2], source.removesuffix("x2"))
-        if source == "f32":  # the first operand goes in the upper half
-            return ins.map(lambda a, b: columns([each(b), each(a)]).view(carrier)[:, 0], result, source, source)
-        if not source.endswith("x2"):
-            raise NotEmulated
-        part = U8 if TYPES[source] is U16 else U16
-        return ins.map(lambda a: each(split_bits(a, part)).view(carrier)[:, 0], result, source)
+        return _convert_pairs(ins, result, source)
     if ins.types == ("tf32", "f32"):
         return ins.map(_to_tf32(ins), result, source)
     if not all(name in INTEGERS or name in _SCALAR_FLOATS for name in ins.types):

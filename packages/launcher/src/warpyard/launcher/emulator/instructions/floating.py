@@ -9,10 +9,10 @@ from .. import floats
 from ..decode import Instruction, instruction
 from ..errors import NotEmulated
 from ..signals import Op
-from ..types import F32, F64, INTEGERS, TYPES, U16, U32, U64, UNSIGNED, Array
+from ..types import F32, F64, INTEGERS, TYPES, U64, UNSIGNED, Array
 from . import integer
 
-FORMATS = {"f64": "f64", "f32": "f32", "f16": "f16", "bf16": "bf16", "f16x2": "f16", "bf16x2": "bf16"}
+FORMATS = {"f64": "f64", "f32": "f32", "f16": "f16", "bf16": "bf16", "f16x2": "f16", "bf16x2": "bf16", "f32x2": "f32"}
 Function = Callable[..., Array]
 
 
@@ -36,9 +36,18 @@ def _map(ins: Instruction, function: Function, arity: int) -> Op:
 
         def function(*values: Array) -> Array:
             count = max(map(len, values))
-            halves = (np.ascontiguousarray(np.broadcast_to(value, count)).view(U16) for value in values)
-            return single(*halves).view(U32)
+            halves = (np.ascontiguousarray(np.broadcast_to(value, count)).view(TYPES[name]) for value in values)
+            return single(*halves).view(TYPES[ins.type])
 
+    if len(ins.types) == 2:  # `add.f32.f16` and its kin: the last operand and the result are float32
+        narrow, wide = ins.types[1], function
+        if ins.type != "f32" or narrow not in ("f16", "bf16"):
+            raise NotEmulated
+
+        def function(*values: Array) -> Array:
+            return wide(*(floats.widen(value, narrow) for value in values[:-1]), values[-1])
+
+        return ins.map(function, "f32", *[narrow] * (arity - 1), "f32")
     return ins.map(function, *[ins.type] * (arity + 1))
 
 
@@ -131,6 +140,9 @@ def _extreme(ins: Instruction) -> Op:
         invalid = (a != a) | (b != b) if keeps_nan else (a != a) & (b != b)
         return np.where(invalid, sign - 1, result | signs).view(first.dtype)
 
+    if len(ins.operands) == 4:
+        size: Function = np.abs if ins.flag("abs") else np.asarray
+        return _map(ins, lambda a, b, c: pick(pick(size(a), size(b)), size(c)), 3)
     return _map(ins, pick, 2)
 
 

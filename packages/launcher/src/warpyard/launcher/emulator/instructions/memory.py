@@ -61,24 +61,40 @@ def locator(ins: Instruction, operand: int) -> Locator:
     return parameter
 
 
-def vector_width(ins: Instruction) -> int:
+def vector_width(ins: Instruction, most_bytes: int = 16) -> int:
     width = int(ins.choice("v2", "v4", "v8", default="v1")[1])
-    if width * TYPES[ins.type].itemsize > 16 or ins.type == "pred":
+    if width * TYPES[ins.type].itemsize > most_bytes or ins.type == "pred":
         raise NotEmulated
     return width
+
+
+def _load_bytes(space: Space, lanes: Lanes, address: Array, size: int, order: str) -> Array:
+    """Blackwell's 32 bytes go as two halves."""
+    if size <= 16:
+        return space.load(lanes, address, size, order)
+    check_alignment(lanes, address, size, "global")
+    return columns([space.load(lanes, address + half, 16, order) for half in (0, 16)]).reshape(-1)
+
+
+def _store_bytes(space: Space, lanes: Lanes, address: Array, values: Array, size: int, order: str) -> None:
+    if size <= 16:
+        return space.store(lanes, address, values.view(UNSIGNED[size]), order)
+    check_alignment(lanes, address, size, "global")
+    for half in (0, 1):
+        space.store(lanes, address + 16 * half, values.view(UNSIGNED[16])[half::2], order)
 
 
 @instruction("ld", "ldu")
 def _load(ins: Instruction) -> Op:
     drop_hints(ins)
     ins.expect(2)
-    width, carrier = vector_width(ins), TYPES[ins.type]
+    width, carrier = vector_width(ins, 32), TYPES[ins.type]
     order, size = ins.choice("volatile", "relaxed", "acquire"), width * carrier.itemsize
     locate, writers = locator(ins, 1), ins.targets(0, ins.type, width)
 
     def run(lanes: Lanes) -> None:
         for space, part, address in locate(lanes):
-            values = space.load(part, address, size, order).view(carrier)
+            values = _load_bytes(space, part, address, size, order).view(carrier)
             if width == 1:
                 writers[0](part, values)
             else:
@@ -95,8 +111,8 @@ def _store(ins: Instruction) -> Op:
     whole_gpu = reaches_whole_gpu(ins)
     drop_hints(ins)
     ins.expect(2)
-    width, order = vector_width(ins), ins.choice("volatile", "relaxed", "release")
-    whole = UNSIGNED[width * TYPES[ins.type].itemsize]
+    width, order = vector_width(ins, 32), ins.choice("volatile", "relaxed", "release")
+    size = width * TYPES[ins.type].itemsize
     locate, readers = locator(ins, 0), ins.sources(1, ins.type, width)
 
     def run(lanes: Lanes) -> None:
@@ -104,7 +120,23 @@ def _store(ins: Instruction) -> Op:
             lanes.wave.clocks.fence(lanes.warp_list, whole_gpu)
         for space, part, address in locate(lanes):
             values = columns([read(part) for read in readers]).reshape(-1) if width > 1 else readers[0](part)
-            space.store(part, address, values.view(whole), order)
+            _store_bytes(space, part, address, values, size, order)
+
+    return run
+
+
+@instruction("st.bulk")
+def _clear(ins: Instruction) -> Op:
+    ins.flag("weak")
+    ins.flag("shared::cta")
+    ins.expect(3)
+    address, size, zero = ins.address(0), ins.source(1, "u32"), np.zeros(1, UNSIGNED[8])
+
+    def run(lanes: Lanes) -> None:
+        sizes = spread(size(lanes), lanes.count)
+        for offset in range(0, int(sizes.max()), 8):
+            part = lanes.child(np.flatnonzero(sizes > offset))
+            lanes.wave.shared.store(part, address(part) + offset, zero)
 
     return run
 

@@ -116,11 +116,15 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 
 @instruction("redux")
 def _reduce(ins: Instruction) -> Op:
-    reduction = _REDUCTIONS[ins.one_of(*_REDUCTIONS)]
-    if ins.type not in ("u32", "s32", "b32"):
+    name = ins.one_of(*_REDUCTIONS)
+    reduction, absolute = _REDUCTIONS[name], ins.type == "f32" and ins.flag("abs")
+    if ins.type not in ("u32", "s32", "b32") and (ins.type, name) not in (("f32", "min"), ("f32", "max")):
         raise NotEmulated
+    if ins.type == "f32" and not ins.flag("NaN"):
+        reduction = np.fmin if name == "min" else np.fmax
 
     def reduce(lanes: Threads, members: Array, value: Array) -> Sequence[Array]:
+        value = np.abs(value) if absolute else value
         if len(members) == 1:
             return [lanes.per_warp(reduction, value)]
         teams, team = np.unique(lanes.warps << 32 | members, return_inverse=True)

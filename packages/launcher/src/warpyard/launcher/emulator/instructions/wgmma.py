@@ -1,42 +1,20 @@
-"""A warpgroup's asynchronous matrix multiplication, and the descriptors of its operands in shared memory."""
+"""A warpgroup's asynchronous matrix multiplication."""
 
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
 from ..accumulators import WGMMA
 from ..addresses import SHARED_START
 from ..decode import Instruction, instruction
+from ..descriptors import matrix_pieces
 from ..errors import Fault, Malformed, NotEmulated
 from ..lanes import Lanes
 from ..signals import Op
-from ..tensor_maps import swizzle
 from ..threads import Wait, run_starts
 from ..types import U64, Array, spread
 from ..wave import Wave
 from .matrix import ELEMENT_BITS, accumulate, dots, numbers, operand_tiles, register_type, shape_of, whole_warp
-
-_SPANS = (0, 128, 64, 32)
-
-
-@lru_cache(4096)
-def _pieces(descriptor: int, rows: int, transposed: bool) -> Array:
-    """The shared address of each 16-byte piece of an operand with `rows` values of m or n, and 32 bytes of k.
-
-    Pieces come in core matrices of 8. Normally a piece runs along k and they are ordered (row, k piece); transposed,
-    it runs along the rows and they are ordered (k, row piece). With a 128-byte swizzle and `stride` 1024, row 9 of
-    an untransposed operand is row 1 of the second core matrix, so it starts at 1024 + 128 before swizzling.
-    """
-    start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
-    span = _SPANS[descriptor >> 62]
-    if transposed:
-        line, piece = np.arange(16)[:, None], np.arange(rows // 8)
-        across = piece % (span // 16) * 16 + piece // (span // 16) * leading if span else piece * stride
-        offsets = line % 8 * (span or 16) + line // 8 * (stride if span else leading) + across
-    else:
-        line = np.arange(rows)[:, None]
-        offsets = line % 8 * (span or 16) + line // 8 * stride + np.arange(2) * (16 if span else leading)
-    return swizzle(start + offsets.reshape(-1), span, descriptor >> 49 & 7)
 
 
 def _verify_unchanged(places: Array, data: Array, leaders: Array, line: int, wave: Wave) -> None:
@@ -54,7 +32,9 @@ def _shared_operand(lanes: Lanes, descriptors: Array, rows: int, type_name: str,
         if (differs := descriptors.reshape(-1, 128) != descriptors[::128, None]).any():
             raise lanes.fault("divergence", "gave wgmma another descriptor than its warpgroup did", differs.argmax())
         descriptors = descriptors[::128]
-    addresses = np.stack([_pieces(descriptor, rows, transposed) for descriptor in descriptors.tolist()])
+    addresses = np.stack(
+        [matrix_pieces(descriptor & ~(1 << 61), rows, transposed) for descriptor in descriptors.tolist()]
+    )
     outside = (addresses < SHARED_START) | (addresses + 16 > SHARED_START + wave.shared.size)
     if outside.any():
         group, piece = np.argwhere(outside)[0]
