@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from warpyard import launcher
-from warpyard.launcher import capture
+from warpyard.launcher import capture, cli
 from warpyard.tile_dsl import ops
 
 RELEASED = Path(__file__).parent / "released"
@@ -51,6 +51,14 @@ def test_captures(path):
     captured.kernel()(*args)
     np.testing.assert_array_equal(y, captured.outputs()[1])
     np.testing.assert_array_equal(y, wanted.astype(np.float32))
+
+
+@stored("*.json")
+def test_captures_through_the_command(path, capsys):
+    for command in (["inspect"], ["replay", "--check"]):
+        with pytest.raises(SystemExit, match="0"):
+            cli.main([*command, str(path)])
+    assert capsys.readouterr().out.endswith("y: as captured\n")
 
 
 @stored("*.safetensors")

@@ -143,3 +143,45 @@ class Fill(Base):
     assert run("compile", "mine.py", "--arg", "float32[32]", "--json")["name"] == "Fill"
     (tmp_path / "two.py").write_text(f"{script}\nclass Other(Base): ...")
     assert "Fill, Other" in run("compile", "two.py", status=1)
+
+
+OWN = """
+from warpyard import launcher
+minus = launcher.Operator(
+    "minus", arrays={"a": "n", "b": "n", "c": "n"}, reference=lambda a, b: a - b, dtypes="float32", small=70
+)
+mine = launcher.PragmaKernel("mine", "subtract.cu")
+"""
+
+
+def test_an_operator_from_a_file(run, tmp_path):
+    (tmp_path / "own é.py").write_text(OWN)
+    rows = run("compare", "own é.py:minus", "-k", "[é] add.cu", "--json", status=1)
+    assert [(row["frontend"], row["ok"]) for row in rows] == [("mine", True), ("[é] add.cu", False)]
+    assert "ok      mine: a_capture_replays" in run("compare", "own é.py", "--check")
+    assert "the file has minus" in run("compare", "own é.py:plus", status=1)
+
+
+NEIGHBOURS = """#pragma kernel tune(SYNC = 1, 0) tune(STEP = 1, 2) problem_size(64) block_size(64)
+__global__ void turn(float *x, float gain) {
+    __shared__ float held[64];
+    held[threadIdx.x] = x[threadIdx.x];
+    if (SYNC) __syncthreads();
+    x[threadIdx.x] = gain * held[(threadIdx.x + STEP) % 64];
+}"""
+
+
+def test_a_capture_is_inspected_and_replayed(run):
+    kernel = launcher.PragmaKernel("turn", launcher.KernelSource("turn.cu", NEIGHBOURS))
+    kernel.capture_next_launch()
+    kernel.using(config={"STEP": 2})(launcher.to_device(np.arange(64, dtype=np.float32)), 0.5)
+    x, gain = run("inspect", "turn_64.json", "--json")["arguments"]
+    assert (x["shape"], x["changed"], gain["value"]) == ([64], True, 0.5)
+    assert "configuration: SYNC=1, STEP=2" in run("inspect", "turn_64.json")
+    assert "bar.sync" in run("inspect", "turn_64.json", "--ptx")
+    assert run("replay", "turn_64.json").endswith("x: as captured\n")
+    assert "the checker found nothing" in run("replay", "turn_64.json", "--check")
+    other = run("replay", "turn_64.json", "--config", "STEP=1", "--json", status=1)
+    assert other["arrays"] == {"x": "64 of 64 elements differ, first [0]: 0.5 instead of 1.0"}
+    assert "STEP=3 is not one of" in run("replay", "turn_64.json", "--config", "STEP=3", status=1)
+    assert "turn.cu:6" in run("replay", "turn_64.json", "--check", "--config", "SYNC=0", status=1)

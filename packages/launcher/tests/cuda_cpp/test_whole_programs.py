@@ -165,3 +165,11 @@ def test_a_torch_extension(cuda, headers):
     assert torch.equal(out, x[:, 1] * 3)
     with pytest.raises(ArgumentError, match="rank 2"):
         kernel(out, out)
+
+
+def test_the_body_of_a_template_may_be_what_needs_nvcc(cuda):
+    text = """#include <algorithm>
+    #pragma kernel tune(STEP = 5) problem_size(1)
+    template <class T> __global__ void k(T *x, int64_t n) { *x = std::minmax<T>({T(n), STEP, 9}).first; }"""
+    cuda(text, "k", "int")(x := launcher.zeros(1, "int32"), 7)
+    assert x.numpy()[0] == 5

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _LATER = {
     ".cuda_cpp": "ConfigSpace KernelBuilder KernelRegistry KernelSource PragmaKernel WisdomKernel "
     "default_registry launch",
-    ".conformance": "compare",
+    ".conformance": "Operator compare",
     ".export": "export_c",
     ".tuning": "Budget load_tuning_problem write_wisdom_for_problem",
     ".torch_op": "register_torch_op",

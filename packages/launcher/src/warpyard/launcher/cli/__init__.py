@@ -10,7 +10,7 @@ import typer
 
 from warpyard.core import WarpyardError, __version__
 
-COMMANDS = ("demo", "compile", "inspect", "tune", "compare", "export", "doctor")
+COMMANDS = ("demo", "compile", "inspect", "tune", "replay", "compare", "export", "doctor")
 """Each is the function of that name in the module of that name."""
 
 
@@ -23,7 +23,7 @@ def _print_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Build, inspect, tune and compare GPU kernels."""
+    """Build, inspect, tune, replay and compare GPU kernels."""
 
 
 def application() -> typer.Typer:

@@ -62,10 +62,7 @@ def compile(
         sizes = {"grid": grid and sources.sizes(grid), "block": block and sources.sizes(block), "shared": shared}
         opened = sources.open_kernel(request)
         opened = opened.using(target=chosen, **{name: size for name, size in sizes.items() if size is not None})
-        configs = [
-            {name: sources.literal(value) for name, value in sources.assignments(text.split(",")).items()}
-            for text in config or ()
-        ]
+        configs = [sources.configuration(text) for text in config or ()]
         artifact = sources.build(opened, paths[0], arg, configs or (None if output.suffix == ".wyk" else [{}]))
         _write(artifact, output)
         summary |= {"name": artifact.name, "frontend": artifact.frontend, "variants": len(artifact.variants)}

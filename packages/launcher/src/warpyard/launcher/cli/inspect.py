@@ -11,6 +11,7 @@ import typer
 
 from warpyard.core import ArgumentError, Artifact, Config, Variant
 
+from .. import capture
 from ..frontends import Request
 from ..kernel import Kernel
 from . import sources
@@ -89,6 +90,26 @@ def _print(artifact: Artifact, summary: dict[str, Any]) -> None:
         print(f"tuned on {record.device_name} at {record.problem_size}: {record.config}, {record.time * 1e3:.1f} us")
 
 
+def _print_capture(summary: dict[str, Any]) -> None:
+    print(f"a launch of {summary['name']}, from {summary['frontend']}")
+    print(f"tuning key: {summary['tuning_key']}\nproblem size: {' x '.join(map(str, summary['problem_size']))}")
+    for name, values in summary["space"].items():
+        print(f"tunable {name}: {', '.join(map(str, values))}")
+    facts = {"configuration": Config(summary["config"]), "variables": ", ".join(summary["variables"])}
+    for name, value in {**facts, **summary["environment"]}.items():
+        if value:
+            print(f"{name.replace('_', ' ')}: {value}")
+    print()
+    columns = {
+        "argument": lambda entry: entry["type"],
+        "value": lambda entry: entry.get("value"),
+        "array": lambda entry: entry.get("shape") and f"{entry['dtype']}{entry['shape']}",
+        "changed": lambda entry: "yes" if entry.get("changed") else None,
+        "file": lambda entry: entry.get("file"),
+    }
+    print_table(summary["arguments"], columns)
+
+
 def _intermediate_forms(kernel: Kernel, path: Path, arguments: list[str] | None, number: int) -> list[tuple[str, str]]:
     values, named = sources.described(kernel, path, arguments)
     call = kernel.offline_call(*values, **named)
@@ -106,7 +127,9 @@ def _print_forms(forms: list[tuple[str, str]]) -> None:
 
 
 def inspect(
-    path: Annotated[Path, typer.Argument(metavar="FILE", help="An artifact, or a source file to build first.")],
+    path: Annotated[
+        Path, typer.Argument(metavar="FILE", help="An artifact, a capture, or a source file to build first.")
+    ],
     ptx: Annotated[bool, typer.Option("--ptx", help="Print the PTX.")] = False,
     source: Annotated[bool, typer.Option("--source", help="Print the CUDA C++ or Triton that was compiled.")] = False,
     ir: Annotated[bool, typer.Option("--ir", help="Print a tile_dsl script's program after each pass.")] = False,
@@ -118,16 +141,29 @@ def inspect(
     arg: sources.Arguments = None,
     as_json: Json = False,
 ) -> None:
-    """Show a kernel's signature, tuning space, variants, registers, spills and guards."""
+    """Show a kernel's signature, tuning space, variants, registers, spills and guards; or what a capture holds."""
     if ir:
-        if path.suffix == ".wyk":
-            raise ArgumentError("an artifact holds no intermediate form; give --ir the script that it was built from")
+        if path.suffix in (".wyk", ".json"):
+            raise ArgumentError(
+                "an artifact or a capture holds no intermediate form; give --ir the script that it was built from"
+            )
         opened = sources.open_kernel(Request([path], kernel)).using(target=target)
         forms = _intermediate_forms(opened, path, arg, variant or 0)
         print_json([{"after": step, "program": text} for step, text in forms]) if as_json else _print_forms(forms)
         return
     if path.suffix == ".wyk":
         artifact = Artifact.load(path)
+    elif path.suffix == ".json":
+        stored = capture.load(path)
+        if not (ptx or source or variant is not None):
+            print_json(stored.summary()) if as_json else _print_capture(stored.summary())
+            return
+        configs = [stored.config] if variant is None else None
+        artifact = (
+            stored.kernel()
+            .using(target=target or (stored.artifact and stored.artifact.variants[0].target))
+            .build(*stored.arguments(), configs=configs)
+        )
     else:
         artifact = sources.build(sources.open_kernel(Request([path], kernel)).using(target=target), path, arg)
     if not 0 <= (variant or 0) < len(artifact.variants):

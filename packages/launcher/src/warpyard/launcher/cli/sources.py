@@ -48,6 +48,10 @@ def assignments(texts: Sequence[str] | None) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (text.partition("=") for text in texts or ())}
 
 
+def configuration(text: str) -> dict[str, Any]:
+    return {name: literal(value) for name, value in assignments(text.split(",") if text else ()).items()}
+
+
 def _value(text: str) -> Any:
     array = re.fullmatch(r"(\w+)\[(.*)\]", text.strip())
     return ArraySpec(sizes(array[2]) if array[2] else (), array[1]) if array else literal(text)
@@ -70,7 +74,9 @@ def frontend_for(path: Path) -> Frontend | None:
     )
 
 
-def _run_python(path: Path) -> dict[str, Any]:
+def run_python(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise StorageError(f"cannot read {path}: there is no such file")
     sys.path.insert(0, str(path.resolve().parent))  # As for a script, so that it finds its neighbours.
     try:
         return runpy.run_path(str(path), run_name=path.stem)
@@ -83,7 +89,7 @@ def _run_python(path: Path) -> dict[str, Any]:
 
 def _python_kernel(path: Path, name: str | None) -> Kernel:
     """A module-level kernel, or a class or function that makes one from no arguments."""
-    names = _run_python(path)
+    names = run_python(path)
     made = {key: value for key, value in names.items() if isinstance(value, Kernel)}
     if name is None and len(set(map(id, made.values()))) == 1:
         return next(iter(made.values()))

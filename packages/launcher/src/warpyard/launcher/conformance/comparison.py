@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
+import inspect
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-from warpyard.core import Variant, WarpyardError, files
+from warpyard.core import ArgumentError, Variant, WarpyardError
 
 from .. import devices
 from ..arrays import to_device
-from ..kernel import Kernel
 from ..launching import selection
-from ..prebuilt.artifact import load
 from ..prebuilt.ptx import PtxKernel
 from ..timer import benchmark
 from .case import Case, Placed
-from .operators import operator_named
-from .registry import Implementation, implementations
-
-Extra = Kernel | Implementation | files.PathLike
+from .definition import Operator, bound
+from .operators import OPERATORS, operator_named
+from .registry import Extras, Implementation, candidates
 
 # Each thread moves 16 bytes, which is all that an element-wise kernel has to do.
 _COPY = """
@@ -110,18 +107,15 @@ def arithmetic_ceiling(device: devices.Device, element: str) -> float | None:
 
 
 def _torch_time(placed: Placed, device: devices.Device) -> float | None:
-    torch = _gpu_torch()
-    if torch is None:
+    torch, operator = _gpu_torch(), placed.case.operator
+    if torch is None or operator.torch is None:
         return None
     tensors = {name: torch.from_dlpack(array).clone() for name, array in placed.arrays.items()}
-    return benchmark(placed.case.operator.torch(torch, **tensors, **placed.case.scalars), device=device)
-
-
-def _as_implementation(operator: str, label: str, extra: Extra) -> Implementation:
-    if isinstance(extra, Implementation):
-        return extra
-    kernel = extra if isinstance(extra, Kernel) else load(extra)
-    return Implementation(operator, label, lambda element: kernel)
+    function, values = operator.torch, {**tensors, **placed.case.scalars}
+    if next(iter(inspect.signature(function).parameters), None) not in {*values, *placed.case.sizes}:
+        function = partial(function, torch)
+    made = operator.ask(function, "`torch`", values, **placed.case.sizes)
+    return benchmark(made if callable(made) else bound(function, values, placed.case.sizes), device=device)
 
 
 def _run(row: Row, implementation: Implementation, placed: Placed, device: devices.Device, budget: Any) -> None:
@@ -153,34 +147,41 @@ def _add_rates(rows: list[Row], placed: Placed, device: devices.Device) -> None:
             row.gb_per_s = case.nbytes / row.time_us / 1e3
             row.share_of_ceiling = row.gb_per_s / memory_ceiling(device)
         else:
-            row.tflop_per_s = case.operator.flops(**case.sizes) / row.time_us / 1e6
+            row.tflop_per_s = case.operator.ask(case.operator.flops, "`flops`", case.sizes) / row.time_us / 1e6
             ceiling = arithmetic_ceiling(device, case.dtype)
             row.share_of_ceiling = ceiling and row.tflop_per_s / ceiling
 
 
+class _Unsaid(str):
+    """The default element type. It gives way if the operator does not take it."""
+
+
 def compare(
-    operator: str,
+    operator: str | Operator,
     shape: Sequence[int] | None = None,
-    dtype: object = "float16",
+    dtype: object = _Unsaid("float16"),
     *,
-    kernels: Mapping[str, Extra] | Iterable[Extra] = (),
+    kernels: Extras = (),
     frontends: Sequence[str] | None = None,
     budget: Any = None,
     device: devices.Name = None,
     progress: Callable[[str], None] = lambda label: None,
 ) -> list[Row]:
-    """Tunes, checks and times each installed frontend's `operator`, and each of `kernels`.
+    """Tunes, checks and times each version of `operator`: an `Operator` of your own, or a name in the catalogue.
 
-    Those are kernels, `.wyk` files or `Implementation`s, optionally by label; `Implementation.arguments_for` says how
-    they are called. One that fails gets a row with `ok` false and a message. A wrong result is not timed.
+    The versions are the installed frontends', the operator's own, and `kernels`, which takes what `Operator.kernels`
+    does. `Implementation.arguments_for` says how they are called.
+    One that fails gets a row with `ok` false and a message. A wrong result is not timed.
     """
     entry, home = operator_named(operator), devices.named(device)
     default = entry.small if home.is_emulator else entry.large
+    if isinstance(dtype, _Unsaid) and dtype not in entry.dtypes:
+        dtype = entry.dtypes[0]
     case = Case(entry, default if shape is None else tuple(shape), dtype)  # type: ignore[arg-type]
-    labelled = kernels.items() if isinstance(kernels, Mapping) else ((_label(extra), extra) for extra in kernels)
-    chosen = [item for item in implementations(entry.name) if frontends is None or item.frontend in frontends]
-    chosen += [_as_implementation(entry.name, label, extra) for label, extra in labelled]
+    if not (chosen := candidates(entry, kernels, frontends)) and entry.name not in OPERATORS:
+        raise ArgumentError(f"there is nothing to compare: give {entry.name} some kernels=")
     placed, rows = Placed(case, home), []
+    case.expect()  # A fault in the reference is the caller's error, not a kernel's.
     for implementation in chosen:
         progress(implementation.label)
         row = Row(entry.name, case.shape, case.dtype, implementation.frontend, home.name, implementation.language)
@@ -194,9 +195,3 @@ def compare(
     if not home.is_emulator:
         _add_rates(rows, placed, home)
     return rows
-
-
-def _label(extra: Extra) -> str:
-    if isinstance(extra, Implementation):
-        return extra.label
-    return extra.name if isinstance(extra, Kernel) else Path(extra).name

@@ -47,6 +47,7 @@ class _Trial:
     def __init__(self, implementation: Implementation, folder: Path) -> None:
         self.implementation, self.folder = implementation, folder
         self.operator = operator_named(implementation.operator)
+        self.is_the_catalogue_s = isinstance(implementation.operator, str)
         self.kernel = implementation.make(self.operator.dtypes[0])
         self.kernel.clear()
         self.placed, self.args = self.place(self.operator.small)
@@ -123,11 +124,15 @@ def tunes_and_changes_the_data_once(trial: _Trial) -> None:
     for kernel in (trial.kernel, through_a_file(artifact)):
         trial.placed.restore()
         results = kernel.tune(*trial.args, wisdom=trial.folder, progress=False)
-        _require(len(results) >= 4, f"fewer than four configurations are right:\n{results}")
+        if trial.is_the_catalogue_s:
+            _require(len(results) >= 4, f"fewer than four configurations are right:\n{results}")
+        else:
+            wrong = [each for each in results.failures if each.status not in ("compile", "invalid")]
+            _require(not wrong, "; ".join(f"with ({each.config}), {each.message}" for each in wrong[:3]))
         trial.require_right("tuning")
     if devices.named().is_emulator:
         _require(not list(trial.folder.glob("*.wisdom")), "tuning on the emulator wrote wisdom")
-    else:
+    elif len(results) > 1:
         fresh: Any = through_a_file(artifact)  # It knows only what is in the file.
         fresh.source.wisdom_settings = WisdomSettings(trial.folder)
         choice = fresh.choice(*trial.args)
@@ -137,7 +142,8 @@ def tunes_and_changes_the_data_once(trial: _Trial) -> None:
 @_clause
 def tuning_believes_the_reference(trial: _Trial) -> None:
     def wrong(*arrays: Any) -> Any:
-        return np.full_like(trial.placed.case.arrays[trial.operator.output], 77)
+        like = trial.placed.case.arrays[trial.operator.output]
+        return np.full_like(like, 77) if like.dtype != bool else np.arange(like.size).reshape(like.shape) % 2 > 0
 
     with trial.refuses("a space with no right configuration", TuningError):
         trial.kernel.tune(*trial.args, reference=wrong, budget=2, wisdom=False, progress=False)
@@ -187,8 +193,10 @@ def refuses_bad_arguments(trial: _Trial) -> None:
                 kernel(*args)
         with trial.refuses("an unknown tunable", SpaceError):
             kernel.using(config={"no_such_tunable": 1})(*trial.args)
-    with trial.refuses("another element type", ArgumentError):
-        loaded(*replaced(zeros(first.shape, "int64")))
+    declared = loaded.artifact.signature[at]
+    if declared.dtype and "int64" not in (declared.dtype, *declared.also):
+        with trial.refuses("another element type", ArgumentError):
+            loaded(*replaced(zeros(first.shape, "int64")))
     for layout in ("misaligned", "strided"):
         placed, args = trial.place(trial.operator.small, layout)
         with contextlib.suppress(ArgumentError):

@@ -7,13 +7,14 @@ the last place of the output, and each reference adds the *slack* that its own a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from warpyard.core import ArgumentError
+
+from .definition import Operator
 
 F32 = 2.0**-24
 """The unit roundoff of float32."""
@@ -21,56 +22,6 @@ APPROXIMATE = 2.0**-20
 """The relative error allowed to a chain of the hardware's `ex2`, `rcp` and `rsqrt`, each good to about 2^-22."""
 GROUP = 128
 """Weights per scale in `int4_matmul`."""
-
-Reference = Callable[..., tuple[np.ndarray, Any]]
-
-
-@dataclass(frozen=True)
-class Operator:
-    name: str
-    summary: str
-    sizes: tuple[str, ...]
-    arrays: Mapping[str, Callable[..., tuple[int, ...]]]
-    """Each array's shape from the sizes, given by keyword. The last array is the output."""
-    reference: Reference
-    """From the float64 inputs, the scalars and `unit` (the element type's roundoff) to (result, slack)."""
-    torch: Callable[..., Any]
-    """The same in torch, from the module and the tensors."""
-    small: tuple[int, ...]
-    large: tuple[int, ...]
-    """Sizes for the emulator, and for timing."""
-    scalars: Callable[..., dict[str, float]] = lambda **sizes: {}
-    types: Mapping[str, str] = field(default_factory=dict)
-    """The arrays whose element type is fixed."""
-    dtypes: tuple[str, ...] = ("float16", "float32", "bfloat16")
-    in_place: bool = False
-    """Whether the output is also an input."""
-    batched: tuple[str, ...] = ()
-    """The inputs whose first axis is the output's. Slices along it are independent, and are checked in parallel."""
-    choices: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """The sizes that take only some values."""
-    multiples: Mapping[str, int] = field(default_factory=dict)
-    specials: tuple[float, ...] = (math.inf, -math.inf, math.nan)
-    """What the first array may hold besides finite numbers."""
-    flops: Callable[..., int] | None = None
-    """Set for the operators that arithmetic bounds, not memory."""
-
-    @property
-    def output(self) -> str:
-        return list(self.arrays)[-1]
-
-    def named_sizes(self, shape: tuple[int, ...]) -> dict[str, int]:
-        """An element-wise operator takes any shape, and sees it flat."""
-        values = (math.prod(shape),) if self.sizes == ("n",) else shape
-        if len(values) != len(self.sizes) or min(shape, default=-1) < 0:
-            raise ArgumentError(f"the shape of {self.name} is {' x '.join(self.sizes)}, not {shape}")
-        sizes = dict(zip(self.sizes, values, strict=True))
-        for name, size in sizes.items():
-            if size not in self.choices.get(name, [size]):
-                raise ArgumentError(f"{self.name} needs {name} to be one of {self.choices[name]}, not {size}")
-            if size % self.multiples.get(name, 1):
-                raise ArgumentError(f"{self.name} needs {name} to be a multiple of {self.multiples[name]}, not {size}")
-        return sizes
 
 
 def _summing(count: int) -> float:
@@ -118,6 +69,11 @@ def _layer_norm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, eps: float,
 def _histogram(x: np.ndarray, counts: np.ndarray, unit: float) -> tuple[np.ndarray, Any]:
     inside = x[(x >= 0) & (x < len(counts))]
     return counts + np.bincount(inside.astype(np.int64), minlength=len(counts)), 0
+
+
+def _around_the_bins(generator: np.random.Generator, shape: tuple[int, ...], bins: int) -> np.ndarray:
+    """About one in twenty falls outside."""
+    return (generator.standard_normal(shape, np.float32) + 2) * (bins / 4)
 
 
 def _matmul(a: np.ndarray, b: np.ndarray, unit: float) -> tuple[np.ndarray, Any]:
@@ -249,6 +205,7 @@ OPERATORS: dict[str, Operator] = {
             sizes=("n", "bins"),
             arrays={"x": _vector, "counts": lambda n, bins: (bins,)},
             types={"counts": "int32"},
+            data={"x": _around_the_bins},
             in_place=True,
             choices={"bins": (1, 7, 64, 256)},
             reference=_histogram,
@@ -280,6 +237,7 @@ OPERATORS: dict[str, Operator] = {
                 "out": lambda m, n, k: (m, n),
             },
             types={"codes": "uint8"},
+            data={"scales": lambda generator, shape: generator.standard_normal(shape, np.float32) / 16},
             dtypes=_HALVES,
             multiples={"k": GROUP},
             specials=(math.nan,),
@@ -310,7 +268,10 @@ OPERATORS: dict[str, Operator] = {
 }
 
 
-def operator_named(name: str) -> Operator:
+def operator_named(name: str | Operator) -> Operator:
+    """One of the catalogue's. An `Operator` stands for itself."""
+    if isinstance(name, Operator):
+        return name
     found = OPERATORS.get(name.replace("-", "_").replace(" ", "_"))
     if found is None:
         raise ArgumentError(f"there is no operator {name!r}; the catalogue has {', '.join(OPERATORS)}")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
@@ -22,15 +22,16 @@ from ..kernel import Kernel
 from ..launching import selection
 from ..prebuilt.artifact import LoadedKernel, load
 from .case import Case, Placed, Verdict
-from .operators import operator_named
+from .definition import Operator
+from .operators import OPERATORS, operator_named
 
 
 @dataclass(frozen=True)
 class Implementation:
-    operator: str
+    operator: str | Operator
     frontend: str
     make: Callable[[str], Kernel]
-    """The kernel for an element type's name. It must have at least four configurations."""
+    """The kernel for an element type's name. For the catalogue it must have at least four configurations."""
     arguments: Callable[[Mapping[str, Any]], Sequence[Any]] | None = None
     """The positional arguments, from the operator's arrays, scalars and sizes by name. See `arguments_for`."""
     language: str | None = None
@@ -40,8 +41,12 @@ class Implementation:
     def label(self) -> str:
         return f"{self.frontend} ({self.language})" if self.language else self.frontend
 
+    @property
+    def operator_name(self) -> str:
+        return self.operator if isinstance(self.operator, str) else self.operator.name
+
     def __repr__(self) -> str:
-        return "-".join(filter(None, (self.operator, self.frontend, self.language)))
+        return "-".join(filter(None, (self.operator_name, self.frontend, self.language)))
 
     def arguments_for(self, kernel: Kernel, values: Mapping[str, Any]) -> tuple[Any, ...]:
         """Without `arguments`, parameters are matched by name.
@@ -65,7 +70,7 @@ class Implementation:
             )
         except IndexError:
             raise ArgumentError(
-                f"{kernel.name}({'; '.join(map(str, signature))}) does not fit {self.operator}, "
+                f"{kernel.name}({'; '.join(map(str, signature))}) does not fit {self.operator_name}, "
                 f"which supplies {', '.join(values)}"
             ) from None
 
@@ -81,6 +86,33 @@ def implementations(operator: str | None = None, frontend: str | None = None) ->
                 warnings.warn(f"the operators of {entry.name} cannot be imported: {error}", stacklevel=2)
     folder = os.environ.get("WARPYARD_PREBUILT")
     return [_preferring(Path(folder), item) for item in found] if folder else found
+
+
+Extra = Kernel | Implementation | files.PathLike | Callable[[str], Kernel]
+Extras = Mapping[str, Extra] | Iterable[Extra]
+
+
+def candidates(operator: Operator, extras: Extras = (), frontends: Sequence[str] | None = None) -> list[Implementation]:
+    """The frontends' own versions if the operator is the catalogue's, then the operator's kernels, then `extras`."""
+    installed = implementations(operator.name) if OPERATORS.get(operator.name) is operator else []
+    found = [item for item in installed if frontends is None or item.frontend in frontends]
+    for group in (operator.kernels, extras):
+        listed = [group] if isinstance(group, Kernel | Implementation | str | os.PathLike) else group
+        labelled = listed.items() if isinstance(listed, Mapping) else ((None, extra) for extra in listed)
+        found += [as_implementation(operator, extra, label) for label, extra in labelled]
+    return found
+
+
+def as_implementation(operator: Operator, extra: Extra, label: str | None = None) -> Implementation:
+    if isinstance(extra, Implementation):
+        return replace(extra, operator=operator)
+    if isinstance(extra, str | os.PathLike):
+        return as_implementation(operator, load(extra), label or Path(extra).name)
+    if isinstance(kernel := extra, Kernel):
+        return Implementation(operator, label or kernel.name, lambda element: kernel)
+    if isinstance(extra, type) or not callable(extra):
+        raise ArgumentError(f"{label or extra!r} is not a kernel, nor a function from an element type to one")
+    return Implementation(operator, label or getattr(extra, "__name__", "kernel"), cache(extra))
 
 
 def _preferring(folder: Path, implementation: Implementation) -> Implementation:
@@ -115,13 +147,13 @@ def through_a_file(artifact: Artifact) -> LoadedKernel:
 
 
 def check(
-    implementation: Implementation, case: Case, config: Mapping[str, Any] | None = None, device: devices.Name = None
+    implementation: Extra, case: Case, config: Mapping[str, Any] | None = None, device: devices.Name = None
 ) -> Verdict:
     """Builds, saves, loads and launches one configuration, by default the first that works.
 
     A misaligned or strided view may be refused, if the arrays are then untouched.
     """
-    placed = Placed(case, device)
+    placed, implementation = Placed(case, device), as_implementation(case.operator, implementation)
     kernel = implementation.make(case.dtype).using(device=device)
     args = implementation.arguments_for(kernel, placed.values)
     try:

@@ -69,9 +69,12 @@ class Compilation:
     flags: tuple[str, ...]
     macros: Mapping[str, str]
     target: Target
-    compiler: str = "nvrtc"
+    compiler: str | None = None
+    """`None` is NVRTC, or nvcc should that refuse."""
     alias: str = ""
     """For an overloaded name, C++ that declares which one is meant."""
+    spare: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Macros to define only if the code lacks them."""
 
     @property
     def address(self) -> str:
@@ -82,7 +85,7 @@ class Compilation:
     @functools.cached_property
     def key(self) -> str:
         parts = [toolchain.version(), self.unit.digest, self.kernel, self.options, self.target.name]
-        parts += [self.alias, self.unit.libraries.identity, self.compiler == "nvcc" and nvcc.identity()]
+        parts += [self.alias, self.spare, self.unit.libraries.identity, self.compiler == "nvcc" and nvcc.identity()]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     @property
@@ -110,10 +113,10 @@ class Compilation:
         pattern = rf"^[ \t]*((struct|class)\s+{name}\s*[{{:]|using\s+{name}\s*=|typedef\b[\w \t]*\b{name}\s*;)"
         return any(re.search(pattern, text, re.MULTILINE) for text in self.unit.texts)
 
-    def settled(self, compiler: str | None) -> tuple[Compilation, tuple[CType, ...]]:
-        """With `compiler`, or else with the first that takes the file; and the types of the kernel's parameters."""
+    def settled(self) -> tuple[Compilation, tuple[CType, ...]]:
+        """With nvcc for its compiler if the file needs that, and the types of the kernel's parameters."""
         by_nvcc, verdict = dataclasses.replace(self, compiler="nvcc"), f"needs nvcc {self.key}"
-        if compiler == "nvcc" or (compiler is None and cache.read(verdict)):
+        if self.compiler == "nvcc" or (self.compiler is None and cache.read(verdict)):
             return by_nvcc, by_nvcc.types()
         try:
             return self, self.types()
@@ -122,7 +125,7 @@ class Compilation:
         except CompileError as refusal:
             absent = re.search(r'(?:cannot|could not) open source file "(.*?)"', str(refusal))
             is_program = bool(absent or any(map(_HOST_CODE.search, self.unit.texts)))
-            if problem := "the compiler was fixed to NVRTC" if compiler else nvcc.missing():
+            if problem := "the compiler was fixed to NVRTC" if self.compiler else nvcc.missing():
                 advice = [advice_on_header(absent[1])] if absent and "." in absent[1] else []
                 advice += [f"Host code and the host's headers need nvcc, but {problem}."] * is_program
                 raise CompileError("\n".join([str(refusal), *advice])) from None
@@ -151,18 +154,33 @@ class Compilation:
         return signature.read_types(symbol.decode())
 
     def variant(self, types: tuple[CType, ...], config: Config, launch: Launch) -> Variant:
-        if self.compiler == "nvrtc":
-            appendix = signature.check(self.alias, self.address, types)
-            compiled = self._by_nvrtc(appendix, self.address if self.alias else self.kernel)
-        else:
-            compiled, found = self._by_nvcc(self.alias, self.address, self.address)
-            if found != types:
-                raise CompileError(f"{self.unit.file_name}: cannot instantiate {self.kernel}: {signature.SAME_TYPES}")
+        compiled = self._kernel(types)
         notes = (compiled.log,) if compiled.log else ()
         code = compiled.entry, compiled.ptx, compiled.cubin
         return Variant(
             self.target, config, *code, launch, (), compiled.resources, self.unit.text, notes, self._variables(compiled)
         )
+
+    def _kernel(self, types: tuple[CType, ...]) -> toolchain.Compiled:
+        if self.compiler == "nvcc":
+            compiled, found = self._by_nvcc(self.alias, self.address, self.address)
+            if [each.passing for each in found] != [each.passing for each in types]:
+                raise CompileError(f"{self.unit.file_name}: cannot instantiate {self.kernel}: {signature.SAME_TYPES}")
+            return compiled
+        try:
+            appendix = signature.check(self.alias, self.address, types)
+            return self._by_nvrtc(appendix, self.address if self.alias else self.kernel)
+        except CompileError as refusal:
+            # The body of a template is not read until now, and may be what needs the host's library.
+            if self.compiler is None and _UNDECLARED.search(str(refusal)) and not nvcc.missing():
+                with contextlib.suppress(CompileError):
+                    return dataclasses.replace(self, compiler="nvcc")._kernel(types)
+            raise
+
+    def _with_missing_macros(self, error: CompileError) -> Compilation | None:
+        names = set(re.findall(r'identifier "(\w+)" is undefined', str(error))) - set(self.macros)
+        missing = {name: value for name, value in self.spare.items() if name in names}
+        return dataclasses.replace(self, macros={**self.macros, **missing}) if missing else None
 
     def _variables(self, compiled: toolchain.Compiled) -> tuple[Variable, ...]:
         symbols = reach_of(compiled.ptx, compiled.entry).used
@@ -186,6 +204,8 @@ class Compilation:
             )
         except CompileError as error:
             failure = self._explained(str(error))
+        if mended := self._with_missing_macros(failure):
+            return mended._by_nvrtc(appendix, entry, implicit)
         if not implicit and _UNDECLARED.search(str(failure)):
             try:
                 return self._by_nvrtc(appendix, entry, implicit=True)
@@ -197,17 +217,19 @@ class Compilation:
         """A run may take a minute, so one gives the code of `kernel` and the types of the function at `address`."""
         appendix = signature.probe(alias, address)
 
-        def run() -> bytes:
+        def run(compilation: Compilation = self) -> bytes:
             try:
                 compiled, symbols = nvcc.compile_program(
                     self.unit.text + appendix,
                     self.target,
                     file_name=self.unit.file_name,
                     addresses=[kernel, f"&{signature.PROBE_ENTRY}"],
-                    options=self.options,
+                    options=compilation.options,
                     headers=self.unit.headers,
                 )
             except CompileError as error:
+                if mended := compilation._with_missing_macros(error):
+                    return run(mended)
                 raise self._explained(str(error)) from None
             return json.dumps([dataclasses.asdict(compiled) | {"cubin": compiled.cubin.hex()}, symbols[1]]).encode()
 

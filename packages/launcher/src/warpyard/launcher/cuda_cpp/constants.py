@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Mapping
 
-from warpyard.core import Scope, c_constants
+from warpyard.core import Config, Scope, c_constants
 from warpyard.core.directives import as_text
 
 from .definition import Definition
@@ -34,8 +33,7 @@ def apply(definition: Definition, scope: Scope, unit: Unit, macros: Mapping[str,
     return unit.with_constants({**values, **macros}, macros, definition.name.rpartition("::")[2])
 
 
-def with_missing_macros(definition: Definition, log: str) -> Definition | None:
-    """With a macro for each tunable that the compiler found used and never declared, if there is any."""
-    names = set(re.findall(r'identifier "(\w+)" is undefined', log)) - set(definition.defines)
-    missing = {name: definition.space[name] for name in definition.space.names if name in names}
-    return dataclasses.replace(definition, defines={**definition.defines, **missing}) if missing else None
+def spare_tunables(definition: Definition, config: Config) -> dict[str, str]:
+    """Those that reach the code in no other way. One becomes a macro if the compiler finds its name undeclared."""
+    taken = {name for node in definition.compile_time() if node.operator == "parameter" for name in node.parameters()}
+    return {name: as_text(value) for name, value in config.items() if name not in taken}

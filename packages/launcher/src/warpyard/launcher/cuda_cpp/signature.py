@@ -100,6 +100,11 @@ class CType:
         return bool(re.search(r" const( volatile)?( \(\*\).*|\*)$", self.spelling))
 
     @property
+    def passing(self) -> tuple[object, ...]:
+        """All that matters to a launch. The compilers spell `int64_t` differently."""
+        return self.is_pointer, self.is_const, self.size, self.array_types or self.element
+
+    @property
     def scalar(self) -> DType | None:
         return _SCALARS.get(self._bare)
 

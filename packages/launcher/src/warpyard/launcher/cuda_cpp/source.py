@@ -226,11 +226,9 @@ class CudaSource(Source):
                 compilation = self.compilation(definition, config, target)
                 if compilation.key not in tried:
                     tried.add(compilation.key)
-                    compilation, types = compilation.settled(definition.compiler)
+                    compilation, types = compilation.settled()
                     return dataclasses.replace(definition, compiler=compilation.compiler), compilation, types
             except (CompileError, ExpressionError) as error:
-                if mended := constants.with_missing_macros(definition, str(error)):
-                    return self._probe(mended, target)
                 errors.append(error)
                 if re.search("No such file|open source file", str(error)):
                     break
@@ -246,8 +244,8 @@ class CudaSource(Source):
         unit, macros = constants.apply(definition, scope, self._files.unit(flags, list(macros.values())), macros)
         rest = includes.split_include_flags(flags)[2]
         alias = definition.declaration.alias if definition.declaration and definition.is_overloaded else ""
-        kernel, compiler = instantiation(definition, scope), definition.compiler or "nvrtc"
-        return Compilation(unit, kernel, tuple(rest), macros, target, compiler, alias)
+        kernel, spare = instantiation(definition, scope), constants.spare_tunables(definition, config)
+        return Compilation(unit, kernel, tuple(rest), macros, target, definition.compiler, alias, spare)
 
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
         definition, types = specialisation.payload.definition, specialisation.payload.types

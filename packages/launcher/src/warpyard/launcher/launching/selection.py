@@ -57,7 +57,7 @@ def _usable_records(call: Call, ranked: Iterable[tuple[Config, bool]]) -> Iterat
 
 
 def _default_first(call: Call) -> Iterator[Config]:
-    default = call.space.default_config()
+    default = Config({**call.space.default_config(), **(call.options.config or {})})
     if call.space.is_valid(default, call.device.attributes):
         yield default
     yield from (config for config in call.configs() if config != default)
