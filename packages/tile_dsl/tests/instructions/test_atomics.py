@@ -76,7 +76,7 @@ def test_previous_values_and_copies():
     )
     Previous()(cells, seen)
     assert (seen.numpy()[:3] == 7).all()
-    expected = [7 + counting, counting, np.where(counting == 7, -7, 7), 7 + 8 * (counting < 4), 7 + (counting < 4)]
+    expected = [7 + counting, counting, np.where(counting == 7, -7, 7), 7 + (counting < 4), 7 + (counting < 4)]
     np.testing.assert_array_equal(cells.numpy(), expected)
 
 
@@ -163,3 +163,23 @@ def test_threads_that_inference_leaves_idle_add_nothing():
     Surplus()(cells, seen, product)
     np.testing.assert_array_equal([cells.numpy(), seen.numpy()], [7 + np.arange(20), [7] * 20])
     np.testing.assert_array_equal(product.numpy(), 16)
+
+
+@pytest.mark.parametrize(("size", "layout"), [(1, None), (32, None), (48, None), (8, "reduce(spatial(8, 4), [1])")])
+@pytest.mark.parametrize("space", ["global", "shared"])
+def test_each_element_applies_once_and_every_copy_gets_its_ticket(script, run, space, size, layout):
+    body = f"""
+        out, box = self.global_view(p, dtype=int32, shape=[2, 64]), self.shared_tensor(dtype=int32, shape=[4])
+        box[:] = 0
+        self.sync()
+        places = self.register_tensor(int32, [{size}], lambda at: at % 4, layout={layout})
+        counts = out[0] if {space == "global"} else box
+        tickets = self.atomic.{space}_scatter_add(counts, dim=0, indices=places, values=1)
+        with self.single_warp(3):
+            out[1, :{size}] = tickets
+    """
+    out = np.zeros((2, 64), np.int32)
+    run(script("p: ~int32", body, warps=4), out)
+    for place in range(4):
+        assert sorted(out[1, place:size:4]) == list(range(len(range(place, size, 4))))
+        assert out[0, place] == len(range(place, size, 4)) * (space == "global")

@@ -107,8 +107,6 @@ def histogram(dtype: DataType) -> Any:
                     tally, dim=0, indices=self.where(counted, value.to(int32), bins), values=ones
                 )
             self.sync()
-            self.atomic.global_add(
-                self.global_view(counts, dtype=int32, shape=[bins]), self.load_shared(tally), once=True
-            )
+            self.atomic.global_add(self.global_view(counts, dtype=int32, shape=[bins]), self.load_shared(tally))
 
     return Histogram()

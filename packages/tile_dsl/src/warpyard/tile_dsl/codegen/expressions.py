@@ -12,7 +12,7 @@ from ..casts import scalar_cast
 from ..dtypes import float32, int32, int64
 from ..program import Code, Const, Facts, Scalar, Var
 from ..program.kinds import is_half
-from ..program.scalar import DIVISIONS, PACKED, is_integral, is_pointer, limits, nodes, wrap
+from ..program.scalar import DIVISIONS, MAX_DEPTH, PACKED, deep_parts, is_integral, is_pointer, limits, nodes, wrap
 from . import prelude
 from .values import ctype, from_bits, literal, to_bits
 
@@ -66,6 +66,11 @@ class Printer:
             return literal(node.value, node.dtype)
         if isinstance(node, Var):
             return self.name(node)
+        if node.depth > 4 * MAX_DEPTH and not (given and all(arg in given for arg in node.args)):
+            given = dict(given or {})
+            for part in deep_parts(node):
+                self.facts.of(part)
+                given[part] = self.text(part, given)
         if self.wide and not given and node.op == "cast" and node.dtype == int64 and node.args[0].dtype == int32:
             return self._unbounded(node.args[0], _WIDENED_DEPTH)
         if node.op in DIVISIONS and is_integral(node.dtype):

@@ -12,7 +12,7 @@ from ..dtypes import int32
 from ..program import Fact, Group, Instruction, Program, Var
 from ..program.errors import blaming
 from ..program.host import host_expression
-from ..program.scalar import is_pointer, wrap
+from ..program.scalar import binary, is_pointer, wrap
 from ..program.statements import Assign, If, InGroup, Jump, Loop, Statement
 from .emitter import Emitter, Line
 from .values import TYPEDEFS, ctype, parameter_type, string
@@ -180,7 +180,17 @@ def _loop(out: Emitter, loop: Loop) -> None:
         test = up if stride.low >= 0 else down if stride.high <= 0 else f"{step} > 0 ? {up} : {down}"
         if stride.low <= 0 <= stride.high:
             test = f"{step} != 0 && ({test})"
-        header = f"for ({ctype(loop.var.dtype)} {name} = {start}; {test}; {name} += {step})"
+        advance, word = f"{name} += {step}", f"(u{loop.var.dtype.nbits})"
+        if loop.may_overflow and min(stride.low, out.facts.of(loop.var).low) >= 0:
+            # Without a sign the last step has room, and the C++ compiler can still count the turns.
+            end = out.expr(binary("max", loop.var.span[1], 0))
+            test = test.replace(up, f"{word}{name} < {word}{end}")
+            advance = f"{name} = {word}{name} + {word}{step}"
+        elif loop.may_overflow:  # Distances are exact without a sign.
+            up, down = f"{word}{stop} - {word}{name} > {word}{step}", f"{word}{name} - {word}{stop} > -{word}{step}"
+            room = up if stride.low >= 0 else down if stride.high <= 0 else f"({step} > 0 ? {up} : {down})"
+            advance = f"{name} = {room} ? {name} + {step} : {stop}"
+        header = f"for ({ctype(loop.var.dtype)} {name} = {start}; {test}; {advance})"
     if loop.unroll is not None:
         out.line("#pragma unroll" if loop.unroll == "all" else f"#pragma unroll {loop.unroll}")
     with out.block(header):

@@ -91,33 +91,63 @@ def _unary(op: str, x: Any, out: Any = None) -> Any:
     return elementwise(lambda a: scalar.unary(op, a), [x], out)
 
 
-def _offer_function(name: str) -> None:
+_FUNCTIONS = {
+    "exp": "e to the power of each element. In float32 it is the hardware's approximation.",
+    "exp2": "2 to the power of each element. In float32 it is the hardware's approximation.",
+    "log": "The natural logarithm of each element.",
+    "log2": "The logarithm of each element to the base 2.",
+    "sqrt": "The square root of each element.",
+    "rsqrt": "1 / sqrt(x). In float32 it is the hardware's approximation.",
+    "sin": "The sine of each element, in radians.",
+    "cos": "The cosine of each element, in radians.",
+    "tan": "The tangent of each element, in radians.",
+    "tanh": "The hyperbolic tangent of each element.",
+    "erf": "The error function of each element.",
+    "round": "The nearest whole number, with ties to the even one. The type stays.",
+    "floor": "The greatest whole number that is not above each element. The type stays.",
+    "ceil": "The least whole number that is not below each element. The type stays.",
+    "trunc": "Each element without its fraction. The type stays.",
+    "isnan": "Whether each element is NaN.",
+    "isinf": "Whether each element is infinite.",
+}
+_OPERATORS = {
+    "add": ("add", "`lhs + rhs`, which can be written into `out`."),
+    "sub": ("sub", "`lhs - rhs`, which can be written into `out`."),
+    "mul": ("mul", "`lhs * rhs`, which can be written into `out`."),
+    "div": ("div", "`lhs / rhs`, which can be written into `out`."),
+    "maximum": ("max", "The greater of each pair of elements. A number wins over NaN."),
+    "minimum": ("min", "The lesser of each pair of elements. A number wins over NaN."),
+}
+
+
+def _offer_function(name: str, doc: str) -> None:
     def function(x: Any, *, out: Any = None) -> Any:
         if name in ("round", "floor", "ceil", "trunc") and scalar.is_integral(getattr(x, "dtype", float32)):
             # A conversion to its own type, so that the rounding of a truncated `/` can be seen.
             return elementwise(lambda a: a if name == "trunc" else Scalar("cast", (scalar.wrap(a),), a.dtype), [x], out)
         return elementwise(lambda a: scalar.function(name, a), [x], out)
 
-    function.__name__ = function.__qualname__ = name
+    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
     instruction(function)
 
 
-def _offer_operator(name: str, op: str) -> None:
+def _offer_operator(name: str, op: str, doc: str) -> None:
     def function(lhs: Any, rhs: Any, out: Any = None) -> Any:
         return _binary(op, lhs, rhs, out)
 
-    function.__name__ = function.__qualname__ = name
+    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
     instruction(function)
 
 
-for _name in "exp exp2 log log2 sqrt rsqrt sin cos tan tanh erf round floor ceil trunc isnan isinf".split():
-    _offer_function(_name)
-for _name, _op in {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "maximum": "max", "minimum": "min"}.items():
-    _offer_operator(_name, _op)
+for _name, _doc in _FUNCTIONS.items():
+    _offer_function(_name, _doc)
+for _name, (_op, _doc) in _OPERATORS.items():
+    _offer_operator(_name, _op, _doc)
 
 
 @instruction
 def abs_(x: Any, *, out: Any = None) -> Any:
+    """The absolute value of each element."""
     return _unary("abs", x, out)
 
 
@@ -136,6 +166,7 @@ def sigmoid(x: Any, *, out: Any = None) -> Any:
 
 @instruction
 def square(x: Any, *, out: Any = None) -> Any:
+    """Each element times itself."""
     return elementwise(lambda a: scalar.binary("mul", a, a), [x], out)
 
 

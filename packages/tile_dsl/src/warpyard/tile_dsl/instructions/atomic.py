@@ -29,6 +29,12 @@ _TYPES: dict[str, dict[DataType, str]] = {
     **{"add": _SUMS, "sub": _SUMS, "min": _EXTREMES, "max": _EXTREMES, "exch": _SWAPS, "cas": _SWAPS},
     **{"and": _WORDS, "or": _WORDS, "xor": _WORDS},
 }
+_EFFECTS = {
+    **{"add": "adds `values`", "sub": "subtracts `values`", "exch": "stores `values`"},
+    **{"min": "keeps the lesser of it and `values`", "max": "keeps the greater of it and `values`"},
+    **{op: f"applies a bitwise {op} with `values`" for op in ("and", "or", "xor")},
+    "cas": "stores `values` if it equals `compare`",
+}
 _SPACES: dict[str, tuple[Any, str]] = {"shared": (SharedTensor, "cta"), "global": (GlobalTensor, "gpu")}
 
 
@@ -36,9 +42,6 @@ class Atomic(ByElement):
     op: str
     sem: str
     scope: str
-    once: bool
-    given: list[RegisterTensor]
-    """The user's own operands, which conversions may have replaced in `inputs`."""
 
     def variants(self, bits: str) -> list[tuple[str, Any]]:
         """Each instruction to issue for an operand with these bits, and when it applies.
@@ -53,20 +56,17 @@ class Atomic(ByElement):
         negative = Code(f"{bits} >> {dtype.nbits - 1} != 0", dtypes.boolean)
         return [(f"{op}.{suffix}", ~negative), (f"{'max' if op == 'min' else 'min'}.u{dtype.nbits}", negative)]
 
-    def has_idle_copies(self) -> bool:
-        """Whether threads hold copies only because inference had no work for them, which must not change a sum."""
-        tile, threads = self.tiles[0], self.group.size
-        by_design = any(each.pinned_at for each in self.given) or (tile.size < threads and threads % tile.size == 0)
-        return not by_design and tile.layout.local_size * threads > tile.size
+    def has_copies(self) -> bool:
+        """Whether several threads hold each element. One of them applies it, and tells the others what was there."""
+        tile = self.tiles[0]
+        return tile.layout.local_size * self.group.size > tile.size
 
     @property
     def also(self) -> Sequence[Effect]:
         return () if self.sem == "relaxed" else MEMORY
 
     def scratch_bytes(self) -> int:
-        return (
-            staged_bytes(self.tiles[-1]) if len(self.outputs) > 1 and self.has_idle_copies() and self.is_read() else 0
-        )
+        return staged_bytes(self.tiles[-1]) if self.has_copies() and self.is_read() else 0
 
     def is_read(self) -> bool:
         """Whether anything uses the previous values."""
@@ -81,7 +81,7 @@ class Atomic(ByElement):
         space = "global" if isinstance(self.memory, GlobalTensor) else "shared"
         opcode = f"{'red' if silent else 'atom'}.{self.sem}.{self.scope}.{space}"
         arguments = "[%0], %1" if silent else "%0, [%1], %2, %3" if self.op == "cas" else "%0, [%1], %2"
-        taking_part, previous = self.is_first_copy(out) if self.once or self.has_idle_copies() else True, []
+        taking_part, previous = self.is_first_copy(out) if self.has_copies() else True, []
         for slot, (base, offset, inside) in enumerate(self.places(out)):
             values = [Code(registers.get(slot), dtype) for registers in operands]
             texts = [out.expr(-value if self.op == "sub" else value) for value in values]
@@ -92,10 +92,10 @@ class Atomic(ByElement):
                 text = f"{opcode}.{operation} {arguments};"
                 transfers.guarded(out, text, written, [address, *bits], inside & taking_part & applies)
             previous += [from_bits(dtype, name) for _, name in written]
-        if previous and results:
+        if previous:
             registers, layout = out.registers(results[0]), results[0].layout
             registers.set(previous)
-            if self.has_idle_copies() and not unread:
+            if self.has_copies() and not unread:
                 (staged,) = stage(out, [(registers, layout, layout)])
                 SharedAccess(out.facts, staged, layout).load(out, registers)
 
@@ -113,7 +113,7 @@ def _apply(
     scope: str | None = None,
     output: Any = None,
     once: bool = False,
-) -> RegisterTensor | None:
+) -> RegisterTensor:
     kind, default_scope = _SPACES[space]
     memory = checks.tensor(dst, kind, "dst")
     shape = memory.shape if indices is None else indices.shape
@@ -123,17 +123,13 @@ def _apply(
         raise ScriptError(f"atomic {op} works on {', '.join(map(str, _TYPES[op]))}, not on {memory.dtype}")
     if memory.dtype == dtypes.bfloat16 or scope == "cluster":
         checks.capability(90, "an atomic on bfloat16 or with cluster scope")
-    if once and output is not None:
-        raise ScriptError(
-            "with once=True only one of the threads that hold an element sees its old value; drop output="
-        )
-    results = [] if once else [checks.result(output, memory.dtype, tiles[0].shape)]
-    atomic = Atomic(memory, dim, indices, [memory, *tiles], [memory, *results])
-    atomic.op, atomic.once, atomic.given = op, once, atomic.tiles
+    result = checks.result(output, memory.dtype, tiles[0].shape)
+    atomic = Atomic(memory, dim, indices, [memory, *tiles], [memory, result])
+    atomic.op = op
     atomic.sem = checks.choice(sem, ("relaxed", "acquire", "release", "acq_rel"), "sem")
     atomic.scope = checks.choice(scope or default_scope, ("cta", "cluster", "gpu", "sys"), "scope")
     add(atomic)
-    return results[0] if results else None
+    return result
 
 
 def _methods(space: str, op: str) -> dict[str, Callable[..., Any]]:
@@ -146,6 +142,9 @@ def _methods(space: str, op: str) -> dict[str, Callable[..., Any]]:
     def scatter(dst: Any, *, dim: int, indices: Any, values: Any, **options: Any) -> Any:
         return _apply(space, op, dst, [values], dim, checks.tile(indices, "indices"), **options)
 
+    effect = f"{_EFFECTS[op]}, and returns the values that were there."
+    in_place.__doc__ = swap.__doc__ = f"For each element of the {space} tensor `dst`, {effect}"
+    scatter.__doc__ = f"At the places that `store_{space}_scatter` would write, duplicates included, {effect}"
     return {f"{space}_cas": swap} if op == "cas" else {f"{space}_{op}": in_place, f"{space}_scatter_{op}": scatter}
 
 
@@ -153,8 +152,7 @@ def _methods(space: str, op: str) -> dict[str, Callable[..., Any]]:
 class Atomics:
     """`{shared,global}_[scatter_]OP`. Each takes `sem`, `scope` and `output`, and returns the previous values.
 
-    In a tile that is annotated with copies, or whose size is a fraction of the group's, every copy of an element is
-    applied. With `once=True` only one is, and nothing is returned.
+    Each element is applied once, however many threads hold it. `once=` is accepted, and changes nothing.
     """
 
     def __init__(self) -> None:

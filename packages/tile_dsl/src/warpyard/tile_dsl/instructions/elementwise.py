@@ -192,6 +192,7 @@ def like(value: Any, dtype: DataType) -> Any:
 
 @instruction
 def assign(dst: Any, src: Any) -> None:
+    """Writes a tile, a scalar or a number into the tile `dst`, in place: every name for `dst` sees it."""
     if isinstance(src, Tensor):
         checks.same_dtype(checks.tile(dst, "dst"), src)
     if src is not dst:
@@ -200,6 +201,7 @@ def assign(dst: Any, src: Any) -> None:
 
 @instruction
 def broadcast_to(x: Any, shape: Sequence[int]) -> RegisterTensor:
+    """A new tile of `shape`, in which the axes of extent 1 of `x` are repeated."""
     return elementwise(lambda a: a, [x], RegisterTensor(checks.tile(x).dtype, checks.shape(shape)))
 
 
@@ -229,6 +231,7 @@ def literal(value: Any, dtype: DataType) -> Scalar:
 
 @instruction
 def register_tensor(dtype: DataType, shape: Any = None, init: Any = None, layout: Any = None) -> RegisterTensor:
+    """A new tile. `init` is a number, a scalar, or a function of an element's indices; without it, it is undefined."""
     tile = RegisterTensor(
         checks.data_type(dtype), checks.shape(getattr(layout, "shape", None) if shape is None else shape)
     )
@@ -238,11 +241,7 @@ def register_tensor(dtype: DataType, shape: Any = None, init: Any = None, layout
         add(Declare([], [tile]))
     elif callable(init):
         axes = index_variables(tile.shape)
-        before = len(current().scope.body)
-        value = init(*axes)
-        if len(current().scope.body) > before:
-            value = _inline_statements(before, value, axes)
-        add(Map(tile, [], [], scalar.cast(value, dtype), axes))
+        add(Map(tile, [], [], scalar.cast(traced(init, axes), dtype), axes))
     else:
         add(Map(tile, [], [], literal(current().snapshot(init), dtype)))
     return tile
@@ -259,9 +258,13 @@ def arange(start: Any, stop: Any = None, step: int = 1, *, dtype: DataType | Non
     return register_tensor(dtype or first.dtype, [count], lambda at: first + scalar.cast(at, first.dtype) * stride)
 
 
-def _inline_statements(first: int, value: Any, axes: list[Var]) -> Scalar:
-    """Folds into `value` the variables that an init function made from the indices, which exist only inside `Map`."""
+def traced(function: Callable[..., Any], axes: list[Var]) -> Any:
+    """The function's value as one expression. The variables that it made from `axes` could not be declared outside."""
     body, known = current().scope.body, {axis: axis for axis in axes}
+    first = len(body)
+    value = function(*axes)
+    if len(body) == first:
+        return value
     kept = []
     for statement in body[first:]:
         used = [var for part in statement.scalars for var in scalar.variables(part)]
@@ -270,7 +273,7 @@ def _inline_statements(first: int, value: Any, axes: list[Var]) -> Scalar:
         elif isinstance(statement, Assign) and statement.declares:
             known[statement.var] = scalar.substitute(statement.value, known)  # type: ignore[assignment, arg-type]
         else:
-            raise ScriptError("an init function can only compute with its indices; it cannot branch on them or load")
+            raise ScriptError("a function of indices can only compute with them; it cannot branch on them or load")
     body[first:] = kept
     return scalar.substitute(scalar.wrap(value), known)  # type: ignore[arg-type]
 
@@ -297,6 +300,7 @@ class Cast(Instruction):
 
 @instruction
 def cast(x: Any, dtype: DataType) -> Any:
+    """A tile or a scalar converted to `dtype`. A tile that already has that type is returned as it is."""
     checks.data_type(dtype)
     if not isinstance(x, Tensor):
         return scalar.cast(x, dtype)

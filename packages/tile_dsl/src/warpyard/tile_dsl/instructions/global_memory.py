@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ from ..program import (
     scalar,
 )
 from ..program.host import host_expression
-from .elementwise import Map, index_variables, like
+from .elementwise import Map, index_variables, like, traced
 from .indexed import Indices, LoadIndexed, StoreIndexed, split_offsets
 from .layouts import annotate_layout
 
@@ -41,30 +42,68 @@ def _extents(values: Any, what: str) -> list[Any]:
     return [scalar.constant(current().snapshot(scalar.index(value, what))) for value in checks.sequence(values, what)]
 
 
+def _as_it_is_now(layout: GlobalLayout) -> GlobalLayout:
+    """The same layout, whatever is later assigned to the variables in it."""
+    builder = current()
+
+    def fixed(value: Any) -> Any:
+        return scalar.constant(builder.snapshot(value))
+
+    shape = tuple(map(fixed, layout.shape))
+    if layout.strides is not None:
+        return dataclasses.replace(global_strides(shape, [*map(fixed, layout.strides)]), size=fixed(layout.size))
+    places = [Var("place", int64) for _ in shape]
+    offset = scalar.wrap(traced(layout, places))
+    offset = scalar.substitute(offset, {var: builder.snapshot(var) for var in scalar.variables(offset)})
+
+    def at(indices: Sequence[Any]) -> Scalar:
+        return scalar.substitute(offset, {var: scalar.widen(index) for var, index in zip(places, indices, strict=True)})
+
+    return GlobalLayout(shape, fixed(layout.size), at)
+
+
 def _layout(shape: Any, strides: Any, layout: Any) -> GlobalLayout:
     if layout is not None:
         if not isinstance(layout, GlobalLayout):
             raise ScriptError(f"layout must be a GlobalLayout, not {scalar.describe(layout)}")
-        return layout
+        return _as_it_is_now(layout)
     extents = _extents(shape, "shape")
     return global_row_major(*extents) if strides is None else global_strides(extents, _extents(strides, "strides"))
+
+
+def _is_confusable(held: DataType | None, viewed: DataType) -> bool:
+    """Two floats of one width whose bits mean different numbers."""
+    if held is None or not (held.is_float() and viewed.is_float()):
+        return False
+    return held.nbits == viewed.nbits and held.exponent_nbits != viewed.exponent_nbits
 
 
 @instruction
 def global_view(
     ptr: Any, *, dtype: DataType, shape: Any = None, strides: Any = None, layout: Any = None
 ) -> GlobalTensor:
+    """The memory at `ptr` as a tensor: row-major, or with `strides` in elements, or under a `GlobalLayout`."""
+    builder, nbytes = current(), checks.data_type(dtype).nbits // 8
     if not isinstance(ptr, Scalar) or not scalar.is_pointer(ptr.dtype):
         raise ScriptError(
             f"global_view needs a pointer, such as a parameter annotated ~{dtype}, not {scalar.describe(ptr)}"
         )
     if strides is not None or layout is not None:
-        current().program.strided.append(ptr)
-    name, nbytes = current().program.arguments.get(ptr), checks.data_type(dtype).nbits // 8  # type: ignore[call-overload]
-    if name is not None and nbytes > 1 and ptr.dtype.base != dtype:
+        builder.program.strided.append(ptr)
+    if _is_confusable(ptr.dtype.base, dtype):
+        builder.program.warn(
+            f"this reads the bits of {ptr.dtype.base} elements as {dtype}; write (~{dtype})(pointer) to mean that, "
+            f"or view them as {ptr.dtype.base} and convert with .to({dtype})",
+            builder.where,
+        )
+    source = ptr.args[0] if ptr.op == "cast" else ptr
+    name = builder.program.arguments.get(source)  # type: ignore[call-overload]
+    if name is not None and nbytes > 1 and scalar.is_pointer(source.dtype) and source.dtype.base != dtype:
         message = f"{name} is viewed as {dtype}, so its address must be a multiple of {nbytes}"
-        current().program.guards.append(core.Guard(core.expr.alignment(name) >= nbytes, message))
-    return GlobalTensor(dtype, current().snapshot(ptr), _layout(shape, strides, layout))
+        builder.program.guards.append(core.Guard(core.expr.alignment(name) >= nbytes, message))
+    view = GlobalTensor(dtype, builder.snapshot(ptr), _layout(shape, strides, layout))
+    view.made_at = builder.where
+    return view
 
 
 class _Workspace(Instruction):
@@ -88,6 +127,7 @@ class _Workspace(Instruction):
 
 @instruction
 def global_tensor(dtype: DataType, shape: Any = None, *, layout: Any = None, requires_clean: bool) -> GlobalTensor:
+    """A workspace that all blocks share. With `requires_clean` it starts as zeros, and the kernel must leave it so."""
     placed = _layout(shape, None, layout)
     pointer = Var("workspace", ~checks.data_type(dtype), fact=Fact(256, 0, 2**64 - 1))
     add(_Workspace(pointer, scalar.cast(placed.size, int64) * dtype.nbits, bool(requires_clean)))

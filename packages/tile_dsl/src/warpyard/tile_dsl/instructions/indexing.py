@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -35,6 +36,9 @@ from .shapes import reshape
 
 SMALL = 32
 """Tiles up to this size that are indexed by element, such as barriers and phases, are kept whole in every thread."""
+_MOST_MOVES = 2048
+"""A run-time index chooses among registers, unless that takes more moves than this."""
+_MOST_STAGED = 16 * 1024
 _BY_TILE = {
     "global": "use self.gather or self.store_global_scatter, or pass it among the offsets of load_global",
     "shared": "use self.gather or self.store_shared_scatter",
@@ -137,13 +141,29 @@ class _Part(Instruction):
                 return self._from(layout)
         return None
 
+    def _places(self) -> list[list[int]]:
+        """Where the box may start along each axis."""
+        (whole, part), options = self.tiles[:2], []
+        for start, length, extent in zip(self.starts, part.shape, whole.shape, strict=True):
+            fact = self.facts.of(start)
+            options.append(
+                [at for at in range(0, extent - length + 1, fact.divisor or extent) if fact.low <= at <= fact.high]
+            )
+        return options
+
+    def _goes_through_memory(self) -> bool:
+        whole, part = self.tiles[:2]
+        places = math.prod(map(len, self._places()))
+        many = places * part.layout.local_size > max(_MOST_MOVES, 2 * whole.layout.local_size)
+        return bool(self._misfits(whole.layout)) or (many and staged_bytes(whole) <= _MOST_STAGED)
+
     def scratch_bytes(self) -> int:
-        return staged_bytes(self.tiles[0]) if self._misfits(self.tiles[0].layout) else 0
+        return staged_bytes(self.tiles[0]) if self._goes_through_memory() else 0
 
     def _staged(self, out: Emitter) -> tuple[SharedTensor, SharedAccess] | None:
         """`whole` in shared memory, and the way to the box there, unless registers will do."""
         whole, part = self.tiles[:2]
-        if not self._misfits(whole.layout):
+        if not self._goes_through_memory():
             return None
         (staged,) = stage(out, [(out.registers(whole), whole.layout, None)])
         out.note(f"indexing of {whole!r} across threads, through {staged.nbytes} bytes of shared memory")
@@ -158,13 +178,8 @@ class _Part(Instruction):
     def _placements(self, out: Emitter) -> Iterator[tuple[Scalar, list[int]]]:
         """Each place where the box may be: the condition for it, and the slots of `whole` that it then covers."""
         whole, part = self.tiles[:2]
-        numbers, options = distribution.slot_numbers(whole.layout), []
-        for start, length, extent in zip(self.starts, part.shape, whole.shape, strict=True):
-            fact = out.facts.of(start)
-            options.append(
-                [at for at in range(0, extent - length + 1, fact.divisor or extent) if fact.low <= at <= fact.high]
-            )
-        for corner in itertools.product(*options):
+        numbers = distribution.slot_numbers(whole.layout)
+        for corner in itertools.product(*self._places()):
             condition = scalar.conjunction(start == at for start, at in zip(self.starts, corner, strict=True))
             places = (tuple(a + b for a, b in zip(corner, place, strict=True)) for place in part.layout.slot_table)
             yield condition, [numbers[place] for place in places]

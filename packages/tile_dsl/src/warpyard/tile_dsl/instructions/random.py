@@ -58,6 +58,7 @@ def randint4x(seed: Any, offset: Any, n_rounds: int = 10) -> tuple[RegisterTenso
 
 @instruction
 def randint(seed: Any, offset: Any, n_rounds: int = 10) -> RegisterTensor:
+    """A random uint32 for each element of `offset`: the first word of `randint4x`."""
     return randint4x(seed, offset, n_rounds)[0]
 
 

@@ -36,7 +36,7 @@ class Level(NamedTuple):
     thread_weight: int | None
 
 
-def _identity(op: str, dtype: DataType) -> Const:
+def identity_of(op: str, dtype: DataType) -> Const:
     lowest, highest = (-math.inf, math.inf) if dtype.is_float() else limits(dtype)
     return const({"mul": 1, "max": lowest, "min": highest, "and": -1}.get(op, 0), dtype)
 
@@ -150,7 +150,7 @@ def scan(x: Any, dim: int, *, op: str, exclusive: bool = False, out: Any = None)
     if dtype.is_float() and op in ("and", "or", "xor"):
         raise ScriptError(f"a scan with {op!r} needs integers, not {dtype}")
     working = dtype if dtype.nbits >= 32 else float32 if dtype.is_float() else int32
-    identity = const(_identity(op, working if dtype.is_float() else dtype).value, working)
+    identity = const(identity_of(op, working if dtype.is_float() else dtype).value, working)
     result = cast(add(Scan(op, cast(x, working), axis, bool(exclusive), identity)).outputs[0], dtype)
     if out is None:
         return result

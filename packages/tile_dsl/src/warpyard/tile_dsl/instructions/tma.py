@@ -171,6 +171,14 @@ class TensorCopy(Copy):
                 if self.facts.value(root.strides[axis]) is not None:
                     raise ScriptError(message)
                 program.guards.append(Guard(stride * nbits % 128 == 0, message))
+        if not self.loads and self.facts.divisor(root.shape[axes[0]]) * nbits % 128:
+            message = (
+                f"a TMA store writes whole pieces of 16 bytes, so the rows of {argument} must be a multiple of that "
+                "long; use store_global for others"
+            )
+            if self.facts.value(root.shape[axes[0]]) is not None:
+                raise ScriptError(message)
+            program.guards.append(Guard(sizes[0] * nbits % 128 == 0, message))
         if nbits < 8:
             sizes[0], box[0] = sizes[0] * nbits // 8, box[0] * nbits // 8
         sizes = [expr.maximum(size, 1) for size in sizes] if self.may_be_empty else sizes

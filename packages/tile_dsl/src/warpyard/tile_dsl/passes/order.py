@@ -11,7 +11,9 @@ from .facts import derive_facts
 from .group_barriers import assign_group_barriers
 from .index_tiles import find_broadcast_indices
 from .launch import complete_launch
+from .loop_counters import protect_loop_counters
 from .mbarriers import place_mbarriers
+from .padding import pad_odd_tiles
 from .pinned_registers import pin_product_registers
 from .pipelining import pipeline_loops, stage_results
 from .proxy_fences import place_proxy_fences
@@ -23,6 +25,7 @@ from .shared_memory import allocate_shared
 
 PASSES: list[Callable[[Program], None]] = [
     find_broadcast_indices,
+    pad_odd_tiles,
     derive_facts,
     pipeline_loops,
     infer_register_layouts,
@@ -37,6 +40,7 @@ PASSES: list[Callable[[Program], None]] = [
     place_mbarriers,
     grant_scratch,
     assign_group_barriers,
+    protect_loop_counters,
     complete_launch,
 ]
 

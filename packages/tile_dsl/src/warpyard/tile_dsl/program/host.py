@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from warpyard.core import Expr, expr
+from warpyard.core import Expr, ExpressionError, expr
 
 from .builder import Program
 from .errors import ScriptError
-from .scalar import Const, Scalar, Var, is_integral, is_pointer, variables, wrap
+from .scalar import MAX_OPERATIONS, Const, Scalar, Var, is_integral, is_pointer, variables, wrap
 from .tracing import definitions
 
 _OPERATORS = {
@@ -34,6 +34,7 @@ def host_expression(value: Any, program: Program, what: str) -> Expr:
 def host_value(value: Any, program: Program, what: str, defined: Mapping[Scalar, Scalar]) -> Expr:
     """`defined` has values to read in place of those that variables were declared with."""
     done: dict[Scalar, Expr] = {}
+    terms: dict[int, int] = {}
 
     def refuse(reason: str) -> NotOnHostError:
         return NotOnHostError(f"{what} must follow from the arguments alone, but {reason}")
@@ -73,10 +74,17 @@ def host_value(value: Any, program: Program, what: str, defined: Mapping[Scalar,
             if isinstance(node, Const):
                 done[node] = expr.wrap(node.value)
             else:
-                done[node] = variable(node) if isinstance(node, Var) else operation(node)
+                made = done[node] = variable(node) if isinstance(node, Var) else operation(node)
+                if not isinstance(node, Var):
+                    terms[id(made)] = 1 + sum(terms.get(id(done[arg]), 1) for arg in node.args)
+                    if terms[id(made)] > MAX_OPERATIONS:
+                        raise refuse(f"it has over {MAX_OPERATIONS} terms")
         return done[node]
 
-    return visit(wrap(value))
+    try:
+        return visit(wrap(value))
+    except (RecursionError, ExpressionError):
+        raise refuse(f"it is nested more than {expr.MAX_DEPTH} deep") from None
 
 
 def host_pointer(pointer: Scalar, program: Program, what: str) -> tuple[str, Expr]:

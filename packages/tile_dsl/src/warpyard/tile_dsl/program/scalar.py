@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import DataType, boolean, float32, float64, int32, int64, promote, uint32, uint64
+from ..dtypes import Constant, boolean, float32, float64, int32, int64, promote, uint32, uint64
 from .errors import ScriptError
 from .kinds import is_integral, is_pointer, limits, numpy_type
 
 MAX_OPERATIONS = 20_000
+MAX_DEPTH = 40
+"""To which an expression is followed by plain recursion."""
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
 BITWISE = frozenset({"and", "or", "xor", "shl", "shr", "invert"})
 PACKED = frozenset({"add", "sub", "mul", "fma", "min", "max", "neg", "abs"})
@@ -174,7 +176,7 @@ def is_value(value: Any) -> bool:
 
 def is_typed(value: Any) -> bool:
     """Whether `value` is a scalar or a typed constant such as `int32(0)`, rather than a plain Python value."""
-    return isinstance(value, Scalar) or isinstance(getattr(value, "dtype", None), DataType) and is_number(value)
+    return isinstance(value, Scalar) or isinstance(value, Constant)
 
 
 def constant(value: Any) -> Any:
@@ -479,6 +481,11 @@ def nodes(value: Scalar) -> Iterator[Scalar]:
             yield node
 
 
+def deep_parts(value: Scalar) -> list[Scalar]:
+    """Of a deep expression, the nodes with operands first. Whatever recurses and remembers can start with these."""
+    return sorted(nodes(value), key=lambda node: node.depth)[:-1] if value.depth > MAX_DEPTH else []
+
+
 def variables(value: Scalar) -> list[Var]:
     return [node for node in nodes(value) if isinstance(node, Var)]
 
@@ -492,6 +499,8 @@ def substitute(value: Scalar, replacements: Mapping[Scalar, Scalar]) -> Scalar:
             done[node] = with_arguments(node, tuple(map(visit, node.args)))
         return done[node]
 
+    for part in deep_parts(value):
+        visit(part)
     return visit(value)
 
 

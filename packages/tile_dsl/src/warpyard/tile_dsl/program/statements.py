@@ -109,6 +109,8 @@ class Loop(Statement):
     body: list[Statement] = field(default_factory=list)
     stages: int | str | None = None
     """How far its loads should run ahead, or "auto"."""
+    may_overflow: bool = False
+    """Whether a whole step past the end could leave the type of `var`."""
 
     @property
     def bodies(self) -> Sequence[list[Statement]]:

@@ -251,6 +251,7 @@ class GlobalTensor(MemoryTensor):
     def __init__(self, dtype: DataType, pointer: Scalar, layout: Any) -> None:
         super().__init__(dtype, layout.shape)
         self.root_pointer, self.root_layout = pointer, layout
+        self.made_at: Where | None = None
 
     @property
     def pointer(self) -> Scalar:

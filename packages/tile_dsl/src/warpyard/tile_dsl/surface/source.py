@@ -26,6 +26,7 @@ from ..program.uses import Uses, uses
 from ..settings import option
 from ..translate import TooLongError, translate
 from .parameters import read_parameters
+from .reaches import Reach, overruns, reaches
 from .schedules import Schedules, label
 
 _SCHEDULES_TRIED = 256
@@ -59,6 +60,7 @@ class ScriptSource(Source):
             if name not in self.parameters:
                 raise ArgumentError(f"{self.name}.__call__ has no parameter {name!r}")
         self._uses: dict[Any, Uses | None] = {}
+        self._reaches: dict[Any, list[Reach]] = {}
         self._too_long: dict[Any, TooLongError] = {}
         self._warned: dict[Any, Any] = {}
 
@@ -93,6 +95,9 @@ class ScriptSource(Source):
             further = [(p, value) for p, value in integers[3:] if isinstance(value, int)]
             keyed += [f"{p.name}~{p.bucket().evaluate(Scope(arguments={p.name: value}))}" for p, value in further]
         known = self._known_uses(constants, target)
+        views = () if general else self._reaches.get((repr(constants), target), ())
+        for text, where in overruns(views, dict(zip(self.parameters, values, strict=True)), target.attributes):
+            self._warn(text, where)
         return Specialisation(
             tuple(parameter.argument(known) for parameter in self.declared),
             self.space,
@@ -128,6 +133,7 @@ class ScriptSource(Source):
                 except WarpyardError:
                     continue
                 self._uses[key] = uses(program, other_schedules=self.space.size > 1)
+                self._reaches[key] = reaches(program)
                 break
         return self._uses[key]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..dtypes import boolean, float32, int32
 from ..instructions.elementwise import elementwise
-from ..program import Scalar, Tensor, scalar
+from ..program import Scalar, ScriptError, Tensor, scalar
 from ..program.registry import lookup
 from .quotients import rounded
 
@@ -18,6 +18,16 @@ def is_run_time(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(is_run_time, value))
     return isinstance(scalar.constant(value), Scalar | Tensor)
+
+
+MAX_ITEMS = 1 << 22
+
+
+def check_length(values: Any) -> None:
+    """Python would take minutes, and all memory, to go through `range(10**9)`."""
+    for value in values:
+        if isinstance(value, range) and value[MAX_ITEMS:]:
+            raise ScriptError(f"{value} would be unrolled, and the limit is {MAX_ITEMS} items; loop over it instead")
 
 
 def _extreme(op: str) -> Callable[..., Any]:

@@ -16,16 +16,13 @@ from ..dtypes import DataType
 from ..program import GlobalTensor, Scalar, ScriptError, Tensor, Where, scalar
 from ..program.errors import located
 from ..program.registry import lookup
-from .calls import RUN_TIME_VERSIONS, is_run_time
+from .calls import RUN_TIME_VERSIONS, check_length, is_run_time
 from .census import Census
 from .choices import Arm, aside, merge
 from .functions import has_call, mentioned_names, outer_value
 from .quotients import divide, rounded
 from .regions import region
-from .state import translation
-
-MAX_DEPTH = 40
-"""Of a scalar expression. The later stages recurse, so a deeper one is cut into variables."""
+from .state import CALL_STEPS, translation
 
 OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Add: ("add", operator.add),
@@ -91,10 +88,11 @@ def arithmetic(op: ast.operator, left: Any, right: Any) -> Any:
 
 
 def _shallow(value: Scalar) -> Scalar:
+    """A deep expression, cut into variables."""
     done: dict[Scalar, Scalar] = {}
-    for node in sorted(scalar.nodes(value), key=lambda each: each.depth):
+    for node in [*scalar.deep_parts(value), value]:
         made = scalar.with_arguments(node, tuple(done[arg] for arg in node.args))
-        done[node] = translation().declare("", made) if made.depth >= MAX_DEPTH else made
+        done[node] = translation().declare("", made) if made.depth >= scalar.MAX_DEPTH else made
     return done[value]
 
 
@@ -139,7 +137,7 @@ class Evaluator:
         mark = len(state.stack)
         try:
             value = state.usable(getattr(self, f"_{type(node).__name__}", self._unsupported)(node))
-            return _shallow(value) if isinstance(value, Scalar) and value.depth > MAX_DEPTH else value
+            return _shallow(value) if isinstance(value, Scalar) and value.depth > scalar.MAX_DEPTH else value
         except Exception as error:
             failure = located(error, self.place(node))
             raise failure from failure.__cause__
@@ -183,7 +181,9 @@ class Evaluator:
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
         values: list[Any] = []
         for node in nodes:
-            values += self.visit(node.value) if isinstance(node, ast.Starred) else [self.visit(node)]
+            value = self.visit(node.value if isinstance(node, ast.Starred) else node)
+            check_length([value] * isinstance(node, ast.Starred))
+            values += value if isinstance(node, ast.Starred) else [value]
         return values
 
     def _List(self, node: ast.List) -> Any:
@@ -308,6 +308,7 @@ class Evaluator:
         if callee is super and not args:
             return super(outer_value(self.function, "__class__"), self.first_argument)
         if inspect.isbuiltin(callee) or isinstance(callee, type):
+            check_length(args if callee in (list, tuple, set, sorted, sum, min, max) else ())
             if callee in RUN_TIME_VERSIONS:
                 if is_run_time(args):
                     return RUN_TIME_VERSIONS[callee](*args, **kwargs)
@@ -335,7 +336,7 @@ class Evaluator:
         def function(*args: Any, **kwargs: Any) -> Any:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            self.state.step()
+            self.state.step(CALL_STEPS)
             outer, self.names, stack = self.names, visible.new_child(dict(bound.arguments)), self.state.stack
             stack.append(self.names)
             try:

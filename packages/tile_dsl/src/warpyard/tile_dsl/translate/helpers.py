@@ -9,14 +9,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from ..dtypes import DataType, PointerType
-from ..program import RegisterTensor, Scalar, ScriptError, Tensor, Where, scalar
+from ..program import RegisterTensor, Scalar, ScriptError, Tensor, scalar
 from ..program.builder import building
 from .bindings import bind, type_after
 from .choices import Arm, aside, merge
 from .forms import is_alike
 from .functions import annotation_value, assigned_names, returns_value, syntax_tree
 from .regions import Region, detached, region
-from .state import CALL_STEPS, Copy, translation
+from .state import CALL_STEPS, RECURSION_STEPS, Copy, translation
 from .statements import Leave, Translator
 from .translated import Translated
 
@@ -45,13 +45,15 @@ def call_helper(function: Callable[..., Any], args: list[Any], kwargs: Mapping[s
         raise ScriptError(f"{function.__qualname__}: {error}") from None
     bound.apply_defaults()
     state = translation()
-    state.step(CALL_STEPS)
-    if _depth(state.where) >= MAX_CALL_DEPTH:
+    state.step(RECURSION_STEPS if function in state.running else CALL_STEPS)
+    if len(state.running) >= MAX_CALL_DEPTH:
         raise ScriptError(f"helpers are inlined, so they can call one another at most {MAX_CALL_DEPTH} deep")
     helper = Function(function, state.where)
+    state.running.append(function)
     try:
         return helper.run({name: _parameter(function, name, value) for name, value in bound.arguments.items()})
     finally:
+        state.running.pop()
         state.where = helper.caller
 
 
@@ -62,10 +64,6 @@ def _inlined(value: Any) -> Any:
     if value.__name__ == "<lambda>" or value.__func__ is Translated.__init__:
         return value
     return lambda *args, **kwargs: call_helper(inspect.unwrap(value.__func__), [value.__self__, *args], kwargs)
-
-
-def _depth(where: Where | None) -> int:
-    return 0 if where is None else 1 + _depth(where.caller)
 
 
 def _parameter(function: Callable[..., Any], name: str, value: Any) -> Any:

@@ -14,6 +14,7 @@ from .bindings import bind
 from .copies import settle_copies
 from .functions import assigned_names, syntax_tree
 from .helpers import Function
+from .parts import warn_of_parts
 from .quotients import divides_integers, warn_of_quotients
 from .regions import check_entangled
 from .state import Hints, TooLongError, Translation
@@ -128,6 +129,7 @@ def translate(
             statement.group = Group(0, 32 * program.warps)
     for var, count in zip(program.block_index, program.blocks, strict=True):
         var.span = None if wide else (scalar.wrap(0), count, scalar.wrap(1))
+    warn_of_parts(state)
     settle_copies(state)
     _warn(state)
     return program

@@ -99,6 +99,8 @@ class _Tracer:
         if isinstance(value, Var):
             return self.taints.get(value, set())
         if value not in done:
+            for part in scalar.deep_parts(value) if not done else ():
+                self.of(part, statement, done)
             done[value] = self._through(value, [self.of(arg, statement, done) for arg in value.args], statement)
         return done[value]
 

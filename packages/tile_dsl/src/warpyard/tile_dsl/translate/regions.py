@@ -32,7 +32,7 @@ Write = tuple[Any, Any, str]
 
 class Region:
     def __init__(self, state: Translation, construct: Construct) -> None:
-        state.step(CALL_STEPS)
+        state.step(CALL_STEPS * (1 + len(state.running) - len(set(state.running))))  # A census sees every caller.
         self.state, self.construct, self.where = state, construct, state.where
         self.place = state.where, state.places[state.where]
         state.places[state.where] += 1

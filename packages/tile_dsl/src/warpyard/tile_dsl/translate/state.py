@@ -14,6 +14,8 @@ from .forms import Form, Lost
 MAX_STEPS = 60_000
 CALL_STEPS = 4
 """A call of a helper, or a run-time construct, takes about as long to translate as this many turns of a loop."""
+RECURSION_STEPS = 14
+"""So that a helper can call itself about as often as a loop can be unrolled."""
 
 Place = tuple[Where | None, int]
 """A loop, a branch or a group: its line, and how often that line was translated before."""
@@ -52,6 +54,8 @@ class Translation(Builder):
         self.copies: dict[Instruction, Copy] = {}
         self.successors: list[tuple[RegisterTensor, RegisterTensor]] = []
         """Tiles that one name held in turn. An annotation of one holds for the other."""
+        self.running: list[Any] = []
+        """The helpers that are being inlined."""
         self.steps = 0
 
     def step(self, count: int = 1) -> None:
@@ -59,7 +63,8 @@ class Translation(Builder):
         if self.steps > MAX_STEPS:
             raise TooLongError(
                 f"the kernel unrolls to more than {MAX_STEPS} turns of loops and comprehensions, "
-                f"or {MAX_STEPS // CALL_STEPS} calls of helpers; use range for long loops"
+                f"{MAX_STEPS // CALL_STEPS} calls of helpers, or {MAX_STEPS // RECURSION_STEPS} recursive ones; "
+                "use range for long loops"
             )
 
     def census(self) -> Census:

@@ -17,6 +17,7 @@ from ..program.registry import lookup
 from ..program.statements import If, InGroup, Jump, Loop
 from .bindings import bind, frozen, store
 from .calls import is_run_time
+from .census import is_fixed
 from .expressions import OPERATORS, Evaluator, arithmetic, key_of
 from .functions import annotation_value
 from .regions import Region, region
@@ -146,6 +147,8 @@ class Translator(Evaluator):
             old = self.item_of(owner, key) if isinstance(target, ast.Subscript) else getattr(owner, target.attr)
         if isinstance(owner, Tensor) and old.rank == 0:
             old = old.item()
+        elif isinstance(owner, RegisterTensor):
+            old = old.copy()  # It is put back at once, and must not count as a part that is changed on its own.
         self.state.stack.append(self.state.usable(old))
         operand = self.visit(node.value)
         self.state.where = self.place(node)
@@ -255,7 +258,8 @@ class Translator(Evaluator):
 
     def _unrolled(self, node: ast.For, items: Any) -> None:
         self.loops.append(_LoopContext(unrolled_in=self.state.scope))
-        self.state.stack.append(items)
+        if not isinstance(items, list) or not all(map(is_fixed, set(map(type, items)))):
+            self.state.stack.append(items)
         count = 0
         try:
             for count, item in enumerate(items, 1):
