@@ -79,7 +79,8 @@ class Staging(Script):
             expert, place = min(self.sum((ends <= row).to(int32), dim=0).item(), self.experts - 1), row
         else:
             expert, place = 0, row
-        source = self.global_view(x, dtype=self.dtype, shape=[rows, k])[row // max(self.top_k, 1)]
+        choices = max(self.top_k, 1)
+        source = self.global_view(x, dtype=self.dtype, shape=[rows // choices, k])[row // choices]
         columns = self.global_view(order, dtype=int32, shape=[max(self.experts, 1), k])[expert]
         held = self.load(source, columns, 0)
         if place < 0:
