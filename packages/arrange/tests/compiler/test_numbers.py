@@ -73,7 +73,15 @@ def branched(x, alpha, n):
     return x * rate + (0.7 if n > 9 else 0.9)
 
 
+def searched(x, alpha, n):
+    for i in range(n):
+        if i * i > 2:
+            return 0.1 * i
+    return 0.3
+
+
 FORMULAS = [
+    searched,
     named,
     recomputed,
     stepped,

@@ -43,6 +43,10 @@ def atomic(values, places, out):
     ntl.atomic_add(out.source[places], values + 1)
 
 
+def through_a_pointer(values, places, out):
+    ntl.store(out.source.data_ptr() + places, values)
+
+
 def by_offsets(values, places, out):
     out.source[values.offsets(0) * 2] = values
 
@@ -62,7 +66,8 @@ def run(application, size, loaded=False):
 
 @pytest.mark.parametrize("size, loaded", [(3, False), (4, True)])
 @pytest.mark.parametrize(
-    "application", [scatter, computed, carried, reshaped, gathered, atomic, by_offsets, by_flat_offsets]
+    "application",
+    [scatter, computed, carried, reshaped, gathered, atomic, through_a_pointer, by_offsets, by_flat_offsets],
 )
 def test_a_scatter_stores_the_live_lanes_alone(application, size, loaded):
     expected = np.full(20, -1, "f4")
@@ -77,6 +82,17 @@ def test_a_rounded_arange_has_dead_lanes():
     assert run(spaced, 3) == [2, 2, 2, -1, -1] * 3 + [-1] * 5
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_lanes_that_round_a_tile_up_are_never_stored(masked):
+    def spaced(values, places, out):
+        if masked:
+            ntl.store(out.source.data_ptr() + values.offsets(0) + 2 * ntl.program_id(0), values, values >= 0)
+        else:
+            out.source[ntl.program_id(0) * 5 + ntl.arange(0, 4)] = values
+
+    assert run(spaced, 3) == [1, 2, 3, -1, -1, 4, 5, 6, -1, -1, 7, 0, 0] + [-1] * 7
+
+
 def test_what_an_index_loads_before_the_start_is_an_index_like_any_other():
     def after_the_previous(values, places, out):
         out.source[places.source[ntl.program_id(0) - 1]] = ntl.sum(values)
@@ -84,6 +100,22 @@ def test_what_an_index_loads_before_the_start_is_an_index_like_any_other():
     expected = np.full(20, -1, "f4")
     expected[[0, *PLACES[:6]]] = VALUES
     assert run(after_the_previous, 1) == expected.tolist()
+
+
+def test_an_index_summed_over_tiles_is_live_where_any_term_is():
+    def arrangement(mine, others, out):
+        mine = mine.tile((4,))
+        return mine, others.tile((2,)).tile((8,)).expand(mine.shape), out
+
+    def by_rank(mine, others, out):
+        rank = ntl.zeros(mine.shape, ntl.int32)
+        for j in range(others.shape[0]):  # The last four tiles lie wholly beyond the end.
+            rank += ntl.sum((others[j][None, :] < mine[:, None]).to(ntl.int32), 1)
+        out.source[rank] = mine
+
+    x, out = launcher.to_device(PLACES), launcher.zeros(7, "int32")
+    make(arrangement, by_rank, (Tensor(1), Tensor(1, other=99), Tensor(1)))(x, x, out)
+    assert out.numpy().tolist() == sorted(PLACES)
 
 
 def test_a_scatter_into_a_middle_level():

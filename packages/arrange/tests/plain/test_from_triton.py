@@ -16,8 +16,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from warpyard import launcher
 from warpyard.arrange import from_triton
 from warpyard.core import ArgumentError, ArraySpec, CompileError, UnsupportedError
-from warpyard.launcher import capture
 from warpyard.launcher.frontends import export_c
+from warpyard.launcher.tuning import load_tuning_problem
 
 DEVICE = "cuda" if launcher.frontends.devices.gpu_count() else "cpu"
 
@@ -263,8 +263,8 @@ def test_a_capture_is_tuned_without_the_function(tmp_path, monkeypatch):
     kernel.capture_next_launch()
     check(kernel, 50)
     (path,) = tmp_path.glob("*.json")
-    taken = capture.load(path)
-    assert len(taken.kernel().tune(*taken.arguments(), reference=dict(taken.outputs()))) == 2
+    results = load_tuning_problem(path).search()
+    assert (len(results), results.checked_against) == (2, "capture")
 
 
 def test_it_is_compared_with_the_catalogue():

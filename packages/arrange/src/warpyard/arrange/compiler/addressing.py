@@ -7,20 +7,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from warpyard.core import DType, expr
+from warpyard.core import DType
 
 from ..errors import ArrangementError
 from ..symbolic.algebra import ZERO, Call, Term, Variable, divisions, rejoin, term
 from ..symbolic.index_map import Axis, IndexMap, Step
-from . import tensor_maps
-from .code import EDGED, LIVE, tidy
+from .code import tidy
 from .facts import Facts, expression, on_host
 from .plan import Parameter
 from .printer import Printer, invariant, is_block
 from .programs import Programs, Share
 from .spans import Bounds, Span
-from .tensor_maps import Box, Dimension
-from .values import literal
+from .tensor_maps import Dimension
 
 MAX_TILE = 2**20
 """Triton's limit on the elements of a block."""
@@ -36,7 +34,7 @@ def lane(axis: Axis, position: int, rank: int) -> Term:
     return term(Variable(text, "lane", detail=position))
 
 
-def _lanes_in(values: Sequence[Term]) -> set[int]:
+def lanes_in(values: Sequence[Term]) -> set[int]:
     return {variable.detail for value in values for variable in value.variables if variable.kind == "lane"}
 
 
@@ -49,6 +47,8 @@ class Access:
     """`(index, limit)` for `index < limit`, and `(index, None)` for `index >= 0`."""
     edges: list[tuple[Term, Term | None]] = field(default_factory=list)
     """Those of the conditions that cut a tile off where it ends, unlike a border or an index of the application's."""
+    rounding: list[tuple[Term, Term | None]] = field(default_factory=list)
+    """Those of the edges that cut off the lanes by which a tile was rounded up."""
     dense: set[Variable] = field(default_factory=set)
     """The sizes of the dimensions along which elements are neighbours in memory."""
     dimensions: list[Dimension] = field(default_factory=list)
@@ -72,8 +72,8 @@ class Ragged:
     """The axes that end earlier in it than in the longest."""
 
 
-class Array:
-    """One array argument within one variant."""
+class Addresses:
+    """Where the lanes of one array argument lie, within one variant."""
 
     def __init__(self, parameter: Parameter, facts: Facts, printer: Printer, reaches: list[Term], wide: bool) -> None:
         """`reaches` collects everything that must be small for 32-bit indices to be safe."""
@@ -85,12 +85,6 @@ class Array:
         self.source_map = IndexMap(((), self.map.source), (), self.map.source, ())
         self.programs: Programs
         self.wide = wide
-        self.marks_edges = False
-        """Whether a scatter or an assertion needs to know which lanes hang over the edge."""
-        self.boxes: dict[Box, str] | None = None
-        """The tensor maps that its loads go through, by name, if they may."""
-        self.read = self.written = self.exposed = self.measured = False
-        """`exposed` says that the application holds the bare pointer, and `measured` that it holds strides."""
 
     def check_requirements(self) -> None:
         for requirement in self.map.requirements:
@@ -113,124 +107,6 @@ class Array:
         """Whether the arrangement deals it out to the programs."""
         return bool(self.parameter.rank) and not self._is_unarranged
 
-    def load(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]) -> str:
-        self.read = True
-        access = self._locate(index_map, given, free)
-        return self._edged(self._load_box(access) or self._load_lanes(access), access.edges)
-
-    def _load_lanes(self, access: Access) -> str:
-        pointer, lanes = self._address(access)
-        # Lanes that share an address are read once, unless their masks differ.
-        repeat = not access.covered_by(lanes)
-        if repeat and not _lanes_in([index for index, _ in access.conditions]) <= lanes:
-            pointer, repeat = f"tl.broadcast_to({pointer}, {access.shape})", False
-        mask = self._mask(access.conditions)
-        text = f"tl.load({pointer}, mask={mask}, other={self._other()})" if mask else f"tl.load({pointer})"
-        return f"tl.broadcast_to({text}, {access.shape})" if repeat else text
-
-    def store(
-        self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis], value: str | float
-    ) -> str:
-        if self.parameter.rank and self._is_unarranged and index_map is self.map:
-            self.programs.require_one_each(self.parameter, self.map.levels[0])
-        pointer, mask, _ = self._destination(index_map, given, free)
-        value = self._operand(value)
-        if self.dtype.kind == "bool":
-            value = f"tl.cast({value}, tl.int1)"  # Triton's store would cast to a byte, which makes 0.5 and 256 false.
-        return f"tl.store({pointer}, {value}{f', mask={mask}' * bool(mask)})"
-
-    def atomic(
-        self,
-        index_map: IndexMap,
-        given: Mapping[Variable, Span],
-        free: Sequence[Axis],
-        name: str,
-        operands: Sequence[str | float],
-        options: Mapping[str, str],
-    ) -> tuple[str, str]:
-        """The call, and its result as a template over what the call gives. Masked lanes give `other`, like a load."""
-        self.read = True
-        pointer, mask, access = self._destination(index_map, given, free, options.get("mask"))
-        listed = [pointer, *map(self._operand, operands)]
-        if name == "atomic_cas":
-            argument = self.parameter.name
-            self.facts.require(expr.numel(argument) > 0, f"atomic_cas cannot take an empty {argument}")
-            name, listed = "masked_cas", [self.pointer, *listed]
-        listed += [f"mask={mask}"] * bool(mask) + [f"{key}={text}" for key, text in options.items() if key != "mask"]
-        other = f"tl.cast({self._other()}, {{0}}.dtype)"
-        result = self._edged(f"tl.where({mask}, {{0}}, {other})" if mask else "{0}", access.edges)
-        return f"{'' if name == 'masked_cas' else 'tl.'}{name}({', '.join(listed)})", result
-
-    def _destination(
-        self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis], wanted: str | None = None
-    ) -> tuple[str, str, Access]:
-        """Pointers in the tile's full shape, and their mask. An index counts only in the lanes where it is live."""
-        self.written = True
-        # A dilated tile, such as a diagonal, is not meant to cover its array.
-        if self.is_spread and index_map is self.map and not any(step.is_dilated for step in index_map.steps):
-            self.programs.require_covered(self.parameter, self.map.levels[0])
-        access = self._locate(index_map, given, free)
-        pointer, lanes = self._address(access)
-        if not access.covered_by(lanes):
-            pointer = f"tl.broadcast_to({pointer}, {access.shape})"
-        masks = [self._mask(access.conditions), wanted and f"({wanted})"]
-        masks += [f"{LIVE}({name})" for name in access.computed if self.marks_edges]
-        return pointer, " & ".join(filter(None, masks)), access
-
-    def edged_offsets(self, text: str, spans: Mapping[Variable, Span], along: Mapping[int, Term]) -> str:
-        """Marks offsets. `along` has the axes of the tile that they vary along, each with the lanes that it has."""
-        if not self.marks_edges:
-            return text
-        first = {axis.variable: Span.of(0) for level in self.map.levels[1:] for axis in level}
-        free = [axis for level in self.map.levels[1:][-1:] for axis in level if axis.variable not in spans]
-        lanes = {lane(axis, at, len(free)).atom: along[at] for at, axis in enumerate(free) if at in along}
-        edges = self._locate(self.map, first | dict(spans), free).edges
-        kept = [(index.substitute(lanes), limit) for index, limit in edges if _lanes_in([index]) <= set(along)]  # type: ignore[arg-type]
-        return self._edged(text, kept)
-
-    def _edged(self, text: str, edges: list[tuple[Term, Term | None]]) -> str:
-        return f"{EDGED}({text}, {self._mask(edges)})" if self.marks_edges and edges else text
-
-    def _operand(self, value: str | float) -> str:
-        return value if isinstance(value, str) else self._fraction(value)
-
-    def _fraction(self, value: float) -> str:
-        """Triton would round a bare constant to 32 bits on its way."""
-        wide = self.dtype.itemsize == 8 and math.isfinite(value) and value != 0
-        return f"tl.full((), {value!r}, tl.float64)" if wide else literal(value)
-
-    def _other(self) -> str:
-        other = 0 if self.parameter.source.other is None else self.parameter.source.other
-        if self.dtype.kind == "float":
-            return self._fraction(float(other))
-        if self.dtype.kind == "bool":
-            return literal(bool(other > 0))
-        low, high = self.dtype.limits
-        if not math.isfinite(other):
-            return literal(high if other > 0 else low if other < 0 else 0)
-        return literal((int(other) - low) % (high - low + 1) + low)
-
-    def _load_box(self, access: Access) -> str | None:
-        """Only what a loop streams is worth it."""
-        if self.boxes is None or access.blocks or all(invariant(each.index) for each in access.dimensions):
-            return None
-        name, itemsize = self.parameter.name, self.dtype.itemsize
-        if access.conditions and self._other() not in ("0", "0.0"):
-            return None
-        found = tensor_maps.match(access.dimensions, access.conditions, access.shape, itemsize)
-        if not found or not self.facts.promise(found.box.needs(name, itemsize), f"{name} suits a tensor map"):
-            return None
-        box, printer = found.box, self.printer
-        if box not in self.boxes:
-            self.boxes[box] = printer.code.names.fresh(f"{self.parameter.local}_map")
-        # Coordinates have 32 bits, and an application's own index may have more.
-        corner = [
-            printer.write(at) if invariant(at) else f"tl.cast({printer.write(at)}, tl.int32)" for at in found.corner
-        ]
-        text = f"{self.boxes[box]}.load([{', '.join(corner)}])"
-        text += f".reshape{box.extents[-2:]}" * (len(box.extents) > 2) + ".trans()" * found.transposed
-        return text + f".reshape{access.shape}" * (len(access.shape) > 2)
-
     def _locate(self, index_map: IndexMap, given: Mapping[Variable, Span], free: Sequence[Axis]) -> Access:
         share = self.share if index_map is self.map else Share({})
         spans = {**share.indices, **given}
@@ -244,6 +120,7 @@ class Array:
         for at, (axis, extent) in enumerate(zip(free, access.shape, strict=True)):
             index = lane(axis, at, len(free))
             spans[axis.variable] = Span(index, Bounds.below(term(extent))) if extent > 1 else Span.of(0)
+            access.rounding += [(index, axis.size)] * (1 < extent != axis.size)
         self.reaches += [axis.size for axis in index_map.levels[0]]
         for axis in (axis for level in index_map.levels[1:] for axis in level):
             spans[axis.variable] = self._check(access, spans[axis.variable], axis.size, is_edge=axis in free)
@@ -275,7 +152,7 @@ class Array:
         for value, measure in self.printer.measures.items():
             if value.variables & access.dense or any(value == stride for _, stride in parts):
                 measure.useful_multiple = max(measure.useful_multiple, vector)
-        return pointer, _lanes_in([index for index, _ in parts])
+        return pointer, lanes_in([index for index, _ in parts])
 
     def _follow(self, access: Access, step: Step, spans: Mapping[Variable, Span]) -> Span:
         index = step.index
@@ -327,7 +204,7 @@ class Array:
         at = printer.name(batch)
         inside = f"({at} >= 0) & ({at} < {printer.name(count)})"
         start, end = (f"tl.load({self.offsets_pointer} + {at}{more}, {inside}, other=0)" for more in ("", " + 1"))
-        steady = invariant(batch) and not _lanes_in([batch])
+        steady = invariant(batch) and not lanes_in([batch])
 
         def define(text: str, suffix: str) -> Term:
             name = printer.hoist(text, suffix) if steady else printer.code.temporary(f"{printer.stem}_{suffix}", text)

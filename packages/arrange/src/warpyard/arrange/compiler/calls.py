@@ -13,7 +13,7 @@ from typing import Any
 
 from ..symbolic.algebra import ZERO
 from .addressing import rounded
-from .code import EDGED, LIVE, Code, Touch, tidy
+from .code import DECLARED, EDGED, LIVE, Code, Touch, tidy
 from .expressions import MAX_UNROLLED, attempt, is_static
 from .facts import Facts
 from .functions import Function
@@ -39,6 +39,7 @@ _WRITES = re.compile("store|atomic|scatter|inline_asm")
 _WIDENING = {"dot", "dot_scaled", "expand_dims", "broadcast", "broadcast_to", "reshape", "arange", "histogram"}
 _RANGE_BOUNDS = ("arg1", "arg2", "step")
 _COMMUTING = re.compile("atomic_(add|max|min|and|or|xor)")
+_MASKED_WRITE = re.compile("store|atomic_(add|max|min|and|or|xor|xchg)")
 _ON_TUPLES = (len, tuple, list, zip, enumerate, reversed)
 _ON_BLOCKS = {abs: "tl.abs({})", bool: "({}) != 0", len: "len({})"}
 
@@ -148,6 +149,15 @@ class Calls(Helpers):
         previous = self.code.temporary("previous", call, touch=view.touch(name if _COMMUTING.match(name) else "write"))
         return Runtime(result.replace("{0}", previous), scalar=view.is_scalar)
 
+    def _without_dead_lanes(self, args: list[Any], keywords: dict[str, Any]) -> None:
+        """Masks a write through the application's own pointers. A mask of its own decides at the array's edge."""
+        self.needs_edges = True
+        if self.marks_edges:
+            own = args.pop(2) if len(args) == 3 else keywords.get("mask")
+            marks = [f"({self.text(own)})", DECLARED] if own is not None else [LIVE]
+            marks[-1] += f"({self.text(args[0])})"
+            keywords["mask"] = Runtime(" & ".join(marks))
+
     def assertion(self, cond: Any, msg: Any = "", mask: Any = None) -> None:
         """Of the live lanes. Triton leaves it out unless it compiles for debugging."""
         self.needs_edges = True
@@ -176,6 +186,8 @@ class Calls(Helpers):
             return attempt(_ON_CONSTANTS[name], *known(tuple(args)), **keywords)
         if name.startswith("atomic_") and args and isinstance(args[0], View):
             return self._atomic(name, args, keywords)
+        if _MASKED_WRITE.fullmatch(name) and 1 <= len(args) <= 3:
+            self._without_dead_lanes(args, keywords)
         if name == "device_assert":
             return attempt(self.assertion, *args, **keywords)
         if name not in _ALL_OPERANDS and not function.path.startswith("libdevice"):
@@ -196,7 +208,7 @@ class Calls(Helpers):
             end, args[1] = args[1], args[0] + self._rounded(args[1] - args[0])
             if self.marks_edges and end != args[1]:
                 self.widens, lanes = True, f"tl.arange({args[0]}, {args[1]})"
-                return Runtime(f"{EDGED}({lanes}, {lanes} < {end})")
+                return Runtime(f"{EDGED}({lanes}, {lanes} < {end}, {lanes} < {end})")
         text = f"{self._ceiling(args) if name == 'cdiv' else function.path}({self._arguments(args, keywords)})"
         if name in _BOUNDED and len(args) == 2 and function.path.startswith(("tl.", "triton.")):
             bounds = bounds_of(args[0]).combine(_BOUNDED[name], bounds_of(args[1]))

@@ -17,12 +17,13 @@ from ..symbolic.algebra import Variable
 
 MAX_STATEMENTS = 20_000
 
-EDGED, LIVE = "edged", "live"
-"""Marks for `passes.overhang`: `edged(value, mask)` is a value with dead lanes, and `live(value)` asks for its mask."""
+EDGED, LIVE, DECLARED = "edged", "is_live", "is_declared"
+"""Marks for `passes.overhang`. `edged(value, live, declared)` has two masks for a value: of the lanes within its tile's
+edges, and of those that are not there only to make a power of two. The other marks ask for them."""
 
 _RESERVED = {
     *"tl triton libdevice range float int min max len print isinstance".split(),
-    *("carried", "zeros_as", "ceiling_quotient", "masked_cas", EDGED, LIVE),
+    *("carried", "zeros_as", "ceiling_quotient", "masked_cas", EDGED, LIVE, DECLARED),
 }
 _EFFECT = re.compile(r"store\w*|scatter|atomic_\w+|inline_asm_elementwise|device_\w+")
 

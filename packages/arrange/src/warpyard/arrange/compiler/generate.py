@@ -12,7 +12,8 @@ from ..dtype import signature_name
 from ..errors import ApplicationError, ArrangementError
 from ..symbolic.algebra import Call, Term
 from . import prelude
-from .addressing import MAX_TILE, Array
+from .addressing import MAX_TILE
+from .arrays import Array
 from .code import Code, Names, Origin, walk
 from .facts import Facts, expression
 from .loops import Marks, Restart

@@ -12,7 +12,8 @@ from ..dtype import language_name
 from ..errors import NotSourceError
 from ..symbolic.algebra import ZERO, Term, Variable, term
 from ..symbolic.index_map import Axis, IndexMap
-from .addressing import Array, lane, rounded
+from .addressing import lane, rounded
+from .arrays import Array
 from .code import Touch, tidy
 from .facts import expression
 from .printer import is_block

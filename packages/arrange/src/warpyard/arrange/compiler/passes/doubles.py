@@ -25,7 +25,7 @@ _NARROW = re.compile(r"b?float(8\w*|16|32)|rand\w*")
 _INTEGER_TYPE = re.compile(r"tl\.u?int\d+")
 _COUNTS = {"program_id", "num_programs", "arange", "argmax", "argmin", "len", "cdiv", "ceiling_quotient"}
 _MIXES = {"where", "minimum", "maximum", "clamp", "fma", "pow", "fmod", "atan2", "hypot", "copysign"}
-_KEEPS = {"abs", "sum", "max", "min", "cumsum", "broadcast_to", "expand_dims", "reshape", "trans"}
+_KEEPS = {"abs", "sum", "max", "min", "cumsum", "broadcast_to", "expand_dims", "reshape", "trans", "zeros_as"}
 _REAL = set("exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan tanh erf floor ceil sigmoid".split())
 
 
@@ -163,7 +163,7 @@ class _Widths:
                 return ast.BinOp(self.wide(left), operator, self.wide(right))
             case ast.IfExp(test, body, orelse):
                 return ast.IfExp(self._within(test), self.wide(body), self.wide(orelse))  # type: ignore[arg-type]
-            case ast.Call(ast.Attribute()):
+            case ast.Call(ast.Attribute() | ast.Name("zeros_as")):
                 name, args = _parts(node)
                 if _target_type(node):
                     return self.wide(args[0])

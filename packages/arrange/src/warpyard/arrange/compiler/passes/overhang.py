@@ -3,20 +3,22 @@
 Such a lane loads `other`, usually 0. Used as an index, it would store to element 0. So the translator marks each value
 that has such lanes, and each place that must not see them. This pass gives every variable in between a mask:
 
-    columns = edged(tl.load(...), lanes < 3)          columns = tl.load(...)
+    columns = edged(tl.load(...), lanes < 3, ...)     columns = tl.load(...)
                                                       columns_live = lanes < 3
     at = columns + 1                                  at = columns + 1
                                                       at_live = columns_live
-    tl.store(out + at, value, mask=live(at))          tl.store(out + at, value, mask=at_live)
+    tl.store(out + at, value, mask=is_live(at))       tl.store(out + at, value, mask=at_live)
+
+The value that is stored counts only for the lanes that rounded its tile up. Beyond its array's edge it is `other`,
+which may be a term of a sum like any other.
 """
 
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Iterator, Sequence
 
-from ..code import EDGED, LIVE, Code, Statement, assignment, names_in, parsed, walk
+from ..code import DECLARED, EDGED, LIVE, Code, Statement, assignment, names_in, parsed, walk
 
 _MOVES = {"expand_dims", "broadcast_to", "reshape", "ravel", "trans", "permute", "flip"}
 _REDUCES = {"sum", "max", "min", "argmax", "argmin", "xor_sum"}
@@ -29,13 +31,13 @@ _LANE_BY_LANE = {
 
 def resolve(code: Code, parameters: Sequence[str]) -> None:
     statements = list(walk(code.root))
-    masks = _Masks(code)
-    if any(LIVE in each.calls for each in statements):
-        masks.find(statements)
-        masks.add(code.root, parameters)
+    masks = {mark: _Masks(code, mark) for mark in (LIVE, DECLARED)}
+    for mark in [mark for mark in masks if any(mark in each.calls for each in statements)]:
+        masks[mark].find(statements)
+        masks[mark].add(code.root, parameters)
     for each in walk(code.root):
-        if each.calls & {EDGED, LIVE}:
-            each.rewrite(masks.visit(each.node))
+        if each.calls & {EDGED, *masks}:
+            each.rewrite(_Unmarker(masks).visit(each.node))
 
 
 def _definitions(target: str, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
@@ -47,11 +49,15 @@ def _definitions(target: str, value: ast.expr) -> Iterator[tuple[str, ast.expr]]
         yield target, value
 
 
-class _Masks(ast.NodeTransformer):
-    def __init__(self, code: Code) -> None:
-        self.code = code
+class _Masks:
+    def __init__(self, code: Code, mark: str) -> None:
+        self.code, self.mark = code, mark
         self.names: dict[str, str] = {}
         """The mask of each variable that may have dead lanes."""
+        self.sums: set[Statement] = set()
+        """Those that accumulate in a loop."""
+        self.totals: dict[str, tuple[str, str]] = {}
+        """For each variable that they assign, the masks of its starting value and of the terms so far."""
 
     def find(self, statements: list[Statement]) -> None:
         defined = [pair for each in statements if each.defines for pair in _definitions(each.defines, each.value)]
@@ -60,27 +66,50 @@ class _Masks(ast.NodeTransformer):
             count = len(self.names)
             for name, value in defined:
                 if name not in self.names and self.mask(value) is not None:
-                    self.names[name] = self.code.names.fresh(f"{name}_live")
+                    self.names[name] = self.code.names.fresh(f"{name}_{self.mark.removeprefix('is_')}")
+        for loop in (each for each in statements if each.is_loop):
+            for each in walk(loop.body or []):
+                if each.defines in self.names and each.defines in each.reads and self._of_terms(each):
+                    self.sums.add(each)
+        for name in sorted({str(each.defines) for each in self.sums}):
+            self.totals[name] = self.code.names.fresh(f"{name}_start"), self.code.names.fresh(f"{name}_terms")
+
+    def _of_terms(self, statement: Statement) -> str | None:
+        """The mask of what a statement adds to its own variable."""
+        name = str(statement.defines)
+        own = self.names.pop(name)
+        mask, self.names[name] = self.mask(statement.value), own
+        return mask
 
     def add(self, block: list[Statement], given: Sequence[str]) -> None:
         """`given` are the variables that have a value on entry: parameters, or a loop's counter."""
-        done = [self._statement(self.names[n], _spread(None, n), block[0]) for n in given if n in self.names and block]
+        entry = [pair for name in given if name in self.names for pair in self._set(name, None)]
+        done = [_statement(*pair, block[0]) for pair in entry if block]
         for each in block:
             for suite in each.suites:
                 self.add(suite, sorted(each.assigns))
             later = []
             for name, value in _definitions(each.defines, each.value) if each.defines else ():
                 if name in self.names:
-                    mask = self.mask(value)
+                    mask = self._of_terms(each) if each in self.sums else self.mask(value)
                     if mask is not None and each.defines in names_in(parsed(mask)):  # It is about to change.
-                        done.append(self._statement(self.code.names.fresh("earlier"), mask, each))
+                        done.append(_statement(self.code.names.fresh("earlier"), mask, each))
                         mask = done[-1].defines
-                    later.append(self._statement(self.names[name], _spread(mask, name), each))
-            done += [each, *later]
+                    later += self._accumulate(name, mask) if each in self.sums else self._set(name, mask)
+            done += [each, *(_statement(*pair, each) for pair in later)]
         block[:] = done
 
-    def _statement(self, name: str, text: str, beside: Statement) -> Statement:
-        return Statement(assignment(name, parsed(text)), beside.origin)
+    def _set(self, name: str, mask: str | None) -> list[tuple[str, str]]:
+        found = [(self.names[name], _spread(mask, name))]
+        if name in self.totals:
+            start, terms = self.totals[name]
+            found += [(start, _spread(self.names[name], name)), (terms, f"~{_spread(None, name)}")]
+        return found
+
+    def _accumulate(self, name: str, mask: str | None) -> list[tuple[str, str]]:
+        """As in a reduction, a lane of what a loop accumulates is live if any term's is. The last may overhang."""
+        start, terms = self.totals[name]
+        return [(terms, f"{terms} | ({mask})"), (self.names[name], f"{start} & {terms}")]
 
     def mask(self, node: ast.expr) -> str | None:
         """Which lanes of `node` are live, in a shape that broadcasts to its own. `None` if all are."""
@@ -100,8 +129,10 @@ class _Masks(ast.NodeTransformer):
                 return ast.unparse(ast.Subscript(parsed(whole), key))
             case ast.Attribute(owner, "T") if whole := self._whole(owner):
                 return f"({whole}).T"
-            case ast.Call(ast.Name(name), [value, inside]) if name == EDGED:
-                return " & ".join(filter(None, [f"({ast.unparse(inside)})", self.mask(value)]))
+            case ast.Call(ast.Name(name), [value, live, declared]) if name == EDGED:
+                own = live if self.mark == LIVE else declared
+                own_text = None if isinstance(own, ast.Constant) else f"({ast.unparse(own)})"
+                return " & ".join(filter(None, [own_text, self.mask(value)])) or None
             case ast.Call(ast.Name(name), args, keywords):
                 return self._of_call(name, args, keywords)
             case ast.Call(ast.Attribute(owner, name), args, keywords):
@@ -133,18 +164,34 @@ class _Masks(ast.NodeTransformer):
         mask = self.mask(node)
         return mask if mask is None or isinstance(node, ast.Name) else _spread(mask, ast.unparse(node))
 
+
+class _Unmarker(ast.NodeTransformer):
+    def __init__(self, masks: dict[str, _Masks]) -> None:
+        self.masks = masks
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if isinstance(node.func, ast.Name) and node.func.id in (EDGED, LIVE):
-            return self.visit(node.args[0] if node.func.id == EDGED else parsed(self.mask(node.args[0]) or "True"))
+        if (mark := _mark(node)) == EDGED:
+            return self.visit(node.args[0])
+        if mark in self.masks:
+            return self.visit(parsed(self.masks[mark].mask(node.args[0]) or "True"))
         self.generic_visit(node)
         node.keywords = [each for each in node.keywords if not (each.arg == "mask" and _is_true(each.value))]
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        marked = getattr(getattr(node.right, "func", None), "id", None) == LIVE
+        marked = _mark(node.right) in self.masks
         self.generic_visit(node)
-        kept = [side for side in (node.left, node.right) if not _is_true(side)] if marked else [node]
-        return functools.reduce(lambda a, b: ast.BinOp(a, ast.BitAnd(), b), kept or [node.left])
+        if marked and (_is_true(node.left) or _is_true(node.right)):
+            return node.left if _is_true(node.right) else node.right
+        return node
+
+
+def _statement(name: str, text: str, beside: Statement) -> Statement:
+    return Statement(assignment(name, parsed(text)), beside.origin)
+
+
+def _mark(node: ast.expr) -> str:
+    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
 
 
 def _is_true(node: ast.expr) -> bool:
