@@ -96,6 +96,13 @@ def test_warmup_gives_a_kernel_that_launches():
     assert (x == 2).all()
 
 
+def test_a_launch_leaves_version_counters_alone_as_tritons_does():
+    x = torch.ones(4)
+    with emulate_triton():
+        scale[(1,)](x, x, 4, 2.0, 32)
+    assert (x.tolist(), x._version) == ([2] * 4, 0)
+
+
 def test_a_table_of_addresses_leads_to_its_tensors():
     @triton.jit
     def fill(table):
@@ -159,7 +166,7 @@ def fill(x):
 
 def test_right():
     fill[(1,)](x := torch.ones(8))
-    assert ARCH == 80 and not x.any()
+    assert ARCH == 80 and torch.cuda.get_device_capability("cpu") == (8, 0) and not x.any()
 
 def test_racy():
     fill[(2,)](torch.ones(8))

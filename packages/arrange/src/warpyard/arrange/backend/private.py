@@ -300,6 +300,7 @@ def launches_taken_over(target: Target, run: Callable[..., Any], tries_all: Call
     state = SimpleNamespace(settled=None, only_compiles=False)
 
     def launch(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        __tracebackhide__ = True  # For pytest's reports.
         for hook in function.pre_run_hooks:
             hook(*args, **kwargs)
         return run(function, args, kwargs, grid, not (warmup or state.only_compiles))

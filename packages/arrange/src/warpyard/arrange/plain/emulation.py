@@ -6,17 +6,16 @@ import contextlib
 import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from importlib import import_module, util
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
-from warpyard.core import ArgumentError, Config, Target, expr
+from warpyard.core import ArgumentError, Config, Target, WarpyardError, expr
 from warpyard.launcher import Kernel
-from warpyard.launcher.frontends import devices, instance_of, settings
+from warpyard.launcher.frontends import View, devices, instance_of, settings
 
 from ..backend import private
 from .kernel import TritonKernel
+from .torch_queries import torch_answering_for
 
 _GRID = ("grid_x#", "grid_y#", "grid_z#")
 _LOWEST_ADDRESS = 2**22
@@ -45,14 +44,24 @@ def emulation(target: str | Target | None) -> Iterator[None]:
             run(function, args, named, grid, True)
 
         compiled = Compiled(lambda: Kernel.offline_call(twin, *flat), again)
-        if launches:
-            twin._launch_untraced(flat)
-        else:
-            compiled._init_handles()
+        try:
+            if launches:
+                twin._launch_untraced(tuple(map(_unversioned, flat)))
+            else:
+                compiled._init_handles()
+        except WarpyardError as error:  # It names the kernel's line. The frames between would bury that.
+            raise error.with_traceback(None) from error.__cause__
         return compiled
 
-    with private.launches_taken_over(card, run, lambda: bool(settings.tune())), _torch_queries(card):
+    with private.launches_taken_over(card, run, lambda: bool(settings.tune())), torch_answering_for(card):
         yield
+
+
+def _unversioned(value: Any) -> Any:
+    """Triton's launches leave torch's version counters alone, and programs that overwrite saved tensors need that."""
+    if isinstance(value, View) and instance_of(value.owner, "torch", "Tensor"):
+        value.owner = value.owner.data
+    return value.data if instance_of(value, "torch", "Tensor") else value
 
 
 def _grid(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any) -> tuple[int, ...]:
@@ -107,50 +116,3 @@ class Compiled:
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return lambda *args, **kwargs: self._run(grid, *args, **kwargs)
-
-
-@contextlib.contextmanager
-def _torch_queries(target: Target) -> Iterator[None]:
-    """Libraries ask `torch.cuda` about the device of their tensors. `is_available` stays false."""
-    if util.find_spec("torch") is None:
-        yield
-        return
-    torch, attributes = import_module("torch"), target.attributes
-    major, minor = private.Driver(target).get_device_capability()
-    properties = SimpleNamespace(
-        name=f"Warpyard emulator ({target})",
-        major=major,
-        minor=minor,
-        multi_processor_count=attributes["MULTIPROCESSOR_COUNT"],
-        max_threads_per_multi_processor=attributes["MAX_THREADS_PER_MULTIPROCESSOR"],
-        regs_per_multiprocessor=attributes["MAX_REGISTERS_PER_MULTIPROCESSOR"],
-        shared_memory_per_block=attributes["MAX_SHARED_MEMORY_PER_BLOCK"],
-        shared_memory_per_block_optin=attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"],
-        shared_memory_per_multiprocessor=attributes["MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"],
-        L2_cache_size=attributes["L2_CACHE_SIZE"],
-        warp_size=32,
-    )
-
-    def is_host(device: Any) -> bool:
-        on_host = instance_of(device, "torch", "device") and device.type == "cpu"
-        return on_host or device in ("cpu", -1) or not torch.cuda.is_available()
-
-    def answering(name: str, answer: Any) -> Callable[..., Any]:
-        real = getattr(torch.cuda, name)
-        return lambda device=None: answer if is_host(device) else real(*[device] * (device is not None))
-
-    class Device(torch.cuda.device):  # type: ignore[name-defined]
-        def __init__(self, device: Any) -> None:
-            super().__init__(-1 if is_host(device) else device)
-
-    answers = {
-        "get_device_properties": properties,
-        "get_device_capability": (major, minor),
-        "get_device_name": properties.name,
-        "current_device": 0,
-        "set_device": None,
-        "synchronize": None,
-    }
-    stand_ins: dict[str, Any] = {name: answering(name, answer) for name, answer in answers.items()}
-    with mock.patch.multiple(torch.cuda, device=Device, **stand_ins):
-        yield
