@@ -44,7 +44,7 @@ def test_a_macro_in_a_header_is_set_where_it_stands(tmp_path):
 
 
 def test_set_names_switches_and_the_builder():
-    text = "#define BLOCK 128\n" + KERNEL.replace("INSIDE", "\n#if SKIP\nreturn;\n#endif\n")
+    text = "#define BLOCK 128\n" + KERNEL.replace("INSIDE", "\n#define LEAVE SKIP\n#if LEAVE\nreturn;\n#endif\n")
     described = "tune(warps = 1, 2) tune(SKIP = 0, 1) set(BLOCK = 32 * warps) problem_size(n) block_size(BLOCK)"
     kernel = PragmaKernel("k", KernelSource("k.cu", text), directives=described)
     assert (filled(kernel, warps=2), filled(kernel, SKIP=1)) == ({64}, {0})

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from warpyard import launcher
-from warpyard.core import ArgumentError, ArraySpec, CompileError, WarpyardError
+from warpyard.core import ArgumentError, ArraySpec, CompileError, UnsupportedError, WarpyardError
 from warpyard.launcher import PragmaKernel, cli
 from warpyard.launcher.capture.reader import Capture
 
@@ -173,3 +173,11 @@ def test_the_body_of_a_template_may_be_what_needs_nvcc(cuda):
     template <class T> __global__ void k(T *x, int64_t n) { *x = std::minmax<T>({T(n), STEP, 9}).first; }"""
     cuda(text, "k", "int")(x := launcher.zeros(1, "int32"), 7)
     assert x.numpy()[0] == 5
+
+
+def test_a_neighbour_may_launch_kernels(cuda):
+    text = "__global__ void k(int *x) { *x = 3; }\n__global__ void parent(int *x) { k<<<1, 1>>>(x); }"
+    cuda(text)(x := launcher.zeros(1, "int32"))
+    assert x.numpy()[0] == 3
+    with pytest.raises(UnsupportedError, match="launches kernels"):
+        cuda(text, "parent")(x)

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from .directive_scanner import C_COMMENT, C, Statement, preprocessor_word, statements
+from .directive_scanner import C_COMMENT, C, Statement, Token, preprocessor_word, statements
 
 
 @dataclass
@@ -47,7 +47,28 @@ def uses_of(name: str, texts: tuple[str, ...], kernel: str = "") -> Uses:
         constants = [place for statement in statements(text, "") for place in _initialisers(statement, name, kernel)]
         uses.declared |= bool(constants)
         uses.places[text] = [*constants, *_macro_values(text, name, uses)]
+    uses.tested = bool(uses.places) and _is_tested(name, texts)
     return uses
+
+
+def _is_tested(name: str, texts: tuple[str, ...]) -> bool:
+    """Also through other macros, as in `#define CACHED read_only` and then `#if CACHED`."""
+    names, pending = {name}, [name]
+    while pending:
+        word = re.compile(rf"\b{re.escape(pending.pop())}\b")
+        for line in filter(word.search, (line for text in filter(word.search, texts) for _, line in _lines(text))):
+            if preprocessor_word(line).startswith(("if", "elif")):
+                return True
+            if (macro := re.match(r"#\s*define\s+(\w+)", line)) and macro[1] not in names:
+                names.add(macro[1])
+                pending.append(macro[1])
+    return False
+
+
+@functools.lru_cache(maxsize=64)
+def _lines(text: str) -> list[tuple[Token, str]]:
+    """The preprocessor's, each also without its comments."""
+    return [(token, re.sub(rf"{C_COMMENT}|\\\n", " ", token[0])) for token in C.tokens.finditer(text) if token["line"]]
 
 
 def with_values(text: str, values: Iterable[tuple[Uses, str]]) -> str:
@@ -72,16 +93,14 @@ def set_constants(
 def _macro_values(text: str, name: str, uses: Uses) -> Iterator[tuple[int, int]]:
     """Each open `#if` is a `guard` that only asks whether a macro is still missing, or looks at the name's `value`."""
     word = re.escape(name)
-    lines = [token for token in C.tokens.finditer(text) if token["line"]]
+    lines = _lines(text)
     conditions: list[str] = []
-    for at, token in enumerate(lines):
-        line = re.sub(rf"{C_COMMENT}|\\\n", " ", token[0])
+    for at, (token, line) in enumerate(lines):
         kind = preprocessor_word(line)
         if kind.startswith(("if", "el", "endif")):
             before = conditions.pop() if conditions and not kind.startswith("if") else ""
-            uses.tested |= bool(re.search(rf"\b{word}\b", line))
             missing = re.fullmatch(r"#\s*(?:ifndef\s+|if\s*!\s*defined\b[\s(]*)(\w+)[\s)]*", line)
-            following = lines[at + 1][0] if at + 1 < len(lines) else ""
+            following = lines[at + 1][1] if at + 1 < len(lines) else ""
             if missing and (missing[1] == name or re.fullmatch(rf"#\s*define\s+{missing[1]}\s*", following)):
                 conditions.append("guard")
             elif before == "value" or re.search(rf"\b{word}\b", re.sub(rf"(n?def|defined)[\s(]+{word}\b", "", line)):

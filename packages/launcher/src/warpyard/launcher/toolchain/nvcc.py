@@ -16,7 +16,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from warpyard.core import CompileError, Target
+from warpyard.core import CompileError, Target, UnsupportedError
 
 from . import ptx_symbols
 from .compiled import Compiled, diagnostics, read_resources, refuse_architecture
@@ -34,7 +34,7 @@ _PASSED = re.compile(
 )
 _FOR_THE_HOST = "Xcompiler|compiler-options|Xlinker|threads|t"
 _IGNORED = re.compile(
-    rf"--?(({_FOR_THE_HOST})=.*|[lL].+|g|shared|(expt-)?extended-lambda|expt-relaxed-constexpr|default-device"
+    rf"--?(({_FOR_THE_HOST})=.*|[lL].+|g|shared|(expt-)?extended-lambda|expt-relaxed-constexpr|default-device|rdc=\w+|relocatable-device-code=\w+"
     r"|device-as-default-execution-space|device-int128|builtin-[\w-]+=\w+)"
 )
 
@@ -198,6 +198,15 @@ class _Scratch:
         if absent and absent[0] in HOST_LIBRARIES.keys() - self._stood_in:
             self._stand_in(absent[0])
             return self.run(arguments, failure)
+        # Another kernel of the file may need linking. This one does not, if it then assembles.
+        if "separate compilation" in log and "-ptx" in arguments and "-rdc=true" not in arguments:
+            return self.run([*arguments, "-rdc=true"], failure)
+        if re.search("Unresolved extern function '(__cudaCDP|cuda)", log):
+            raise UnsupportedError(
+                f"{failure}: it calls the CUDA runtime or launches kernels, which only the host may do here"
+            )
+        if "Unresolved extern" in log:
+            log += "\nFiles are not linked; #include the one that defines it."
         if "undefined" in log:
             absent += [name for name in self._stood_in if HOST_LIBRARIES[name][0] in log.lower()][:1]
         text = re.sub(r"\n*\d+ errors? detected in .*", "", diagnostics(log))
