@@ -1,4 +1,5 @@
 import copy
+import pickle
 import re
 import runpy
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-from warpyard.core import ArgumentError
+from warpyard.core import ArgumentError, UnsupportedError
 from warpyard.tile_dsl import ops
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -71,11 +72,6 @@ def test_casting_a_layer_keeps_scales_that_float16_cannot_hold():
     layer = copy.deepcopy(ops.QuantLinear(weight)).half().to(torch.bfloat16)
     assert np.array_equal(layer.packed.dequantize().numpy(), np.repeat(scales, 128, 1))
     assert torch.equal(layer.packed.gains, weight.to("cpu").gains)
-
-
-def test_a_backward_pass_is_refused_and_not_skipped():
-    with torch.enable_grad(), pytest.raises(RuntimeError, match="no autograd formula"):
-        quantized_mlp()(normal(2, 128).requires_grad_()).sum().backward()
 
 
 def test_gpt2_matches_a_copy_that_has_the_dequantised_weights():
@@ -195,3 +191,64 @@ def test_the_example_reports_both_perplexities(tmp_path, capsys):
     plain, quantised = map(float, re.findall(r"perplexity (\S+) over 6 tokens", capsys.readouterr().out))
     assert plain == pytest.approx(float(model(tokens, labels=tokens).loss.exp()), abs=0.01)
     assert quantised == pytest.approx(plain, rel=0.1)
+
+
+CASTS = {
+    "type": lambda model: model.type(torch.float16),
+    "type by name": lambda model: model.type(f"torch.{'cuda.' * (DEVICE == 'cuda')}HalfTensor"),
+    "double and back": lambda model: model.type(torch.float64).half(),
+    "to": lambda model: model.float().to(DEVICE, torch.float16),
+    "like": lambda model: model.to(normal(1)),
+    "away and back": lambda model: model.cpu().type(torch.float32).to(DEVICE).half(),
+    "shared": lambda model: model.share_memory(),
+    "channels last": lambda model: model.to(memory_format=torch.channels_last),
+    "pickled": lambda model: pickle.loads(pickle.dumps(model)),
+}
+
+
+@pytest.mark.parametrize("cast", CASTS)
+def test_no_cast_or_move_changes_a_packed_weight(cast):
+    model, x = quantized_mlp(), normal(3, 128)
+    expected, units = model(x), model[0].units.clone()
+    model = CASTS[cast](model)
+    assert model[0].units.dtype == torch.int32 and torch.equal(model[0].units, units)
+    assert torch.equal(model(x), expected)
+
+
+def test_a_layer_on_the_meta_device_takes_a_state_dict():
+    saved, x = quantized_mlp(), normal(3, 128)
+    for fill, options in [(lambda model: model.to_empty(device=DEVICE), {}), (lambda model: model, {"assign": True})]:
+        model = fill(quantized_mlp().to("meta"))
+        model.load_state_dict(saved.state_dict(), **options)
+        assert torch.equal(model(x), saved(x))
+
+
+def test_arrays_that_other_code_has_converted_are_refused():
+    model, x = quantized_mlp(), normal(3, 128)
+    model(x)
+    for name in ("gains", "units"):
+        broken = copy.deepcopy(model)
+        broken(x)
+        getattr(broken[0], name).data = getattr(broken[0], name).half()
+        with pytest.raises(ArgumentError, match=f"{name} were converted to torch.float16"):
+            broken(x)
+
+
+def test_the_weight_can_be_read_and_not_written():
+    layer = quantized_mlp()[2].to(torch.bfloat16)
+    values = layer.packed.dequantize().bfloat16()
+    assert (layer.weight.shape, layer.weight.dtype) == ((40, 128), torch.bfloat16)
+    assert torch.equal(layer.weight.data[3:], values[3:]) and torch.equal(torch.cat([layer.weight.detach()]), values)
+    for write in (lambda w: w.mul_(2), lambda w: setattr(w, "data", values), lambda w: w.data.__setitem__(0, 1.0)):
+        with pytest.raises(UnsupportedError, match="cannot be changed"):
+            write(layer.weight)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_gradients_reach_the_input_and_the_bias(compiled):
+    layer, grad = quantized_mlp()[2], normal(2, 3, 40)
+    x, bias = normal(2, 3, 128).requires_grad_(), layer.bias.requires_grad_()
+    with torch.enable_grad():
+        (torch.compile(layer, fullgraph=True, backend="aot_eager") if compiled else layer)(x).backward(grad)
+    assert error(x.grad, grad.double() @ layer.packed.dequantize().double()) < 2e-3
+    assert error(bias.grad, grad.double().sum((0, 1))) < 2e-3

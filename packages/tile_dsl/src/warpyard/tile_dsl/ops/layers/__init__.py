@@ -1,1 +1,3 @@
-"""Quantised layers for torch. Nothing else in the package imports torch."""
+"""Quantised layers for torch, and their place in the loader of transformers."""
+
+import torch  # noqa: F401  Its import registers these modules, so it must come before any of them starts to load.

@@ -16,8 +16,11 @@ def flattened(weight: Any) -> tuple[list[Tensor], str]:
     if not isinstance(weight, QuantizedWeight):
         return [tensor(weight)], ""
     names = [name for name in ARRAYS if getattr(weight, name) is not None]
-    text = ";".join([",".join(names), "settled" if weight.settled else "", weight.form])
-    return [tensor(getattr(weight, name)) for name in names], text
+    return [tensor(getattr(weight, name)) for name in names], describe(names, weight.settled, weight.form)
+
+
+def describe(names: list[str], settled: bool, form: str) -> str:
+    return ";".join([",".join(names), "settled" if settled else "", form])
 
 
 @lru_cache(1024)
