@@ -95,6 +95,8 @@ pub fn dynamic_shared<T>() -> *mut T {
 
 safe! {
     barrier() = __wy_barrier;
+    /// Waits for every thread of the grid. The launch becomes cooperative.
+    grid_barrier() = __wy_grid_barrier;
     sync_warp() = __wy_sync_warp;
     fence_block() = __wy_fence_block;
     fence_device() = __wy_fence_device;

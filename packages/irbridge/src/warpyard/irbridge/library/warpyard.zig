@@ -65,6 +65,8 @@ pub inline fn dynamicShared(comptime T: type) [*]align(16) T {
 
 // zig fmt: off
 pub inline fn barrier() void { act("__wy_barrier"); }
+/// Waits for every thread of the grid. The launch becomes cooperative.
+pub inline fn gridBarrier() void { act("__wy_grid_barrier"); }
 /// A barrier that also counts the threads whose condition holds.
 pub inline fn barrierCount(condition: bool) u32 { return poll("__wy_barrier_count", condition); }
 pub inline fn syncWarp() void { act("__wy_sync_warp"); }

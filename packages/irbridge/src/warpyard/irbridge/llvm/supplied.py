@@ -113,6 +113,55 @@ def _compare_bytes() -> Supplied:
     )
 
 
+def _grid_barrier() -> Supplied:
+    """A cooperative launch has a counter, 4 bytes past the address in two special registers.
+
+    The blocks' contributions add up to 2^31, so the counter's top bit turns over when the last one arrives.
+    """
+
+    def read(name: str) -> list[str]:
+        return [f"%{name}.{axis} = call i32 @llvm.nvvm.read.ptx.sreg.{name}.{axis}()" for axis in "xyz"]
+
+    def joined(name: str, operation: str) -> list[str]:
+        return [
+            f"%{name}.xy = {operation} i32 %{name}.x, %{name}.y",
+            f"%{name} = {operation} i32 %{name}.xy, %{name}.z",
+        ]
+
+    return function(
+        "void ()",
+        _BARRIER.body,
+        *(
+            *read("tid"),
+            *joined("tid", "or"),
+            "%leads = icmp eq i32 %tid, 0",
+            "br i1 %leads, label %arrive, label %end",
+        ),
+        "arrive:",
+        *(
+            f"%half{n} = call i32 @llvm.nvvm.read.ptx.sreg.envreg{n}()\n%wide{n} = zext i32 %half{n} to i64"
+            for n in (1, 2)
+        ),
+        *("%high = shl i64 %wide1, 32", "%start = or i64 %high, %wide2", "%at = add i64 %start, 4"),
+        "%counter = inttoptr i64 %at to ptr addrspace(1)",
+        *(*read("ctaid"), *joined("ctaid", "or"), *read("nctaid"), *joined("nctaid", "mul")),
+        *("%first = icmp eq i32 %ctaid, 0", "%rest = sub i32 -2147483647, %nctaid"),
+        "%share = select i1 %first, i32 %rest, i32 1",
+        'fence syncscope("device") acq_rel',
+        '%before = atomicrmw add ptr addrspace(1) %counter, i32 %share syncscope("device") monotonic',
+        "br label %wait",
+        "wait:",
+        '%now = load atomic i32, ptr addrspace(1) %counter syncscope("device") acquire, align 4',
+        *(
+            "%change = xor i32 %now, %before",
+            "%turned = icmp slt i32 %change, 0",
+            "br i1 %turned, label %end, label %wait",
+        ),
+        "end:",
+        _BARRIER.body,
+    )
+
+
 _RETURN_FIRST = "%r = getelementptr i8, ptr %a, i64 0"
 _BARRIER = function("void ()", "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
 _INDICES = {"threadIdx": "tid", "blockIdx": "ctaid", "blockDim": "ntid", "gridDim": "nctaid"}
@@ -126,6 +175,7 @@ SUPPLIED: dict[str, Supplied] = {
     "warpSize": _register("warpsize"),
     "__syncthreads": _BARRIER,
     "__wy_barrier": _BARRIER,
+    "__wy_grid_barrier": _grid_barrier(),
     "__wy_lane": _register("laneid"),
     "__wy_dynamic_shared": function("ptr ()", "%r = addrspacecast ptr addrspace(3) @wy_shared to ptr"),
     "__wy_barrier_count": _predicate("barrier.cta.red.popc.aligned.all", 0, "i32"),

@@ -54,6 +54,7 @@ __WY_INLINE void *wy_dynamic_shared(void) { return __wy_dynamic_shared(); }
 /* ---- Barriers and fences ---- */
 
 __WY_EXTERN void __wy_barrier(void);
+__WY_EXTERN void __wy_grid_barrier(void);
 __WY_EXTERN int __wy_barrier_count(int);
 __WY_EXTERN void __wy_sync_warp(void);
 __WY_EXTERN void __wy_fence_block(void);
@@ -61,6 +62,8 @@ __WY_EXTERN void __wy_fence_device(void);
 __WY_EXTERN void __wy_fence_system(void);
 
 __WY_INLINE void wy_barrier(void) { __wy_barrier(); }
+/* Waits for every thread of the grid. The launch becomes cooperative. */
+__WY_INLINE void wy_grid_barrier(void) { __wy_grid_barrier(); }
 /* A barrier that also counts the threads whose condition holds. */
 __WY_INLINE int wy_barrier_count(bool __condition) { return __wy_barrier_count(__condition); }
 __WY_INLINE void wy_sync_warp(void) { __wy_sync_warp(); }

@@ -100,7 +100,7 @@ def test_printf_assert_and_trap(sample, suffix, run, capfd):
     kernel = sample("kernel_report", f"library.{suffix}")
     run(kernel, -7, 2.5, grid=1, block=1)
     assert capfd.readouterr().out == f"got -7 2.50 {2**40} -3\n"
-    lines = (Path(__file__).parent / f"kernels/library.{suffix}").read_text().splitlines()
+    lines = (Path(__file__).parents[1] / f"kernels/library.{suffix}").read_text().splitlines()
     for n, word in [(1, "fails"), (2, "traps")]:
         number = next(at + 1 for at, line in enumerate(lines) if word in line)
         with pytest.raises(DeviceError, match=rf"library\.{suffix}:{number}\b"):
@@ -127,3 +127,42 @@ def test_the_three_libraries_have_the_same_functions():
     rust, zig = ((irbridge.LIBRARY / f"warpyard.{suffix}").read_text() for suffix in ("rs", "zig"))
     in_zig = {name.lower() for name in re.findall(r"pub inline fn (\w+)", zig)}
     assert [name for name in names if not re.search(rf"\b{name}\b", rust) or name.replace("_", "") not in in_zig] == []
+
+
+ROTATE = {
+    "c": """#include <warpyard.h>
+        void kernel(int *x) {
+            for (int round = 0; round < 3; round++) {
+                int taken = x[(wy_global_x() + 32) % 160];
+                wy_grid_barrier();
+                x[wy_global_x()] = taken;
+                wy_grid_barrier();
+            }
+        }""",
+    "rs": """#![no_std]
+        use warpyard::*;
+        #[no_mangle]
+        pub unsafe extern "C" fn kernel(x: *mut i32) {
+            for _ in 0..3 {
+                let taken = *x.add((global_x() + 32) % 160);
+                grid_barrier();
+                *x.add(global_x()) = taken;
+                grid_barrier();
+            }
+        }""",
+    "zig": """const wy = @import("warpyard");
+        export fn kernel(x: [*]i32) void {
+            for (0..3) |_| {
+                const taken = x[(wy.globalX() + 32) % 160];
+                wy.gridBarrier();
+                x[wy.globalX()] = taken;
+                wy.gridBarrier();
+            }
+        }""",
+}
+
+
+def test_a_grid_barrier(inline, run, suffix):
+    x = np.arange(160, dtype=np.int32)
+    (rotated,) = run(inline(f"a.{suffix}", ROTATE[suffix]), x, grid=5, block=32)
+    np.testing.assert_array_equal(rotated, np.roll(x, -96))

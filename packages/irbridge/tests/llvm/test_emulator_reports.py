@@ -22,7 +22,7 @@ REPORTS = {
 
 @pytest.mark.parametrize("bug", REPORTS)
 def test_a_planted_bug_is_reported_at_its_line(bug, sample, suffix, run):
-    file = Path(__file__).parent / f"kernels/bugs.{suffix}"
+    file = Path(__file__).parents[1] / f"kernels/bugs.{suffix}"
     lines = [at + 1 for at, line in enumerate(file.read_text().splitlines()) if re.search(rf"/[/*] {bug}\b", line)]
     if not lines:
         pytest.skip("C has no panics")
