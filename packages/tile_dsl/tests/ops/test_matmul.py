@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from warpyard import launcher
 from warpyard.core import ArgumentError, ArraySpec
+from warpyard.launcher.launching import selection
 from warpyard.tile_dsl import ops
 from warpyard.tile_dsl.ops.calls import prepared
 from warpyard.tile_dsl.ops.dense import kernels
@@ -39,46 +40,70 @@ def test_matches_numpy(shapes, dtype, target, monkeypatch):
     assert_product(ops.matmul(launcher.to_device(a), launcher.to_device(b)).numpy(), a, b)
 
 
+def launched(config, a, b):
+    """The result, the kernel and its arguments."""
+    work = prepared(prepare, a, b)
+    ((kernel, arguments),) = work.launches
+    kernel = kernel.using(config=config)
+    kernel(*arguments)
+    return launcher.to_numpy(work.result), kernel, arguments
+
+
+CONFIGS = [dict(zip(kernels.MATMUL_NAMES.split(", "), each, strict=True)) for each in kernels.MATMUL]
+ONE_OF_EACH_KIND = list({tuple(each.values())[1:]: each for each in CONFIGS}.values())
+
+
 @pytest.mark.parametrize(
     "config",
-    [pytest.param(each, marks=() if each[1] in (32, 256) else pytest.mark.full) for each in kernels.MATMUL],
-    ids=str,
+    [pytest.param(each, marks=() if each in ONE_OF_EACH_KIND else pytest.mark.full) for each in CONFIGS],
+    ids=lambda config: str(tuple(config.values())),
 )
-def test_every_hopper_configuration_is_right_and_free_of_races(config, monkeypatch):
-    monkeypatch.setenv("WARPYARD_CHECK", "1")
-    a, b = normal(300, 328), normal(328, 264)
-    work = prepared(prepare, launcher.to_device(a), launcher.to_device(b))
-    ((kernel, arguments),), out = work.launches, work.result
-    chosen = kernel.using(config=dict(zip(kernels.MATMUL_NAMES.split(", "), config, strict=True)))
-    chosen(*arguments)
+def test_every_hopper_configuration_is_right_and_free_of_races(config):
+    m, k = config["rows"] * config["above"] + 5, 1704 if config["splits"] else 328
+    a, b = normal(m, k), normal(k, 200)
+    found, kernel, arguments = launched(config, launcher.to_device(a), launcher.to_device(b))
     assert kernel.name == "HopperMatmul"
-    assert_product(out.numpy(), a, b)
-    variant = chosen.variant(*arguments)
+    assert_product(found, a, b)
+    variant = kernel.variant(*arguments)
     assert not variant.notes and not variant.resources.spill_stores
 
 
-@pytest.mark.parametrize(("config", "m", "n"), [((64, 32, 1, 16), 1250, 520), ((128, 256, 2, 8), 2400, 1800)])
-def test_blocks_take_several_tiles_over_uneven_strips(config, m, n):
+@pytest.mark.parametrize(("rows", "columns", "m", "n"), [(32, 64, 330, 2200), (256, 128, 2400, 2200)])
+def test_blocks_take_several_tiles_over_uneven_strips(rows, columns, m, n, monkeypatch):
+    monkeypatch.delenv("WARPYARD_CHECK")
     a, b = normal(m, 72), normal(72, n)
-    work = prepared(prepare, launcher.to_device(a), launcher.to_device(b))
-    ((kernel, arguments),), out = work.launches, work.result
-    kernel.using(config=dict(zip(kernels.MATMUL_NAMES.split(", "), config, strict=True)))(*arguments)
-    assert_product(out.numpy(), a, b)
+    config = next(each for each in CONFIGS if (each["rows"], each["columns"]) == (rows, columns))
+    assert_product(launched(config, launcher.to_device(a), launcher.to_device(b))[0], a, b)
 
 
-@pytest.mark.parametrize("m", [1, 9, pytest.param(32, marks=pytest.mark.full)])
-def test_a_few_rows_are_fetched_alone(m, monkeypatch):
-    monkeypatch.setenv("WARPYARD_CHECK", "1")
-    a, b = normal(m, 1000), normal(1000, 72)
-    assert_product(ops.matmul(launcher.to_device(a), launcher.to_device(b)).numpy(), a, b)
+@pytest.mark.emulator
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("m", [2, 23, 40, 70])
+def test_tiles_are_moved_back_from_the_edges(m, transposed):
+    a, b = normal(m, 72), normal(72, 72)
+    config = next(each for each in CONFIGS if (each["rows"], each["columns"]) == (48, 64))
+    found, kernel, _ = launched(config, placed(a, (transposed, -m % 8 * transposed, 1), at_start=True)[0], b)
+    assert kernel.name == "HopperMatmul"
+    assert_product(found, a, b)
 
 
-def placed(matrix, form):
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+@pytest.mark.emulator
+def test_a_long_sum_is_cut_between_blocks_and_leaves_its_counters_clean(target, monkeypatch):
+    monkeypatch.setenv("WARPYARD_TARGET", target)
+    a, b = normal(3, 9000), normal(9000, 72)
+    first, kernel, arguments = launched(None, a, b)
+    assert kernel.call(*arguments).plan(kernel.variant(*arguments)).grid[0] >= 8
+    assert_product(first, a, b)
+    assert np.array_equal(ops.matmul(a, b), first)
+
+
+def placed(matrix, form, at_start=False):
     """The matrix as a view of a larger array of NaNs, and that array."""
     transposed, margin, step = form
     inner = matrix.T if transposed else matrix
     whole = np.full((inner.shape[0] + 1, inner.shape[1] * abs(step) + margin), np.nan, matrix.dtype)
-    window = whole[:-1, margin:][:, ::step]
+    window = (whole[:-1, : whole.shape[1] - margin] if at_start else whole[:-1, margin:])[:, ::step]
     window[...] = inner
     return window.T if transposed else window, whole
 
@@ -141,15 +166,16 @@ def test_bad_arguments_are_refused_before_anything_is_written():
     assert np.array_equal(a, normal(8, 8))
 
 
-def test_shipped_wisdom_gives_small_products_small_tiles():
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(1, 4096, 4096), (200, 3584, 18944), (512, 512, 32768), (700, 4096, 4096), (5000, 6000, 4000)]
+)
+def test_the_chosen_tiles_keep_the_device_busy_and_waste_little(m, n, k):
     kernel = kernels.hopper_matmul("float16", True, True, True).using(target="sm_90a")
-
-    def tile(m, n, k):
-        arrays = [ArraySpec(shape, "float16") for shape in [(m, k), (n, k), (m, n)]]
-        config = launcher.launching.selection.choose(kernel.offline_call(*arrays, m, n, k, k, k, n)).variant.config
-        return config["rows"] * config["columns"]
-
-    assert tile(500, 600, 700 * 8) <= 64 * 64 < 128 * 192 <= tile(5000, 6000, 4000)
+    call = kernel.offline_call(*(ArraySpec(shape, "float16") for shape in [(m, k), (n, k), (m, n)]), m, n, k, k, k, n)
+    variant = selection.choose(call).variant
+    height = variant.config["rows"] * variant.config["above"]
+    assert -(-m // height) * height <= 1.15 * m + 8
+    assert variant.launch.grid[0].evaluate(call.scope(variant.config)) >= (64 if m == 1 else 100)
 
 
 @pytest.mark.gpu

@@ -1,35 +1,38 @@
-"""The configurations of the dense kernels, and the wisdom that ships with them. The first of each is the default."""
+"""The configurations of the matrix product's kernels. A cost model chooses among them."""
 
 from __future__ import annotations
 
-from functools import cache, partial
-from pathlib import Path
+from functools import cache
 
 from warpyard.launcher import Kernel
 
 from ...dtypes import data_type
-from ..wisdom import records, tunable
+from ..wisdom import tunable
 from .matmul_hopper import HopperMatmul
 from .matmul_portable import PortableMatmul
 
-WISDOM = Path(__file__).with_name("sm_90a.json")
-
-MATMUL_NAMES = "rows, columns, team, sweep"
-MATMUL = [
-    (128, 256, 2, 8),
-    (128, 256, 1, 16),
-    (128, 192, 1, 16),
-    (128, 128, 1, 16),
-    (64, 128, 1, 16),
-    (64, 64, 1, 16),
-    (64, 32, 1, 16),
-]
+MATMUL_NAMES = "rows, columns, depth, above, beside, splits, kib"
+_FAMILIES = {  # The rows that go with each choice of the other tunables.
+    (128, 64, 1, 2, False, 227): (256,),
+    (128, 64, 1, 1, False, 227): (256, 240, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64),
+    (128, 64, 1, 1, True, 227): (224, 192, 160, 128, 96, 64),
+    (128, 64, 2, 1, False, 227): (176, 160, 144, 128, 112, 96, 80, 64, 48),
+    (128, 64, 2, 1, True, 227): (176, 144, 128, 112, 96, 80),
+    (192, 64, 1, 1, False, 227): (192, 176, 160, 144, 128, 112, 96, 80, 64),
+    (192, 64, 1, 1, True, 227): (176, 144, 112),
+    (256, 64, 1, 1, False, 227): (144, 112, 96, 80),
+    (256, 64, 1, 1, True, 227): (144, 96),
+    (64, 128, 1, 1, False, 227): (128, 96, 80, 64, 48, 32, 16, 8),
+    (64, 128, 1, 1, True, 227): (128, 96, 80, 64, 48, 32, 16, 8),
+    (64, 128, 2, 1, False, 227): (80, 64, 48, 32),
+    (64, 64, 1, 1, False, 113): (32, 16, 8),
+}
+MATMUL = [(rows, *others) for others, heights in _FAMILIES.items() for rows in heights]
 
 
 @cache
-def hopper_matmul(dtype: str, a_along_k: bool, b_along_k: bool, dependent: bool, height: int | None = None) -> Kernel:
-    script = tunable(HopperMatmul, MATMUL_NAMES, MATMUL, partial(records, WISDOM, "matmul", MATMUL_NAMES))
-    return script(data_type(dtype), a_along_k, b_along_k, dependent, height)
+def hopper_matmul(dtype: str, a_along_k: bool, b_along_k: bool, dependent: bool) -> Kernel:
+    return tunable(HopperMatmul, MATMUL_NAMES, MATMUL)(data_type(dtype), a_along_k, b_along_k, dependent)
 
 
 @cache

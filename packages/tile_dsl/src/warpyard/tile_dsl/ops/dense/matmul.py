@@ -63,8 +63,7 @@ def prepare(work: Work, a: Array, b: Array, dependent: bool = True, out: Array |
     arguments, has_gaps = (a, b, out, m, n, k, *pitches), steps != (1, 1, 1)
     # TMA stores whole pieces of 16 bytes, and so would write past the end of any other row.
     if k and n % 8 == 0 and not has_gaps and suits_tma([left, right, product], pitches):
-        height = max(1 << (m - 1).bit_length(), 8) if m <= 32 and first.by_rows else None
-        work.launch(kernels.hopper_matmul(dtype, first.by_rows, not second.by_rows, dependent, height), *arguments)
+        work.launch(kernels.hopper_matmul(dtype, first.by_rows, not second.by_rows, dependent), *arguments)
     else:
         work.launch(kernels.portable_matmul(dtype, first.by_rows, not second.by_rows, has_gaps), *arguments, *steps)
     return out

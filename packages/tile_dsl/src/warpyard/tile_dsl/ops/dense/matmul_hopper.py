@@ -1,41 +1,52 @@
-"""The matrix product on sm_90a: a persistent grid, in which one warp issues TMA copies and the others `wgmma`."""
+"""The matrix product on sm_90a: a persistent grid, in which one warp issues TMA copies and the others `wgmma`.
+
+It computes the transposed product. `wgmma` takes its first operand in runs of 64 rows but its second in runs of 8, and
+in a model it is M, the number of tokens, that is small or ragged.
+
+TMA takes five times as long to make up a missing row as to fetch one. So a tile that would reach past an edge is moved
+back to end there, and so is each half of its rows: with M = 40, a tile of 48 covers rows 0 to 23 and 16 to 39. What is
+computed twice is summed in the same order both times, so both stores write the same bits.
+"""
 
 # mypy: disable-error-code="valid-type, operator"
 
+from collections.abc import Mapping
+from typing import Any
+
 from ...dtypes import DataType, float32, int32, int64, void_p
+from ...layout import wgmma_accumulator_layout
 from ...pipeline import Ring
 from ...program import GlobalTensor, SharedTensor
 from ...surface import Class, Script
 from ...utils import cdiv
 from ..outlet import SHARED_BYTES, Outlet
+from . import matmul_cost
+from .matmul_split import Split, Whole
 
-DEPTH = 64
-"""The part of K in one stage: 128 bytes, the widest swizzle."""
+_HALF_KIB = 113
+"""The shared memory of a block that leaves room for another."""
+
+_SWEEP_COLUMNS = 2048
+"""Tiles that run together cover this many columns, which keeps their operands in L2."""
 
 
 class Operand(Class):
     """A matrix of `extent` x K, and its stages, which keep the order that it has in global memory."""
 
-    def __init__(self, matrix: GlobalTensor, along_k: bool, stages: int, extent: int, team: int, share: int):
-        """A `team` of blocks needs the same tile, and each fetches its `share` of the rows for all."""
-        self.matrix, self.along_k, self.team, self.share = matrix, along_k, team, share
-        shape = [stages, extent, DEPTH] if along_k else [stages, DEPTH, extent]
+    def __init__(self, matrix: GlobalTensor, along_k: bool, stages: int, extent: int, depth: int):
+        self.matrix, self.along_k = matrix, along_k
+        shape = [stages, extent, depth] if along_k else [stages, depth, extent]
         self.stages = self.shared_tensor(dtype=matrix.dtype, shape=shape)
-        if team * share < extent:
-            for stage in self.range(stages):
-                self.stages[stage] = 0.0
-            self.fence.proxy_async()
-            self.sync()
 
-    def fetch(self, stage: int32, first: int32, depth: int32, rank: int32, barrier: object) -> None:
-        own = rank * self.share if self.team > 1 else 0
-        whole = self.stages[stage]
+    def fetch(self, ring: Ring, barrier: Any, into: int32, first: int32, count: int, at: int32, mask: Any) -> None:
+        """Copies `count` rows from row `first` and position `at` along K, for the blocks in `mask`."""
+        whole = self.stages[ring.stage]
         self.tma.global_to_shared(
             src=self.matrix,
-            dst=whole[own : own + self.share] if self.along_k else whole[:, own : own + self.share],
-            offsets=[first + own, depth] if self.along_k else [depth, first + own],
+            dst=whole[into : into + count] if self.along_k else whole[:, into : into + count],
+            offsets=[first, at] if self.along_k else [at, first],
             mbarrier=barrier,
-            multicast_mask=(1 << self.team) - 1 if self.team > 1 else None,
+            multicast_mask=mask,
         )
 
     def tile(self, stage: int32) -> SharedTensor:
@@ -53,27 +64,43 @@ class HopperMatmul(Script):
         a_along_k: bool,
         b_along_k: bool,
         dependent: bool,
-        height: int | None,
         rows: int,
         columns: int,
-        team: int,
-        sweep: int,
+        depth: int,
+        above: int,
+        beside: int,
+        splits: bool,
+        kib: int,
     ) -> None:
-        """The blocks of a `team` lie one above the other and share B. Tiles run in strips, `sweep` teams high.
+        """A tile of the result is `rows` x `columns`. Two blocks `above` each other share B, and two `beside` share A.
 
-        With a `height`, A has at most so many rows, and no more are fetched: TMA is slow to make up missing ones.
+        With `splits`, tiles may be cut along K. A block takes at most `kib` of shared memory: with half of what there
+        is, the next kernel can move in before this one ends.
         """
         super().__init__()
         self.dtype, self.a_along_k, self.b_along_k, self.dependent_launch = dtype, a_along_k, b_along_k, dependent
-        self.rows, self.columns, self.team, self.sweep = rows, columns, team, sweep
-        self.warp_groups = min(rows // 64, 2)
-        self.piece = min(8192 // rows, columns, 64)
-        self.buffers = 2 - columns // self.piece % 2
-        self.height = height or rows
-        self.fetched_bytes = (self.height + columns) * DEPTH * dtype.nbytes
-        spare = SHARED_BYTES - self.buffers * rows * self.piece * dtype.nbytes
-        self.stages = min(spare // ((rows + columns) * DEPTH * dtype.nbytes), 12)
-        self.moves_registers = rows * columns > 128 * 128
+        self.rows, self.columns, self.depth, self.splits = rows, columns, depth, splits
+        self.above, self.beside, self.team, self.warp_groups = (
+            above,
+            beside,
+            above * beside,
+            2 if columns == 256 else columns // 64,
+        )
+        self.leaves_room = kib <= _HALF_KIB
+        self.halves = 2 if rows > 8 and (a_along_k or beside > 1) else 1
+        self.run = rows // self.halves
+        self.piece = 8 * cdiv(self.run // 8, cdiv(self.run, min(8192 // columns // 8 * 8, 64)))
+        self.buffers = min(self.halves * cdiv(self.run, self.piece), 2)
+        self.stage_bytes = (rows + columns) * depth * dtype.nbytes
+        spare = min(kib * 1024 - 256, SHARED_BYTES) - self.buffers * columns * self.piece * dtype.nbytes
+        self.stages = min(spare // self.stage_bytes, 12)
+        self.sums = rows * columns // (128 * self.warp_groups)
+        self.budgets = {2: (40, 232), 3: (32, 160)}.get(self.warp_groups) if rows * columns > 128 * 128 else None
+        self.shortest = matmul_cost.shortest_piece(rows, columns, depth)
+        self.sweep = _SWEEP_COLUMNS // (columns * beside)
+
+    def tuning_cost(self, m: int, n: int, k: int, device: Mapping[str, int]) -> float:  # type: ignore[override]
+        return matmul_cost.microseconds(self, m, n, k, device)
 
     def __call__(
         self,
@@ -87,74 +114,108 @@ class HopperMatmul(Script):
         b_pitch: int64,
         out_pitch: int64,
     ) -> None:
-        threads = 128 * self.warp_groups
-        down, across = max(cdiv(m, self.rows * self.team), 1), max(cdiv(n, self.columns), 1)
+        threads, slots = 128 * self.warp_groups, max(self.multiprocessors // self.team, 1)
+        down, across = max(cdiv(m, self.rows * self.above), 1), max(cdiv(n, self.columns * self.beside), 1)
+        steps = max(cdiv(k, self.depth), 1)
+        if self.splits:
+            work = Split(down * across, steps, slots, self.shortest, self.team, threads, self.sums)
+        else:
+            work = Whole(down * across, steps)
         # As few teams as finish in the same number of rounds: idle multiprocessors leave their power to the rest.
-        teams = cdiv(down * across, cdiv(down * across, max(self.multiprocessors // self.team, 1)))
+        teams = cdiv(work.jobs, cdiv(work.jobs, slots))
         self.attrs.blocks, self.attrs.cluster_blocks = teams * self.team, self.team
-        self.attrs.warps = threads // 32 + (4 if self.moves_registers else 1)
+        self.attrs.warps = threads // 32 + (4 if self.budgets else 1)
+        self.attrs.min_blocks_per_sm = 1  # Else the assembler saves registers by fetching partial sums two at a time.
         self.attrs.dependent_launch = self.dependent_launch
-        tiles = self.range(self.blockIdx.x // self.team, down * across, self.gridDim.x // self.team, unroll=1)
+        jobs = self.range(self.blockIdx.x // self.team, work.jobs, self.gridDim.x // self.team, unroll=1)
         rank = self.blockIdx.x % self.team
 
         first, second = self.matrix(a, m, k, a_pitch, self.a_along_k), self.matrix(b, n, k, b_pitch, self.b_along_k)
-        left = Operand(first, self.a_along_k, self.stages, self.rows, 1, self.height)
-        right = Operand(second, self.b_along_k, self.stages, self.columns, self.team, self.columns // self.team)
+        left = Operand(first, self.a_along_k, self.stages, self.rows, self.depth)
+        right = Operand(second, self.b_along_k, self.stages, self.columns, self.depth)
         result = self.matrix(out, m, n, out_pitch, True)
-        outlet = Outlet(self.dtype, self.rows, self.piece, self.warp_groups, self.buffers)
+        outlet = Outlet(self.dtype, self.columns, self.piece, self.warp_groups, self.buffers, turned=True)
         ring = Ring(self.stages, threads // 32, self.team)
         if self.team > 1:
             self.cluster.sync(sem="relaxed")
         self.dependent.wait()
-        self.dependent.launch()
+        # Else the next kernel's blocks would crowd onto the few idle multiprocessors, and share their way to memory.
+        if self.leaves_room or 2 * self.gridDim.x <= self.multiprocessors:
+            self.dependent.launch()
 
         with self.thread_group(threads, self.current_num_threads - threads):
-            if self.moves_registers:
-                self.register_budget(40)
+            if self.budgets:
+                self.register_budget(self.budgets[0])
             with self.single_thread():
-                for tile in tiles:
-                    row, column = self.place(tile, down, across, rank)
-                    for depth in self.range(0, k, DEPTH, unroll=1):
-                        barrier = ring.claim(self.fetched_bytes)
-                        left.fetch(ring.stage, row, depth, rank, barrier)
-                        right.fetch(ring.stage, column, depth, rank, barrier)
+                for job in jobs:
+                    tile, start, stop = work.job(job)
+                    rows, column = self.place(tile, down, across, rank, m, n)
+                    for at in self.range(start * self.depth, stop * self.depth, self.depth, unroll=1):
+                        self.fetch(ring, left, right, rows, column, at, rank)
                         ring.advance()
         with self.thread_group(0, threads):
-            if self.moves_registers:
-                self.register_budget(232)
-            sums = self.register_tensor(dtype=float32, shape=[self.rows, self.columns], init=0.0)
-            for tile in tiles:
-                previous, depth = ring.stage, int32(0)
+            if self.budgets:
+                self.register_budget(self.budgets[1])
+            layout = wgmma_accumulator_layout(self.columns, self.rows, self.warp_groups)
+            sums = self.register_tensor(dtype=float32, layout=layout, init=0.0)
+            for job in jobs:
+                tile, start, stop = work.job(job)
+                previous, done = ring.stage, int32(0)
                 while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
                     ring.wait()
                     self.wgmma.fence()
-                    self.wgmma.mma(
-                        left.tile(ring.stage), right.tile(ring.stage).transpose(), sums, accumulate=depth > 0
-                    )
+                    self.wgmma.mma(right.tile(ring.stage), left.tile(ring.stage).transpose(), sums, accumulate=done > 0)
                     self.wgmma.commit_group()
                     self.wgmma.wait_group(1)
-                    ring.free(previous, when=depth > 0)
-                    previous, depth = ring.stage, depth + DEPTH
+                    ring.free(previous, when=done > 0)
+                    previous, done = ring.stage, done + 1
                     ring.advance()
-                    if depth >= k:
+                    if done >= stop - start:
                         break
-                row, column = self.place(tile, down, across, rank)
+                rows, column = self.place(tile, down, across, rank, m, n)
                 self.wgmma.wait_group(0)
                 ring.free(previous)
-                for index, at in enumerate(self.static_range(0, self.columns, self.piece)):
-                    piece = sums[:, at : at + self.piece].to(self.dtype)
-                    outlet.store(piece, index % self.buffers, result, [row, column + at])
+                work.join(sums, job, rank)
+                if not self.splits or stop == steps:
+                    self.store(outlet, sums, result, rows, column)
+            self.dependent.launch()
             outlet.drain()
-        if self.team > 1:  # A block's barriers must outlast the arrivals of the other.
+        if self.team > 1:  # A block's barriers must outlast the arrivals of the others.
             self.cluster.sync(sem="relaxed")
 
     def matrix(self, pointer: void_p, extent: int32, k: int32, pitch: int64, along_k: bool) -> GlobalTensor:
         shape = [extent, k] if along_k else [k, extent]
         return self.global_view(pointer, dtype=self.dtype, shape=shape, strides=[pitch, 1])
 
-    def place(self, tile: int32, down: int32, across: int32, rank: int32) -> tuple[int32, int32]:
-        """This block's first row and column. Odd strips run backwards, and so start on columns that L2 still has."""
-        strip, within = self.fast_divmod(tile, self.sweep * across)
-        step, row = self.fast_divmod(within, min(down - strip * self.sweep, self.sweep))
-        column = across - 1 - step if strip % 2 == 1 else step
-        return ((strip * self.sweep + row) * self.team + rank) * self.rows, column * self.columns
+    def place(self, tile: int32, down: int32, across: int32, rank: int32, m: int32, n: int32) -> tuple[list, int32]:
+        """Where each run of this block's rows starts, and its first column.
+
+        Tiles run in strips. Odd strips run upwards, and so start on rows that L2 still has.
+        """
+        strip, within = self.fast_divmod(tile, self.sweep * down)
+        step, column = self.fast_divmod(within, min(across - strip * self.sweep, self.sweep))
+        row = ((down - 1 - step if strip % 2 == 1 else step) * self.above + rank // self.beside) * self.rows
+        column = ((strip * self.sweep + column) * self.beside + rank % self.beside) * self.columns
+        lowest = max((m if self.a_along_k else cdiv(m, 8) * 8) - self.run, 0)  # A copy starts at 16 bytes.
+        return [min(row + half * self.run, lowest) for half in range(self.halves)], min(
+            column, max(n - self.columns, 0)
+        )
+
+    def fetch(
+        self, ring: Ring, left: Operand, right: Operand, rows: list, column: int32, at: int32, rank: int32
+    ) -> None:
+        """Blocks that need the same operand each fetch half of it for both."""
+        barrier, level, side = ring.claim(self.stage_bytes), rank // self.beside, rank % self.beside
+        share, stack = self.columns // self.above, (1 + (1 << self.beside)) << side if self.above > 1 else None
+        right.fetch(ring, barrier, level * share, column + level * share, share, at, stack)
+        if self.beside > 1:
+            left.fetch(ring, barrier, side * self.run, rows[1] if side else rows[0], self.run, at, 3 << 2 * level)
+        else:
+            for half, row in enumerate(rows):
+                left.fetch(ring, barrier, half * self.run, row, self.run, at, None)
+
+    def store(self, outlet: Outlet, sums: Any, result: GlobalTensor, rows: list, column: int32) -> None:
+        pieces = [(half, at) for half in range(self.halves) for at in range(0, self.run, self.piece)]
+        for index, (half, at) in enumerate(pieces):
+            piece = sums[:, half * self.run + at : half * self.run + min(at + self.piece, self.run)].to(self.dtype)
+            outlet.store(piece, index % self.buffers, result, [rows[half] + at, column], anew=index == 0)

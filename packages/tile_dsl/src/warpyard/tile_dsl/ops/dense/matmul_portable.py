@@ -2,12 +2,17 @@
 
 # mypy: disable-error-code="valid-type, operator"
 
+from collections.abc import Mapping
+
 from ...dtypes import DataType, float32, int32, int64, void_p
 from ...program import GlobalTensor, RegisterTensor
 from ...surface import Class, Script
 from ...utils import cdiv
+from .matmul_split import Split, piece_count
 
 _DEPTH, _STAGES, _SWEEP = 32, 4, 8
+_SHORTEST = 16
+"""The fewest steps that are worth a join."""
 
 
 class Operand(Class):
@@ -38,6 +43,18 @@ class PortableMatmul(Script):
         super().__init__()
         self.dtype, self.a_along_k, self.b_along_k, self.has_gaps = dtype, a_along_k, b_along_k, has_gaps
         self.rows, self.columns, self.warps = rows, columns, warps
+        self.resident = 2 if rows * columns <= 128 * 128 else 1
+
+    def tuning_cost(self, m: int, n: int, k: int, device: Mapping[str, int]) -> float:  # type: ignore[override]
+        """The steps of the busiest multiprocessor, each of which multiplies a tile and fetches its two sides."""
+        tiles, steps, count = (
+            cdiv(m, self.rows) * cdiv(n, self.columns),
+            cdiv(k, _DEPTH),
+            device["MULTIPROCESSOR_COUNT"],
+        )
+        pieces = piece_count(tiles, steps, count * self.resident, _SHORTEST)
+        busiest = cdiv(tiles * pieces, count) * cdiv(steps, pieces) + 4 * (pieces - 1)
+        return busiest * (self.rows * self.columns + 32 * (self.rows + self.columns))
 
     def __call__(
         self,
@@ -54,27 +71,32 @@ class PortableMatmul(Script):
         b_step: int64,
         out_step: int64,
     ) -> None:
-        down, across = cdiv(m, self.rows), cdiv(n, self.columns)
-        self.attrs.blocks, self.attrs.warps = down * across, self.warps
-        strip, within = self.fast_divmod(self.blockIdx.x, _SWEEP * across)
+        down, across, steps = cdiv(m, self.rows), cdiv(n, self.columns), cdiv(k, _DEPTH)
+        slots, threads = self.multiprocessors * self.resident, 32 * self.warps
+        work = Split(down * across, steps, slots, _SHORTEST, 1, threads, self.rows * self.columns // threads)
+        self.attrs.blocks, self.attrs.warps = work.jobs, self.warps
+        tile, start, stop = work.job(self.blockIdx.x)
+        strip, within = self.fast_divmod(tile, _SWEEP * across)
         right_by, down_by = self.fast_divmod(within, min(down - strip * _SWEEP, _SWEEP))
         row, column = (strip * _SWEEP + down_by) * self.rows, right_by * self.columns
         left = Operand(self.matrix(a, m, k, a_pitch, a_step, self.a_along_k), self.a_along_k, self.rows)
         right = Operand(self.matrix(b, n, k, b_pitch, b_step, self.b_along_k), self.b_along_k, self.columns)
 
         sums = self.register_tensor(dtype=float32, shape=[self.rows, self.columns], init=0.0)
-        steps, ahead = cdiv(k, _DEPTH), _STAGES - 1
-        for coming in self.range(steps + ahead, unroll=1):
+        ahead = _STAGES - 1
+        for coming in self.range(start, stop + ahead, unroll=1):
             self.copy_async_wait_group(ahead - 1)
             self.sync()
-            if coming < steps:
+            if coming < stop:
                 left.fetch(coming, row)
                 right.fetch(coming, column)
             self.copy_async_commit_group()
-            if coming >= ahead:
+            if coming >= start + ahead:
                 self.dot(left.load(coming - ahead), right.load(coming - ahead).transpose(), sums, out=sums)
-        result = self.matrix(out, m, n, out_pitch, out_step, True)
-        self.store_global(result, sums.to(self.dtype), offsets=[row, column])
+        work.join(sums, self.blockIdx.x, 0)
+        if stop == steps:
+            result = self.matrix(out, m, n, out_pitch, out_step, True)
+            self.store_global(result, sums.to(self.dtype), offsets=[row, column])
 
     def matrix(
         self, pointer: void_p, extent: int32, k: int32, pitch: int64, step: int64, along_k: bool
