@@ -96,12 +96,21 @@ def test_every_order_of_programs_covers_the_grid_once(group):
     np.testing.assert_array_equal(out.numpy(), a @ b + 3 * rows + columns)
 
 
-@pytest.mark.parametrize("target, unit", [("sm_80", "mma.sync"), ("sm_90a", "wgmma"), ("sm_120", "mma.sync")])
+@pytest.mark.parametrize(
+    "target, unit",
+    [
+        ("sm_80", "mma.sync"),
+        ("sm_90a", "wgmma"),
+        ("sm_100a", "tcgen05"),
+        ("sm_103a", "tcgen05"),
+        ("sm_120", "mma.sync"),
+    ],
+)
 def test_targets(target, unit):
     spec = ArraySpec((256, 256), "float16")
     call = matrices.make_matmul().using(target=target).offline_call(spec, spec, spec)
     variant = call.variant(call.space.default_config())
-    assert ("cp.async.bulk.tensor" in variant.ptx) == (target == "sm_90a")
+    assert ("cp.async.bulk.tensor" in variant.ptx) == target.endswith("a")
     assert unit in variant.ptx and "cp.async" in variant.ptx and variant.cubin and variant.resources.registers
 
 

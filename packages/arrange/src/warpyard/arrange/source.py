@@ -29,7 +29,7 @@ from warpyard.launcher.frontends import bind_by_name, broken_guard
 
 from .arguments import Unbacked, check_values, expand_jagged, is_nested, with_named_types
 from .backend import generated
-from .backend.versions import checks_assertions, is_hopper
+from .backend.versions import checks_assertions, has_copy_engine
 from .compiler.addressing import rounded
 from .compiler.generate import MAPS, Module, generate
 from .compiler.plan import Parameter, Plan
@@ -139,7 +139,7 @@ class ArrangedSource(Source):
             stage = sum(lanes(row, each) * named[each.name].dtype.itemsize for each in streamed)
             return max(target.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"] // max(stage, 1), 1)
 
-        work = Work(usual.multiplies, usual.is_one_pass, is_hopper(target), largest, stages_that_fit)
+        work = Work(usual.multiplies, usual.is_one_pass, has_copy_engine(target), largest, stages_that_fit)
         space = choices.space(work)
         signature, untouched = [], set()
         for name, value in named.items():

@@ -6,7 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from warpyard.core import Target
 from warpyard.launcher.emulator import KernelError
+from warpyard.launcher.toolchain import assemble
 
 from ..runners import emulate
 from .compilers import Tiled, compiled, integers, product, run
@@ -127,6 +129,14 @@ def test_pairs_of_blocks(dtype, m, n, blocks):
     program = compiled(paired, arguments, (2,), options={"num_ctas": blocks}, M=m, N=n, BLOCKS=blocks)
     forms = ["tcgen05.mma.cta_group::2", "2d.cta_group::2"] + ["bytes.multicast::cluster"] * (blocks > 2)
     np.testing.assert_array_equal(run(program, *forms)[2], product(a, b))
+    if blocks == 2:  # The same copies, as PTX also lets them be spelled.
+        ordered = r"2d.shared::cta.global.tile\1.cta_group::2"
+        program.ptx, count = re.subn(r"2d.cta_group::2.shared::cluster.global(\S*)", ordered, program.ptx)
+        assert count and assemble(program.ptx, Target.parse("sm_100a"), "paired").cubin
+        np.testing.assert_array_equal(run(program)[2], product(a, b))
+        program.ptx = program.ptx.replace("bytes.cta_group::2", "bytes")
+        with pytest.raises(KernelError, match="an mbarrier outside that block"):
+            emulate(program)
 
 
 @gluon.jit

@@ -178,3 +178,18 @@ def test_a_product_lands_only_at_its_wait():
     program, expected = matmul_program(np.float32, np.float32, 128, 16, 16, "b", num_stages=1)
     program.ptx = re.sub(r"mbarrier.try_wait\S* +([\w%]+),[^;]*;", r"setp.eq.u32 \1, 0, 0;", program.ptx)
     assert (emulate(program)[2] != expected).mean() > 0.9
+
+
+@triton.jit
+def move_rows(x, y, sources, targets):
+    rows = tl.arange(0, 32)
+    y.scatter(x.gather(tl.load(sources + rows), 8) + 1, tl.load(targets + rows), 0)
+
+
+def test_rows_gathered_and_scattered_by_the_copy_engine():
+    x, random = integers((50, 72), np.float16), np.random.default_rng(0)
+    sources, targets = random.integers(0, 60, 32, np.int32), random.permutation(40)[:32].astype(np.int32)
+    arguments = [Tiled(x, (1, 64)), Tiled(np.zeros((36, 64), np.float16), (1, 64)), sources, targets]
+    expected = np.zeros((40, 64))
+    expected[targets] = np.pad(x, ((0, 10), (0, 0)))[sources, 8:] + 1
+    np.testing.assert_array_equal(run(compiled(move_rows, arguments), "gather4", "scatter4")[1], expected[:36])

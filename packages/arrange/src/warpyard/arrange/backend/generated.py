@@ -16,7 +16,7 @@ from ..compiler.generate import Module
 from ..errors import ApplicationError, ResourceError
 from .lines import Origin, relocated
 from .recipe import launch_of, shared_limit, too_much_shared
-from .versions import all_versions, is_hopper
+from .versions import all_versions, capability_of
 
 _defining = forks.lock()
 
@@ -80,7 +80,7 @@ def _to_ptx(request: Request, stages: int) -> tuple[str, dict[str, Any]]:
         linecache.cache[file] = (len(module.text), None, module.text.splitlines(keepends=True), file)
         try:
             exec(compile(module.text, file, "exec"), namespace)
-            capability = 90 if is_hopper(target) else min(target.number, 89)
+            capability = capability_of(target)
             ptx, facts = private.compile_to_ptx(namespace[module.entry], types, {}, multiples, options, capability)
         except private.TritonError as error:
             raise _explained(

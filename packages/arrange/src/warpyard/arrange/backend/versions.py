@@ -23,8 +23,8 @@ def all_versions() -> str:
     return str((__version__, triton_version(), toolchain.version(), PTX_VERSION))
 
 
-def is_hopper(target: Target) -> bool:
-    return target.name == "sm_90a"
+def has_copy_engine(target: Target) -> bool:
+    return capability_of(target) >= 90
 
 
 def capability_of(target: Target) -> int:

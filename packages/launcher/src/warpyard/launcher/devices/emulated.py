@@ -144,6 +144,7 @@ class Emulator(Device):
                         params=params,
                         memory=regions,
                         check=settings.check(),
+                        target=self.target,
                         cooperative="cooperative" in plan.variant.launch.flags,
                     )
                 except BaseException:

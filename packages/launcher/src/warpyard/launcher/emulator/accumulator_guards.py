@@ -48,3 +48,22 @@ def _guarded(step: Step, tracked: set[int]) -> Op:
         return op(lanes)
 
     return run
+
+
+def guard_operands(blocks: list[Block], borrowed: set[int]) -> None:
+    """Wraps every step that writes a register which some `wgmma` takes as its A operand."""
+    for step in (step for block in blocks for step in block.steps):
+        if written := borrowed.intersection(step.defines):
+            step.op = _waiting_for(step.op, [~key for key in written])
+
+
+def _waiting_for(op: Op, keys: list[int]) -> Op:
+    def run(lanes: Lanes) -> object:
+        state = lanes.wave.accumulators
+        if (groups := state.awaited(lanes, keys)) is not None:
+            warp = np.argmax(groups > state.completed.take(lanes.warp_list))
+            message = "overwrote a register that a wgmma takes as its operand, before wgmma.wait_group covered it"
+            raise lanes.fault("async", message, lanes.warp_starts[warp])
+        return op(lanes)
+
+    return run

@@ -2,7 +2,8 @@
 
 The emulator computes a `wgmma` when it is issued, because compilers copy accumulators between the issue and the wait
 and rely on ptxas to remove the copies. Each register instead carries, for each warp, the number of the commit group
-that must complete before it may be read. `mov` hands that mark on; any other read checks it.
+that must complete before it may be read. `mov` hands that mark on; any other read checks it. The registers
+of an A operand have a mark too, under the complement of their key, which the checker tests when they are written.
 """
 
 from collections import deque

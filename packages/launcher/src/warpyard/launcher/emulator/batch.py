@@ -1,6 +1,7 @@
 """The shape of a launch, and of a batch of its blocks: which threads there are, and what reports call them."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,6 +30,7 @@ class Launch:
     heap: dict[int, Array]
     step_limit: float
     grid_workspace: int
+    attributes: Mapping[str, int]
     clock: int = 0
     started: int = 0
     """The blocks that have started or been cancelled."""

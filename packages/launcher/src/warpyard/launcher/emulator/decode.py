@@ -66,6 +66,8 @@ class Instruction:
         self.uses: list[int] = []
         self.address_uses: list[int] = []
         self.defines: list[int] = []
+        self.borrows: list[int] = []
+        """Registers that it goes on reading after it has been issued."""
         self.may_wait = False
         """Set by an implementation whose closures can return a signal."""
 

@@ -6,7 +6,6 @@ from .batch import Launch
 from .checker import History
 from .program import Code
 from .scheduler import Scheduler, deadlock
-from .special import MULTIPROCESSORS
 from .syntax import Function
 from .wave import Wave
 
@@ -20,9 +19,11 @@ _REMEMBERED_STATES = 4096
 
 
 def resident_blocks(launch: Launch) -> int:
-    """The most blocks that an H100 could hold at once, whatever registers they use."""
-    by_threads = 2048 // launch.stride
-    return MULTIPROCESSORS * max(1, min(32, by_threads, 228 * 1024 // (launch.shared_size + 1024)))
+    """The most blocks that the GPU could hold at once, whatever registers they use."""
+    device = launch.attributes
+    by_threads = device["MAX_THREADS_PER_MULTIPROCESSOR"] // launch.stride
+    by_memory = device["MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"] // (launch.shared_size + 1024)
+    return device["MULTIPROCESSOR_COUNT"] * max(1, min(device["MAX_BLOCKS_PER_MULTIPROCESSOR"], by_threads, by_memory))
 
 
 def _wave_blocks(launch: Launch, code: Code) -> int:

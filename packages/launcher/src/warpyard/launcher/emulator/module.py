@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from warpyard.core import ArgumentError
+from warpyard.core import ArgumentError, Target
 
 from . import instructions  # noqa: F401 (fills the table of instructions)
 from .addresses import MAX_LOCAL, SHARED_START, align
@@ -26,7 +26,6 @@ from .symbols import ModuleSymbols
 from .syntax import Function, Variable
 from .types import Array
 
-_SHARED_LIMITS = {"sm_80": 163, "sm_86": 99, "sm_87": 163, "sm_89": 99, "sm_120": 99, "sm_121": 99}
 _MAX_PARAMETER_BYTES = 32764
 
 
@@ -84,14 +83,19 @@ class Module(ModuleSymbols):
         check: bool = False,
         cooperative: bool = False,
         step_limit: int | None = None,
+        target: str | Target = "sm_90a",
     ) -> None:
-        """Runs a kernel to its end. Pointers in `params` are host addresses, and `memory` lists what they may reach."""
+        """Runs a kernel to its end. Pointers in `params` are host addresses, and `memory` lists what they may reach.
+
+        `target` is the GPU whose limits on shared memory and on resident blocks apply.
+        """
         codes = self.prepare(entry, check)
         function = codes[0].function
         cluster = function.directives.get("reqnctapercluster", cluster) if math.prod(cluster) == 1 else cluster
         shape = _dim3(grid), _dim3(block), _dim3(cluster)
         addresses, shared_size = _lay_out_shared(codes, shared)
-        limit = _SHARED_LIMITS.get(self.syntax.target.rstrip("af"), 227) * 1024
+        attributes = Target.parse(target).attributes
+        limit = attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
         if objection := _objection(codes[0], *shape, shared, shared_size, limit):
             raise ArgumentError(f"Kernel {entry} cannot be launched: {objection}.")
         parameters, offsets = _pack(function, params)
@@ -116,6 +120,7 @@ class Module(ModuleSymbols):
             heap=self.heap,
             step_limit=step_limit or _step_limit(),
             grid_workspace=workspace.ctypes.data if cooperative else 0,
+            attributes=attributes,
         )
         if cooperative and launch.blocks > (room := resident_blocks(launch)):
             raise ArgumentError(f"A cooperative launch of {entry} has at most {room} blocks, not {math.prod(grid)}.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import flow
-from .accumulator_guards import guard_accumulators
+from .accumulator_guards import guard_accumulators, guard_operands
 from .addresses import align
 from .decode import Instruction
 from .errors import Malformed, NotEmulated, PtxError, UnsupportedPtx
@@ -45,6 +45,7 @@ class Code(Symbols):
         self.frame_size = align(self.frame_size, 16)
         if not module.syntax.debug:  # unoptimised code spills accumulators, and ptxas then waits after each wgmma
             guard_accumulators(self.blocks)
+            guard_operands(self.blocks, {key for ins in self._decoded for key in ins.borrows})
         self.live_registers = flow.mark_dead_registers(self.blocks)
         self.steps = _lay_out(self.blocks, checked)
         self.replicas = find_replicas(self._decoded) if checked else {}

@@ -49,7 +49,7 @@ def _butterflies(instructions: list[Instruction]) -> dict[Instruction, int]:
     found = {}
     for ins in instructions:
         if ins.name == "shfl" and ".bfly" in ins.statement.opcode:
-            key = ins.register(2)
-            text = ins.operands[2] if key is None else texts.get(key, "")
+            register = ins.register(2)
+            text = ins.operands[2] if register is None else texts.get(register, "")
             found[ins] = int(text) & _LANES if text.isdigit() else _LANES
     return found

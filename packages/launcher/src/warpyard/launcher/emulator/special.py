@@ -14,7 +14,6 @@ from .signals import Reader
 from .threads import FULL_WARP
 from .types import U32, U64, Array
 
-MULTIPROCESSORS = 132
 _TICKS_PER_READING = 1024
 _Rule = Callable[[Batch], Array | int]
 
@@ -41,8 +40,8 @@ _FIXED: dict[str, _Rule] = {
     "%laneid": lambda w: w.threads & 31,
     "%warpid": lambda w: w.threads >> 5,
     "%nwarpid": lambda w: 64,
-    "%smid": lambda w: w.each_lane((w.first_block + np.arange(w.blocks)) % MULTIPROCESSORS),
-    "%nsmid": lambda w: MULTIPROCESSORS,
+    "%smid": lambda w: w.each_lane((w.first_block + np.arange(w.blocks)) % w.launch.attributes["MULTIPROCESSOR_COUNT"]),
+    "%nsmid": lambda w: w.launch.attributes["MULTIPROCESSOR_COUNT"],
     "%gridid": lambda w: 1,
     "%lanemask_eq": _bit,
     "%lanemask_lt": lambda w: _bit(w) - 1,

@@ -82,19 +82,23 @@ def decode_product(descriptor: int, kind: str, group: int, scales: int) -> Produ
     return Product(m, n, k, (a, b), result, transposed, negates, bool(field(3)), scales, scale_type, ids)
 
 
+def unpack_padded(pieces: Array, width: int) -> Array:
+    """In shared memory, 16 narrow numbers are packed at the start of 16 bytes. This gives each a byte."""
+    bits = np.unpackbits(pieces[:, : 2 * width], axis=1, bitorder="little").reshape(-1, 16, width)
+    return np.packbits(bits, axis=2, bitorder="little")[..., 0]
+
+
 def spread_padded(pieces: Array, origins: Array | None, name: str) -> tuple[Array, Array | None]:
-    """In shared memory, 16 narrow floats are packed at the start of 16 bytes. This gives each a byte, as tensor
-    memory has them: six bits lie at the bottom of it, and four in its middle."""
+    """As tensor memory has narrow floats: six bits lie at the bottom of their byte, and four in its middle."""
     if name not in _NARROW_BITS:
         return pieces, origins
     width = _NARROW_BITS[name]
-    bits = np.unpackbits(pieces[:, : 2 * width], axis=1, bitorder="little").reshape(-1, 16, width)
-    spread = np.packbits(bits, axis=2, bitorder="little")[..., 0] << 6 - width
+    spread = unpack_padded(pieces, width) << 6 - width
     return spread, None if origins is None else origins[:, np.arange(16) * width // 8]
 
 
 def operand_numbers(data: Array, name: str, k: int) -> Array:
-    """Rows of bytes as float32, which holds sums of 8-bit products exactly."""
+    """Rows of bytes as float32."""
     if name in ("s8", "u8"):
         return data.view(S8 if name == "s8" else U8).astype(F32)
     if k == 64:

@@ -22,6 +22,8 @@ from .memory import drop_hints, vector_width
 
 _SPACES = ("global", "shared::cta", "shared::cluster", "shared")
 _ON_MBARRIER = "mbarrier::complete_tx::bytes"
+Box = tuple[TensorMap, list[int], Array]
+"""A map, the corner of its box, and the offsets of the box's pieces in shared memory."""
 _ELEMENT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 
 
@@ -211,14 +213,15 @@ def _map_bytes(thread: Lanes, address: Array, write: bool) -> Array:
     return space.views[1][start : start + RECORD.itemsize]
 
 
-def _box_reader(ins: Instruction, position: int, rank: int) -> Callable[[Lanes], tuple[TensorMap, list[int]]]:
-    """Reads the operand `[map, {x, y, ...}]`."""
+def _box_reader(ins: Instruction, position: int, rank: int) -> Callable[[Lanes], Iterator[Box]]:
+    """Reads the operand `[map, {x, y, ...}]`. A gather or a scatter has an x and four y, each of a box of one row."""
+    four_rows = ins.choice("tile", "tile::gather4", "tile::scatter4").endswith("4")
     parts = split_operands(ins.text(position)[1:-1])
     if len(parts) != 2:
         raise Malformed("expected [tensor map, {coordinates}]")
-    address, coordinates = ins.address(f"[{parts[0]}]"), ins.sources(parts[1], "s32", rank)
+    address, coordinates = ins.address(f"[{parts[0]}]"), ins.sources(parts[1], "s32", 5 if four_rows else rank)
 
-    def read(thread: Lanes) -> tuple[TensorMap, list[int]]:
+    def read(thread: Lanes) -> Iterator[Box]:
         check_alignment(thread, address(thread), 64, "tensor map")
         tensor_map = decode_tensor_map(_map_bytes(thread, address(thread), False).tobytes())
         if isinstance(tensor_map, str):
@@ -229,7 +232,14 @@ def _box_reader(ins: Instruction, position: int, rank: int) -> Callable[[Lanes],
         if corner[0] * tensor_map.itemsize % 16:
             message = f"started a box at the misaligned inner coordinate {corner[0]}: it must be a multiple of 16 bytes"
             raise thread.fault("alignment", message)
-        return tensor_map, corner
+        if not four_rows:
+            yield tensor_map, corner, tensor_map.offsets
+            return
+        if tensor_map.shape[1:] != [1]:
+            raise thread.fault("tensor map", f"gathered or scattered with the box {tensor_map.shape}, not with one row")
+        pitch = max(tensor_map.nbytes, tensor_map.fields.swizzle)
+        for number, row in enumerate(corner[1:]):
+            yield tensor_map, [corner[0], row], tensor_map.offsets + number * pitch
 
     return read
 
@@ -247,28 +257,30 @@ def _window(
 def _tensor_copy(ins: Instruction) -> Op:
     rank = int(ins.one_of("1d", "2d", "3d", "4d", "5d")[0])
     to, _, operation = ins.one_of(*_SPACES), ins.one_of(*_SPACES), _reduction(ins)
-    ins.flag("tile")
     drop_hints(ins)
     if to != "global":
         ins.one_of(_ON_MBARRIER)
         read_box, deliver = _box_reader(ins, 1, rank), _deliverer(ins, 2)
 
         def load(thread: Lanes) -> None:
-            tensor_map, corner = read_box(thread)
-            box = tensor_map.blank()
-            if window := _window(thread, tensor_map, corner, False):
-                box[window[1]] = _read_global(thread, window[0])
-            deliver(thread, box, tensor_map.offsets, tensor_map.fields.swizzle, 128)
+            for tensor_map, corner, offsets in read_box(thread):
+                box = tensor_map.blank()
+                if window := _window(thread, tensor_map, corner, False):
+                    box[window[1]] = _read_global(thread, window[0])
+                deliver(thread, box, offsets, tensor_map.fields.swizzle, 128)
 
         return each_thread(load)
     ins.one_of("bulk_group")
     read_box, source = _box_reader(ins, 0, rank), ins.address(1)
 
     def store(thread: Lanes) -> None:
-        tensor_map, corner = read_box(thread)
+        for box in read_box(thread):
+            store_box(thread, *box)
+
+    def store_box(thread: Lanes, tensor_map: TensorMap, corner: list[int], offsets: Array) -> None:
         if min(corner) < 0:
             raise thread.fault("bounds", f"stored a box at {tuple(corner)}; a store's coordinates cannot be negative")
-        places = _box_places(thread, source(thread), tensor_map.offsets, tensor_map.fields.swizzle, False, 128)
+        places = _box_places(thread, source(thread), offsets, tensor_map.fields.swizzle, False, 128)
         window, name = _window(thread, tensor_map, corner, True), tensor_map.fields.dtype
         type_name = _ELEMENT_NAMES.get(name) or f"{'u' if name[0] == 'u' else 's'}{8 * tensor_map.itemsize}"
         if name in _ELEMENT_NAMES and operation not in ("", "add", "min", "max"):

@@ -15,8 +15,9 @@ from ..decode import Instruction, instruction
 from ..errors import NotEmulated
 from ..lanes import Lanes
 from ..signals import Op, Reader
+from ..tensor_formats import unpack_padded
 from ..threads import Wait
-from ..types import B128, F32, F64, S8, S32, TYPES, U8, U16, U32, Array, spread
+from ..types import B128, F32, F64, S8, S32, TYPES, U8, U16, U32, Array, split_bits, spread
 
 ELEMENT_BITS = {"f16": 16, "bf16": 16, "tf32": 32, "e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8, "s4": 4, "u4": 4, "f64": 64}
 _SHAPE = re.compile(r"m(\d{1,2})n(\d{1,3})k(\d{1,3})")
@@ -123,15 +124,37 @@ def _transposed(tiles: Array) -> Array:
     return np.ascontiguousarray(tiles.view(U16).reshape(-1, 8, 8).transpose(0, 2, 1)).view(U32)
 
 
+def _turned_bytes(rows: Array) -> Array:
+    """`.m16n16.trans`: lane l gets rows 4 (l % 4) to 4 (l % 4) + 3 of column l // 4, then of the column 8 further."""
+    return np.ascontiguousarray(rows.view(U8).reshape(-1, 16, 16).transpose(0, 2, 1))
+
+
+def _turned_pairs(words: Array) -> Array:
+    """`.m16n8.trans`: lane l gives rows 2 (l % 4) and the next of column l // 4, then of the column 8 further."""
+    return np.ascontiguousarray(words.view(U8).reshape(-1, 8, 4, 2, 2).transpose(0, 2, 4, 3, 1))
+
+
+def _rearranger(ins: Instruction) -> tuple[int, Callable[[Array], Array]]:
+    """The registers of one tile, and what turns its rows in memory into them, or for a store the reverse."""
+    shape, transposes = ins.one_of("m8n8", "m16n16", "m8n16", "m16n8"), ins.flag("trans")
+    width = int(ins.one_of("b4x16_p64", "b6x16_p32")[1]) if ins.flag("b8x16") else 8
+    if shape == "m8n8" and ins.type == "b16":
+        return 1, _transposed if transposes else np.asarray
+    if (ins.name, shape, transposes, width) == ("stmatrix", "m16n8", True, 8):
+        return 1, _turned_pairs
+    if (ins.name, shape, transposes) not in (("ldmatrix", "m16n16", True), ("ldmatrix", "m8n16", False)):
+        raise NotEmulated
+    turn: Callable[[Array], Array] = _turned_bytes if transposes else np.asarray
+    return 1 + transposes, lambda rows: turn(unpack_padded(split_bits(rows, U8), width))
+
+
 @instruction("ldmatrix", "stmatrix")
 def _load_or_store(ins: Instruction) -> Op:
-    """Lanes 8i to 8i + 7 give the addresses of the rows of tile i."""
-    ins.one_of("m8n8")
+    """Lanes 8i to 8i + 7 give the addresses of the rows that register i is made of."""
     ins.choice("shared", "shared::cta")
     ins.expect(2)
-    count, transposes, loads = int(ins.one_of("x1", "x2", "x4")[1]), ins.flag("trans"), ins.name == "ldmatrix"
-    if ins.type != "b16":
-        raise NotEmulated
+    registers, rearrange = _rearranger(ins)
+    count, loads = registers * int(ins.one_of("x1", "x2", "x4")[1]), ins.name == "ldmatrix"
     read_address = ins.address(int(loads))
     writers, readers = (ins.targets(0, "b32", count), []) if loads else ([], ins.sources(1, "b32", count))
 
@@ -139,15 +162,12 @@ def _load_or_store(ins: Instruction) -> Op:
         wave = lanes.wave
         rows = lanes if count == 4 else lanes.child(np.flatnonzero(lanes.lane_numbers < 8 * count))
         if loads:
-            tiles = wave.shared.load(rows, read_address(rows), 16)
-            words = (_transposed(tiles) if transposes else tiles.view(U32)).reshape(-1, count, 32)
+            words = rearrange(wave.shared.load(rows, read_address(rows), 16)).view(U32).reshape(-1, count, 32)
             for number, write in enumerate(writers):
                 write(lanes, words[:, number].reshape(-1))
         else:
             words = np.stack([spread(read(lanes), lanes.count).reshape(-1, 32) for read in readers], axis=1)
-            wave.shared.store(
-                rows, read_address(rows), (_transposed(words) if transposes else words).reshape(-1).view(B128)
-            )
+            wave.shared.store(rows, read_address(rows), rearrange(words).reshape(-1).view(B128))
         if wave.clocks:
             wave.clocks.tick(lanes.warp_list)
 

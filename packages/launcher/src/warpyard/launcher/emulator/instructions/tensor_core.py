@@ -20,6 +20,7 @@ from ..tensor_memory import KIND, LANES, TensorMemory, split_address
 from ..types import F32, F64, S32, U8, U16, U32, Array, all_or_none
 from ..wave import Wave
 from .bulk import each_thread, multicast_ranks
+from .matrix import dots
 from .tensor_access import blocks_of, group_size
 
 _HINTS = re.compile(r"collector::a::\w+")
@@ -152,7 +153,7 @@ def _multiply(
         left, right = left * left_scales, right * right_scales
         origins += [] if left_origins is None else [left_origins.reshape(-1, 1)]
         origins += [] if right_origins is None else [right_origins.repeat(32, axis=0)]
-    total = ((-left if product.negates else left) @ right.transpose(0, 2, 1)).reshape(index.shape)
+    total = dots(-left if product.negates else left, right).reshape(index.shape)
     before, old_origins = old() if old else (None, None)
     if old_origins is not None:
         origins.append(old_origins.reshape(*index.shape, 4)[..., : 2 if product.result == "f16" else 4].max(axis=2))

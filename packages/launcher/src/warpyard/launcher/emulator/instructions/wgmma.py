@@ -86,7 +86,10 @@ def _multiply(ins: Instruction) -> Op:
     count = n // (4 if d_type == "f16" else 2)
     old, new = ins.sources(0, register_type(d_type), count), ins.targets(0, register_type(d_type), count)
     keys = list(ins.defines)
+    first_operand = len(ins.uses)
     a = ins.sources(1, "b32", 4) if a_in_registers else [ins.source(1, "b64")]
+    ins.borrows = ins.uses[first_operand:] if a_in_registers else []
+    keys += [~key for key in ins.borrows]
     b, keeps = ins.source(2, "b64"), ins.source(3, "pred")
     scales, flips = [ins.integer(text) for text in ins.operands[4:6]], [ins.integer(text) for text in ins.operands[6:]]
     if not set(scales) <= {1, -1} or not set(flips) <= {0, 1}:
