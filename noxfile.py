@@ -48,6 +48,12 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def blackwell(session: nox.Session) -> None:
+    """The tests of Blackwell's targets, on such a card if there is one."""
+    _pytest(session, "--full", "-m", "blackwell")
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """ruff on all code, mypy on the source, and the direction of imports."""
     session.install("-q", *GROUPS["lint"], *LIGHT)

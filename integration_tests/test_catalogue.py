@@ -4,7 +4,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from warpyard.launcher import conformance
+from warpyard.launcher import conformance, devices
 from warpyard.launcher.conformance import OPERATORS, Case, Placed
 
 EVERY = pytest.mark.parametrize("implementation", conformance.implementations(), ids=repr)
@@ -33,6 +33,23 @@ def test_every_frontend_has_every_operator():
 def test_fixed_cases(implementation):
     for case in conformance.fixed_cases(OPERATORS[implementation.operator]):
         assert_right(implementation, case)
+
+
+@pytest.mark.blackwell
+@pytest.mark.parametrize(
+    "implementation, target",
+    [
+        pytest.param(each, target, marks=() if quick else pytest.mark.full, id=f"{each!r}-{target}")
+        for each in conformance.implementations()
+        for target in ("sm_100a", "sm_103a", "sm_120")
+        for quick in [(each.operator, each.label, target) == ("matmul", "arrange", "sm_100a")]
+    ],
+)
+def test_fixed_cases_on_blackwell(implementation, target, monkeypatch):
+    if devices.named().target.name != target:
+        monkeypatch.setenv("WARPYARD_DEVICE", "emulator")
+    monkeypatch.setenv("WARPYARD_TARGET", target)
+    test_fixed_cases(implementation)
 
 
 def drawn(examples):

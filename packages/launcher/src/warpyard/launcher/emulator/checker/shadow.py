@@ -13,8 +13,8 @@ from ..types import Array, spread
 TIME_SHIFT, THREAD_SHIFT = 32, 3
 MAX_THREADS = 2**29
 KIND_MASK = 7
-READS = ("last read", "read by another warp", "read by another block")
-"""Of the many threads that may read a piece, these three stand for all."""
+READS = ("last read", "read by another thread", "read by another warp", "read by another block")
+"""Of the many threads that may read a piece, these four stand for all."""
 
 _PAGE_SHIFT = 12
 _DEFERRED_READS = 2**20
@@ -89,9 +89,6 @@ class Shadow:
         for others in (earlier, first):
             threads = thread_of(others)
             if (differs := (threads != last) & (others != 0)).any():
-                for name, size in zip(READS[1:], (32, self._block_stride), strict=True):
+                for name, size in zip(READS[1:], (1, 32, self._block_stride), strict=True):
                     if (chosen := differs & (threads // size != last // size)).any():
                         self.plane(name)[pieces[chosen]] = others[chosen]
-                # Another lane of the same warp will do, until another warp reads.
-                chosen = differs & (self.plane(READS[1]).take(pieces) == 0)
-                self.plane(READS[1])[pieces[chosen]] = others[chosen]
