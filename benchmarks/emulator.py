@@ -111,10 +111,11 @@ def main() -> None:
     output = subprocess.check_output([sys.executable, __file__], env=os.environ | {"TRITON_INTERPRET": "1"})
     interpreter = json.loads(output)
     cases = [("add", "add, 2^20", 90, 1), ("matmul", "matmul, mma.sync", 80, 10), ("matmul", "matmul, wgmma", 90, 10)]
-    print(f"{'seconds':18}{'emulator':>10}{'checked':>10}{'Triton':>10}{'target':>10}")
+    print(f"{'seconds':18}{'emulator':>10}{'target':>10}{'checked':>10}{'target':>10}{'Triton':>10}")
     for name, label, capability, target in cases:
         ours = [problems[name].seconds(problems[name].on_emulator(capability, check)) for check in (False, True)]
-        print(f"{label:18}{ours[0]:10.3f}{ours[1]:10.3f}{interpreter[name]:10.3f}{target:10}")
+        budget = 4 * ours[0] + 0.1
+        print(f"{label:18}{ours[0]:10.3f}{target:10}{ours[1]:10.3f}{budget:10.3f}{interpreter[name]:10.3f}")
     print(f"\n{'ten times the grid':18}{'time':>10}{'memory':>10}   (targets: 12x and 2x)")
     for name, label, capability, _ in cases:
         pair = [problems[name], Problem(name, 10 * problems[name].size)]

@@ -3,14 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-import pytest
 
 from warpyard.core import TensorMapFields
 from warpyard.launcher import devices
 
 from ..runners import Program, emulate, on_gpu
-
-triton = pytest.importorskip("triton", minversion="3.9")
 
 NAMES = {
     **{"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5"},
@@ -27,6 +24,7 @@ class Tiled(NamedTuple):
 
 
 def compiled(kernel, arguments, grid=(1,), capability=100, options=None, **constants):
+    import triton
     from triton.backends.compiler import GPUTarget
     from triton.experimental.gluon._runtime import GluonASTSource
 

@@ -13,6 +13,7 @@ from warpyard.launcher.toolchain import assemble
 from ..runners import emulate
 from .compilers import Tiled, compiled, integers, product, run
 
+pytest.importorskip("triton", minversion="3.9")
 gluon = pytest.importorskip("triton.experimental.gluon")
 gl = pytest.importorskip("triton.experimental.gluon.language")
 blackwell = pytest.importorskip("triton.experimental.gluon.language.nvidia.blackwell")

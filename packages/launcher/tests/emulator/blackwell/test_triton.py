@@ -9,8 +9,9 @@ import pytest
 from warpyard.launcher.emulator import KernelError
 
 from ..runners import emulate
-from .compilers import Tiled, compiled, integers, product, run, triton
+from .compilers import Tiled, compiled, integers, product, run
 
+triton = pytest.importorskip("triton", minversion="3.9")
 tl = triton.language
 pytestmark = pytest.mark.blackwell
 E4M3, E5M2, BF16 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.bfloat16
