@@ -42,6 +42,16 @@ class Kernel(td.Script):
     def scaled(self, x: int32):
         return x * 2
 
+    def leave(self, o, n):
+        if n > 0:
+            return None
+        o[0] = 1
+
+    def stop(self, o, n):
+        if n > 0:
+            return  # stops
+        o[2] = 1
+
     def fade(self, m, d, z):
         before = m
         m = m + z
@@ -140,11 +150,16 @@ AGREED = {
         for k in range(2**63 - 9, 2**63 - 1, 5 * int(o[3].item() + 1)):
             o[3] += 1
     """,
+    "a swap in memory": "o[0], o[1] = 1, n\no[0], o[1] = o[1], o[0]\nfirst = o[0]\no[2] = 3\no[3] = first",
+    "a helper that leaves": "self.leave(o, n)\no[1] = 2\nself.stop(o, n)",
     "long sums": f"o[0] = {' + '.join(f'n * {k}' for k in range(500))}\no[1] = sum(n - k for k in range(500))",
 }
 WARNED = {
     "u = self.twice(t)\nt = t + u": ("doubles", "self.assign(x, ...)", 6 * np.arange(4)),
     "for _ in range(2):\n    self.twice(t)": ("doubles", "caller's tile", 6 * np.arange(4)),
+    "self.stop(o, n)\no[1] = 2": ("stops", "return None", [0] * 4),
+    "old = o[n - 5]\no[0] = 7\no[1] = old  # here": ("here", ".item()", [7, 7, 0, 0]),
+    "t = t * 0 + self.sum(i.to(int8) * 40).to(float32)  # here": ("here", "wraps around", [-16] * 4),
     "t = t + n / 2  # here": ("here", "a // b", 1.5 * np.arange(4) + 2),
     "half = n / 2  # here\nif half > 2:\n    t = t * 0": ("here", "truncates", 1.5 * np.arange(4)),
     "t = (i / 2).to(float32)  # here": ("here", "truncates", [0, 0, 1, 1]),
@@ -163,6 +178,8 @@ REFUSED = {
     "a = iter([1, 2])\nfor _ in range(n):\n    o[0] += next(a)": "exists only at compile time",
     "if n > 9:\n    bump(SEEN)": "SEEN exists only at compile time",
     "c = Plain()\nif n > 9:\n    c.n = 4\no[0] = c.n": "n ended with",
+    "c = Plain()\nfor _ in range(n):\n    c.n += 1\n    o[0] = c.n": "n ended with",
+    "a = (lambda: map(abs, [1, 2]))()\nif n > 9:\n    next(a)": "exists only at compile time",
     "a, b = [1], [2]\nif n > 9:\n    a = b\nb[0] = 3": "depends on run-time values",
     "u = t + 1\nif n > 9:\n    u = t\nu += 1": "depends on run-time values",
     "u = t if n > 9 else t + 1\nu[0] = 1": "depends on run-time values",

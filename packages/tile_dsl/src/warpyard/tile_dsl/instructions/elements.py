@@ -11,6 +11,7 @@ from ..codegen.shared_access import read_element, write_element
 from ..program import (
     Code,
     Effect,
+    Facts,
     GlobalTensor,
     Instruction,
     MemoryTensor,
@@ -76,12 +77,22 @@ class StoreElement(Instruction):
             transfers.store_element(out, view.pointer, offset, view.dtype, value, out.thread == 0)
 
 
+def _may_be(a: MemoryTensor, b: MemoryTensor) -> bool:
+    return not any(Facts().difference(*map(scalar.origin, pair)) for pair in zip(a.offsets, b.offsets, strict=True))
+
+
 @instruction
 def _item(tensor: Tensor) -> Scalar:
     _single(tensor, "item()")
     if isinstance(tensor, RegisterTensor):
         return add(ReadElements(tensor)).variables[0]
     assert isinstance(tensor, MemoryTensor)
+    if tensor.rank == 0 and any(_may_be(tensor, other) for other in tensor.root.assigned[tensor.age :]):
+        current().program.warn(
+            "this reads an element that was indexed earlier and assigned since, and gets the new value where NumPy has "
+            "the old; write .item() where it is indexed to keep the old value, or index it here for the new",
+            current().where,
+        )
     return add(LoadElement(tensor)).var
 
 
@@ -90,6 +101,7 @@ def _store_item(tensor: MemoryTensor, key: Any, value: Any) -> None:
     view = tensor[key]
     if view.rank == 0:
         add(StoreElement(view, like(value.item() if isinstance(value, Tensor) else value, view.dtype)))
+        view.root.assigned += [view] * (tensor.rank > 0)
         return
     tile = value if isinstance(value, Tensor) else register_tensor(dtype=view.dtype, shape=view.shape, init=value)
     if isinstance(view, GlobalTensor):

@@ -306,6 +306,12 @@ def cast(x: Any, dtype: DataType) -> Any:
         return scalar.cast(x, dtype)
     if checks.tile(x).dtype == dtype:
         return x
+    if x.wrapped_at is not None and dtype.nbits > x.dtype.nbits:
+        current().program.warn(
+            f"this result wraps around in {x.dtype} before it is widened, where NumPy's would not; convert the "
+            f"operand with .to(int32) first, and the result with .to({x.dtype}) if it should wrap",
+            x.wrapped_at,
+        )
     if all(each.nbits >= 16 or each == boolean for each in (x.dtype, dtype)):
         return elementwise(lambda a: scalar.cast(a, dtype), [x])
     return add(Cast([x], [RegisterTensor(dtype, x.shape)])).outputs[0]

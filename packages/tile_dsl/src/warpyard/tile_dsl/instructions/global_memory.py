@@ -193,8 +193,8 @@ def _filled(load: LoadGlobal | LoadIndexed, indices: Indices, other: Any, result
     for axis, (start, extent) in enumerate(zip(load.starts, load.memory.shape, strict=True)):
         start = scalar.widen(start) if current().program.wide else start
         at, span = (axes[load.dims.index(axis)], tile.shape[load.dims.index(axis)]) if axis in load.dims else (0, 1)
-        at = scalar.index(given[axis]) if axis in given else at
-        tests += [at >= current().snapshot(-start), at < current().snapshot(extent - start)]
+        place = scalar.index(given.get(axis, at))
+        tests += [place >= current().snapshot(-start), place < current().snapshot(extent - start)]
         bounds += [(0, load.starts[axis]), (load.starts[axis] + span, extent)]
     value = scalar.select(scalar.conjunction(tests), elements[0], current().snapshot(like(other, tile.dtype)))
     fill = _Fill(result, [tile, *indices.values()], elements, value, axes)

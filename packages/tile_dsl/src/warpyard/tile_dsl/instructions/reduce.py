@@ -17,6 +17,7 @@ from ..program import (
     ScriptError,
     add,
     checks,
+    current,
     distribution,
     instruction,
     scalar,
@@ -144,6 +145,8 @@ def reduce(op: str, x: Any, dim: Any, keepdim: bool, out: Any) -> RegisterTensor
         return add(Reduce(op, tile, checks.result(out, tile.dtype, shape), axes)).outputs[0]
     result = reduce(op, cast(tile, float32 if tile.dtype.is_float() else int32), axes, keepdim, None)
     result = result if tile.dtype == boolean else cast(result, tile.dtype)
+    if op in ("add", "mul") and tile.dtype.kind in ("int", "uint") and result.size < tile.size:
+        result.wrapped_at = current().where
     if out is not None:
         assign(checks.result(out, result.dtype, shape), result)
     return result if out is None else out

@@ -99,6 +99,8 @@ class RegisterTensor(Tensor):
         self.scope: Any = None
         self.users: list[Any] = []
         """The instructions that use it, once layout inference has begun."""
+        self.wrapped_at: Where | None = None
+        """Where it was summed in a narrow integer type, which NumPy would have widened."""
         self.threads = 0
         """A layout must repeat after this many threads for every group that uses the tile to see all of it."""
 
@@ -176,6 +178,10 @@ class MemoryTensor(Tensor):
         self.root: Any = self
         self.dims: tuple[int, ...] = tuple(range(len(shape)))
         self.offsets: tuple[Scalar, ...] = (wrap(0),) * len(shape)
+        self.assigned: list[MemoryTensor] = []
+        """For a root: the single elements that were assigned so far."""
+        self.age = 0
+        """How many of those came before this view was made."""
 
     def root_indices(self, indices: Sequence[Any]) -> list[Any]:
         placed: list[Any] = list(self.offsets)
@@ -188,7 +194,7 @@ class MemoryTensor(Tensor):
         view = object.__new__(type(self))
         MemoryTensor.__init__(view, self.dtype, shape)
         view.root, view.dims = self.root, tuple(self.dims[axis] for axis in dims)
-        view.offsets = tuple(self.root_indices(offsets))
+        view.offsets, view.age = tuple(self.root_indices(offsets)), len(self.root.assigned)
         return view
 
     def window(self, offsets: Sequence[Any], dims: Sequence[int], shape: Sequence[Any]) -> Any:

@@ -96,7 +96,7 @@ class ScriptSource(Source):
             keyed += [f"{p.name}~{p.bucket().evaluate(Scope(arguments={p.name: value}))}" for p, value in further]
         known = self._known_uses(constants, target)
         views = () if general else self._reaches.get((repr(constants), target), ())
-        for text, where in overruns(views, dict(zip(self.parameters, values, strict=True)), target.attributes):
+        for text, where in overruns(views, {p.name: value for p, value in given}, target.attributes):
             self._warn(text, where)
         return Specialisation(
             tuple(parameter.argument(known) for parameter in self.declared),

@@ -7,7 +7,7 @@ import itertools
 import operator
 import sys
 from collections import ChainMap, Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, ValuesView
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -21,9 +21,9 @@ Kind = Literal["names", "fields", "items"]
 Slot = tuple[str, Any]
 """A name, a field or an item: the path to its container and its key. It is the same in every translation."""
 
-_FIXED_PACKAGES = ("numpy", "torch", "warpyard.core", "warpyard.launcher")
-_FIXED_PACKAGES += tuple(f"warpyard.tile_dsl.{name}" for name in ("dtypes", "layout", "program", "translate."))
-_WRAPPERS = (Iterator, partial, MethodType, type({}.keys()), type({}.values()), type({}.items()))
+_OURS = (f"warpyard.tile_dsl.{name}" for name in ("dtypes", "layout", "program", "translate."))
+_FIXED_PACKAGES = ("numpy", "torch", "warpyard.core", "warpyard.launcher", *_OURS)
+_WRAPPERS: tuple[Any, ...] = (Iterator, partial, MethodType, KeysView, ValuesView, ItemsView)
 _STATEFUL = (set, deque, bytearray, np.ndarray, CellType)
 
 
@@ -77,8 +77,7 @@ def label(path: str) -> str:
     return path.partition("|")[2] or "this value"
 
 
-@cache
-def is_fixed(kind: type) -> bool:
+def _is_fixed(kind: type) -> bool:
     """Whether objects of this class neither change nor hold any of a kernel's values."""
     holders = (list, tuple, dict, ChainMap, slice, FunctionType, SimpleNamespace, Scalar, RegisterTensor, MemoryTensor)
     if issubclass(kind, holders + _WRAPPERS + _STATEFUL):
@@ -86,6 +85,9 @@ def is_fixed(kind: type) -> bool:
     if issubclass(kind, type | ModuleType):
         return True
     return kind.__module__.partition(".")[0] in sys.stdlib_module_names or kind.__module__.startswith(_FIXED_PACKAGES)
+
+
+is_fixed: Callable[[type], bool] = cache(_is_fixed)
 
 
 def state_of(value: Any) -> Any:

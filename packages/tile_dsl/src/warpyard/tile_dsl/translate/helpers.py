@@ -16,7 +16,7 @@ from .choices import Arm, aside, merge
 from .forms import is_alike
 from .functions import annotation_value, assigned_names, returns_value, syntax_tree
 from .regions import Region, detached, region
-from .state import CALL_STEPS, RECURSION_STEPS, Copy, translation
+from .state import CALL_STEPS, RECURSION_STEPS, Copy, Exit, translation
 from .statements import Leave, Translator
 from .translated import Translated
 
@@ -53,6 +53,8 @@ def call_helper(function: Callable[..., Any], args: list[Any], kwargs: Mapping[s
     try:
         return helper.run({name: _parameter(function, name, value) for name, value in bound.arguments.items()})
     finally:
+        looping = any(each.construct == "loop" for each in state.regions) if helper.exits else False
+        state.exits += [Exit(at, looping, [(s.body, len(s.body)) for s in state.scopes]) for at in helper.exits]
         state.running.pop()
         state.where = helper.caller
 

@@ -88,6 +88,13 @@ def _attempt(script: Any, arguments: Mapping[str, Any], state: Translation) -> N
 
 def _warn(state: Translation) -> None:
     program = state.program
+    for where, looping, skipped in state.exits:
+        if looping or any(statement.instructions for body, start in skipped for statement in body[start:]):
+            program.warn(
+                "this return ends the whole kernel, where Python's would only leave the helper; to leave the helper, "
+                "write `return None` in an `if` outside loops and groups, and to end the kernel, return in __call__",
+                where,
+            )
     divides = divides_integers(program)
     if divides or state.doubts:
         facts = Facts(program.variables, program.wide)
@@ -129,7 +136,7 @@ def translate(
             statement.group = Group(0, 32 * program.warps)
     for var, count in zip(program.block_index, program.blocks, strict=True):
         var.span = None if wide else (scalar.wrap(0), count, scalar.wrap(1))
+    _warn(state)
     warn_of_parts(state)
     settle_copies(state)
-    _warn(state)
     return program

@@ -73,7 +73,8 @@ def warn_of_parts(state: Translation) -> None:
 
     def step(instruction: Instruction, facts: Facts) -> Facts:
         (read, written), box = accesses(instruction), _box(instruction)
-        parts, stale = ({each for each in facts if isinstance(each, kind)} for kind in (_Part, _Stale))
+        parts = {each for each in facts if isinstance(each, _Part)}
+        stale = {each for each in facts if isinstance(each, _Stale)}
         if isinstance(instruction, Insert):  # It may be putting a changed part back.
             sources = {read[1], *(each.whole for each in parts if each.tile is read[1])}
             stale = {each for each in stale if each.tile is not read[0] or each.changed not in sources}

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from ..dtypes import float32, int32
 from ..instructions.elements import StoreElement
 from ..instructions.elementwise import Map
+from ..instructions.indexed import Indexed
 from ..instructions.indexing import ReadElements
 from ..instructions.printing import Printf
 from ..instructions.reduce import Reduce
+from ..instructions.scatter import ByElement
 from ..program import Const, Facts, Instruction, MemoryTensor, Program, RegisterTensor, Scalar, Var, Where, scalar
 from ..program.statements import Assign, If, Statement, walk
 from .state import translation
@@ -134,11 +136,13 @@ class _Tracer:
                 if isinstance(statement, Printf) or (isinstance(statement, StoreElement) and value is statement.value):
                     self.show(taints, truncated=True)
         if isinstance(statement, Instruction) and not isinstance(statement, Map):
-            self._pass_on(statement, tiles, given)
+            self._pass_on(statement, given)
 
-    def _pass_on(self, instruction: Instruction, tiles: list[RegisterTensor], given: list[set[_Taint]]) -> None:
-        if getattr(instruction, "dim", None) is not None and hasattr(instruction, "memory"):
-            given = given[:-1]  # These are indices.
+    def _pass_on(self, instruction: Instruction, given: list[set[_Taint]]) -> None:
+        if isinstance(instruction, Indexed):
+            given = given[: -len(instruction.indexed)]
+        elif isinstance(instruction, ByElement) and instruction.dim is not None:
+            given = given[:-1]
         taints = set().union(*given)
         if isinstance(instruction, Reduce) and instruction.op not in _KEEPING:
             taints = {taint._replace(direct=False) for taint in taints}

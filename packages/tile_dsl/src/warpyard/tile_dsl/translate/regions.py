@@ -38,8 +38,6 @@ class Region:
         state.places[state.where] += 1
         self.wanted: dict[Slot, Form | Lost] = {}
         """What the slots that could not be written must become."""
-        self.ended: list[tuple[dict[str, Any], str]] = []
-        """The fields that were first assigned inside."""
         self.census = state.census()
         if hints := state.hints.get(self.place):
             self._provide(hints)
@@ -53,6 +51,9 @@ class Region:
             if isinstance(whole := forms.get((container.path, None)), Lost):
                 self.state.lost[id(container.live)] = container.live, whole
                 continue
+            if container.kind == "fields":
+                new = [key for path, key in forms if path == container.path and key not in container.saved]
+                container.live.update({key: forms[container.path, key] for key in new})
             for key in container.keys:
                 if (form := forms.get(container.slot(key))) is not None:
                     container.live[key] = self._carrier(container.live[key], form, label(container.path_to(key)))
@@ -128,7 +129,10 @@ class Region:
                 remedy = "give it all its items beforehand, and assign to those"
                 self._lose(container, None, f"{label(container.path)} cannot change its size {within}; {remedy}")
             return
-        self.ended += [(container.live, name) for name in container.added]
+        for key in container.added:
+            self._lose(
+                container, key, f"{key} ended with the {self.construct} that first assigned it; assign it earlier"
+            )
         for key in container.keys:
             held, value = container.saved[key], container.live[key]
             if value is held or isinstance(held, Lost):
@@ -205,8 +209,6 @@ class Region:
                 if not isinstance(hints.get(slot), Lost):
                     hints[slot], self.state.outdated = joined(hints.get(slot), form), True
         self._provide(self.wanted)
-        for fields, name in self.ended:
-            fields[name] = Lost(f"{name} ended with the loop, branch or group that first assigned it", None)
 
 
 @contextmanager

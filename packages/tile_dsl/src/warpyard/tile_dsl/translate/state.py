@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..instructions.elementwise import assign
 from ..program import Builder, Instruction, Program, RegisterTensor, ScriptError, Where, current
+from ..program.statements import Statement
 from .census import Census, Container, Slot, is_fixed
 from .forms import Form, Lost
 
@@ -34,6 +35,16 @@ class Copy(NamedTuple):
     name: str
 
 
+class Exit(NamedTuple):
+    """A `return` in a helper that ends the whole kernel."""
+
+    where: Where | None
+    looping: bool
+    """Whether the helper was called in a loop."""
+    skipped: list[tuple[list[Statement], int]]
+    """Each body around the call, and where it goes on afterwards."""
+
+
 class Translation(Builder):
     def __init__(self, program: Program, hints: Hints, checking: bool) -> None:
         super().__init__(program)
@@ -56,6 +67,7 @@ class Translation(Builder):
         """Tiles that one name held in turn. An annotation of one holds for the other."""
         self.running: list[Any] = []
         """The helpers that are being inlined."""
+        self.exits: list[Exit] = []
         self.steps = 0
 
     def step(self, count: int = 1) -> None:
@@ -78,7 +90,12 @@ class Translation(Builder):
         return value
 
     def check_plain_arguments(self, callee: Any, arguments: list[Any]) -> None:
-        """Python code would not notice a lost list within the lists that it is given."""
+        """Python code would not notice a lost list within the lists that it is given, nor the loop around it."""
+        within = [each for each in self.regions if each.construct != "thread group"] if callee is next else []
+        if within and arguments and within[-1].census.holders[id(arguments[0])]:
+            raise ScriptError(
+                f"an iterator exists only at compile time, so it cannot advance in a {within[-1].construct}"
+            )
         if self.lost and not inspect.ismethod(callee):
             for container in Census(("", each) for each in arguments).containers.values():
                 self.usable(container.live)

@@ -11,7 +11,7 @@ from typing import Any
 from ..dtypes import boolean, int32, int64
 from ..instructions.assertions import check
 from ..instructions.block import Range
-from ..program import Group, RegisterTensor, Scalar, ScriptError, Tensor, Var, Where, scalar
+from ..program import Group, MemoryTensor, RegisterTensor, Scalar, ScriptError, Tensor, Var, Where, scalar
 from ..program.builder import Scope
 from ..program.registry import lookup
 from ..program.statements import If, InGroup, Jump, Loop
@@ -19,7 +19,7 @@ from .bindings import bind, frozen, store
 from .calls import is_run_time
 from .census import is_fixed
 from .expressions import OPERATORS, Evaluator, arithmetic, key_of
-from .functions import annotation_value
+from .functions import annotation_value, has_call
 from .regions import Region, region
 from .translated import Translated
 
@@ -48,6 +48,8 @@ class Translator(Evaluator):
         self.entry: Scope = self.state.scope
         """Where a `return` is decided at compile time."""
         self.loops: list[_LoopContext] = []
+        self.exits: list[Where | None] = []
+        """The returns that are decided at run time."""
 
     def returned(self, value: Any) -> Any:
         """Ends the function, and gives its result."""
@@ -75,11 +77,19 @@ class Translator(Evaluator):
             self._set_item(self.visit(target.value), self.visit(target.slice), value)
         else:
             assert isinstance(target, ast.Tuple | ast.List)
-            for part, item in _unpacked(target.elts, value):
+            pairs = _unpacked(target.elts, value)
+            # An element of memory is read before any is written, as in `a[i], a[j] = a[j], a[i]`.
+            pairs = [(part, item.item() if _is_cell(item) and self._is_element(part) else item) for part, item in pairs]
+            for part, item in pairs:
                 self.assign(part, item, fresh=fresh)
 
     def assign_name(self, name: str, value: Any, annotation: Any) -> None:
         store(self._holder(name), name, name, value, annotation)
+
+    def _is_element(self, target: ast.expr) -> bool:
+        """Whether it indexes a tensor, as far as can be told without calling anything."""
+        plain = isinstance(target, ast.Subscript) and not has_call(target.value)
+        return plain and isinstance(self.consumed(target.value), Tensor)  # type: ignore[attr-defined]
 
     def _holder(self, name: str) -> Any:
         return next((names for names in self.names.maps if name in names), self.names.maps[0])
@@ -313,7 +323,11 @@ class Translator(Evaluator):
                 "a helper cannot return a value from inside a loop or a thread group; "
                 "assign a variable there, and return it at the end"
             )
-        self.state.add(Jump("return"))
+        self.exits.append(self.state.add(Jump("return")).where)
+
+
+def _is_cell(value: Any) -> bool:
+    return isinstance(value, MemoryTensor) and value.rank == 0
 
 
 def _unpacked(targets: list[ast.expr], value: Any) -> list[tuple[ast.expr, Any]]:
