@@ -304,7 +304,8 @@ def cast(x: Any, dtype: DataType) -> Any:
     checks.data_type(dtype)
     if not isinstance(x, Tensor):
         return scalar.cast(x, dtype)
-    if checks.tile(x).dtype == dtype:
+    x = checks.tile(x)
+    if x.dtype == dtype:
         return x
     if x.wrapped_at is not None and dtype.nbits > x.dtype.nbits:
         current().program.warn(

@@ -93,7 +93,8 @@ def warn_of_parts(state: Translation) -> None:
         if _is_part(instruction) and renewed:
             inherited = [each._replace(tile=written[0]) for each in parts if each.tile is read[0]]
             parts.update([_Part(written[0], read[0], box), *inherited])
-        return frozenset(each for each in (*parts, *stale) if each.tile in needed[instruction])
+        found: list[_Part | _Stale] = [*parts, *stale]
+        return frozenset(each for each in found if each.tile in needed[instruction])
 
     backwards(program.body, used_later)
     forwards(program.body, step)
