@@ -14,7 +14,8 @@ settings.register_profile(
 settings.load_profile("warpyard")
 
 MISSING_COMPILER = re.compile(
-    r"(needs clang, which Zig includes|Rust needs rustc|Zig's compiler was not found); install"
+    r"(needs clang, which Zig includes|Rust needs rustc|(Zig's compiler|nvcc) was not found|nvcc needs g.*?)"
+    "; install"
 )
 
 

@@ -83,6 +83,8 @@ def test_a_name_of_the_catalogue_may_be_reused():
         ({"reference": lambda table: {"out": table, "seen": table}}, r"has the shape \(9,\), but should .*\(100,\)"),
         ({"arrays": {"out": "cols"}}, "the axis 'cols'"),
         ({"types": {"indices": "int32"}}, "no array indices"),
+        ({"views": "transposed"}, "not transposed"),
+        ({"dtypes": "complex64"}, "describe them as floats"),
         ({"small": (1,)}, "count x rows"),
         ({"kernels": {}}, "nothing to compare"),
         ({"kernels": {"mine": 3}}, "'mine' is not a kernel"),

@@ -170,6 +170,7 @@ def test_a_configuration_cannot_change_the_types():
         ("template <class T> __global__ void k() {}", ["flaot"], 'cannot instantiate k<flaot>: .*"flaot" is undefined'),
         ("#pragma kernel \\\n grid_size(1)\n__global__ void k() {\n  oops;\n}", [], r"k\.cu\(4\): error"),
         ('#include "absent.h"\n__global__ void k() {}', [], "absent.h"),
+        pytest.param("__global__ void k()" + "{" * 100_000, [], "nested more than 1024 deep", id="deep"),
     ],
 )
 def test_errors(text, template_args, message):

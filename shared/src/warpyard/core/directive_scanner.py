@@ -13,6 +13,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from .directive_syntax import Line
+from .errors import CompileError
+
+MAX_BRACES = 1024
 
 C_COMMENT = r"//(?:\\\n|.)*|/\*(?s:.*?)(?:\*/|\Z)"
 # A character has one letter or one escape, since Rust's lifetimes also start with a quote.
@@ -97,6 +100,9 @@ def statements(text: str, file: str, syntax: Syntax = C) -> Iterator[Statement]:
             if word == ";" or (word in ("{", "}") and not (parentheses > 0 and _in_default_value(current, word))):
                 current.end, scopes, parentheses = word, current.scopes, 0
                 yield current
+                if len(scopes) > MAX_BRACES:
+                    line = text.count("\n", 0, token.start()) + 1
+                    raise CompileError(f"{file or 'the source'}:{line}: braces are nested more than {MAX_BRACES} deep")
                 current = Statement((*scopes, current) if word == "{" else scopes[:-1] if word == "}" else scopes)
             else:
                 current.tokens.append(token)

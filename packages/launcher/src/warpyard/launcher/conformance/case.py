@@ -69,7 +69,8 @@ class Case:
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
         """The data before the launch. An output that is not read is NaN or large, so an unwritten element shows."""
-        generator, operator, made = np.random.default_rng(self.seed), self.operator, {}
+        generator, operator = np.random.default_rng(self.seed), self.operator
+        made: dict[str, np.ndarray] = {}
         for name, shape_of in operator.arrays.items():
             shape = tuple(map(int, np.ravel(operator.ask(shape_of, f"the shape of {name}", self.sizes)))) or (1,)
             element = dtype(operator.types.get(name, self.dtype))

@@ -189,7 +189,7 @@ def refuses_bad_arguments(trial: _Trial) -> None:
             "a float for an array": replaced(0.5),
             "a description for an array": replaced(ArraySpec(first.shape, first.dtype)),
         }.items():
-            with trial.refuses(what, ArgumentError):
+            with trial.refuses(what, ArgumentError if trial.is_the_catalogue_s else WarpyardError):
                 kernel(*args)
         with trial.refuses("an unknown tunable", SpaceError):
             kernel.using(config={"no_such_tunable": 1})(*trial.args)
@@ -197,7 +197,7 @@ def refuses_bad_arguments(trial: _Trial) -> None:
     if declared.dtype and "int64" not in (declared.dtype, *declared.also):
         with trial.refuses("another element type", ArgumentError):
             loaded(*replaced(zeros(first.shape, "int64")))
-    for layout in ("misaligned", "strided"):
+    for layout in trial.operator.views:
         placed, args = trial.place(trial.operator.small, layout)
         with contextlib.suppress(ArgumentError):
             loaded(*args)

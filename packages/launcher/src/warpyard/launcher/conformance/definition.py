@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from warpyard.core import ArgumentError, WarpyardError, dtype
 
@@ -66,6 +66,8 @@ class Operator:
     """For inputs that must not be just random, such as indices: a function of `generator`, `shape` and the sizes."""
     other_outputs: tuple[str, ...] = ()
     """More arrays that the kernel writes. The reference then returns a dict with every output."""
+    views: tuple[Literal["misaligned", "strided"], ...] = ("misaligned", "strided")
+    """The kinds of view that a kernel must get right or refuse. Plain Triton cannot tell that an array is strided."""
     rtol: float | None = None
     atol: float | None = None
     """For a reference that states no slack. The defaults are the tuner's."""
@@ -76,13 +78,15 @@ class Operator:
         def assign(name: str, value: Any) -> None:
             object.__setattr__(self, name, value)
 
-        for name in ("sizes", "small", "large", "dtypes", "other_outputs", "batched"):
+        for name in ("sizes", "small", "large", "dtypes", "other_outputs", "batched", "views"):
             value = getattr(self, name)
             assign(name, tuple(value) if isinstance(value, list | tuple) else (value,))
         if not self.arrays or not callable(self.reference) or not self.small:
             raise ArgumentError(f"the operator {self.name} needs arrays=, reference= and small=")
         assign("large", self.large or self.small)
         assign("dtypes", tuple(dtype(element).name for element in self.dtypes))
+        if any(dtype(element).kind == "complex" for element in (*self.dtypes, *self.types.values())):
+            raise ArgumentError(f"{self.name} has complex arrays; describe them as floats, with a last axis of two")
         if isinstance(fixed := self.scalars, Mapping):
             assign("scalars", lambda **sizes: dict(fixed))
         assign("arrays", {name: self._as_function(name, shape) for name, shape in self.arrays.items()})
@@ -90,6 +94,8 @@ class Operator:
             raise ArgumentError(
                 f"the operator {self.name} has no array {min(unknown)}; it has {', '.join(self.arrays)}"
             )
+        if strange := set(self.views) - {"misaligned", "strided"}:
+            raise ArgumentError(f"views may have misaligned and strided, not {min(strange)}")
         self.named_sizes(self.small)
 
     def _as_function(self, array: str, shape: Shape) -> Callable[..., Any]:

@@ -112,7 +112,8 @@ def as_implementation(operator: Operator, extra: Extra, label: str | None = None
         return Implementation(operator, label or kernel.name, lambda element: kernel)
     if isinstance(extra, type) or not callable(extra):
         raise ArgumentError(f"{label or extra!r} is not a kernel, nor a function from an element type to one")
-    return Implementation(operator, label or getattr(extra, "__name__", "kernel"), cache(extra))
+    make: Any = cache(extra)
+    return Implementation(operator, label or getattr(extra, "__name__", "kernel"), make)
 
 
 def _preferring(folder: Path, implementation: Implementation) -> Implementation:

@@ -31,8 +31,7 @@ def fixed_cases(operator: Operator) -> list[Case]:
         Case(operator, ragged, last, specials=True, seed=1),
         Case(operator, _shape(operator, 1, 1, 1), first),
         Case(operator, (_nearest(operator, operator.sizes[0], 0), *operator.small[1:]), first),
-        Case(operator, operator.small, first, "misaligned"),
-        Case(operator, operator.small, first, "strided"),
+        *(Case(operator, operator.small, first, view) for view in operator.views),
     ]
 
 
@@ -49,7 +48,7 @@ def cases(operator: Operator) -> Any:
         st.just(operator),
         st.tuples(*draws).map(lambda drawn: _shape(operator, *drawn)),
         st.sampled_from(operator.dtypes),
-        st.sampled_from(["contiguous", "contiguous", "misaligned", "strided"]),
+        st.sampled_from(["contiguous", "contiguous", *operator.views]),
         st.booleans(),
         st.integers(0, 99),
     )

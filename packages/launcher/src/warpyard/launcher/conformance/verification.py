@@ -62,7 +62,7 @@ def outcomes(implementation: Implementation, contract: bool) -> Iterator[Outcome
 def verify(operator: str | Operator, kernels: Extras = (), *, contract: bool = True) -> list[Outcome]:
     """Holds `kernels` to the operator's fixed cases and to the contract, and returns the outcome of each check.
 
-    Without `kernels` it checks the operator's own, or for a name in the catalogue, the installed frontends'.
+    The operator's own kernels are checked too. A name in the catalogue, with no `kernels`, means the frontends'.
     """
     entry = operator_named(operator)
     if not (chosen := candidates(entry, kernels, () if kernels else None)):

@@ -84,7 +84,7 @@ class Compilation:
 
     @functools.cached_property
     def key(self) -> str:
-        parts = [toolchain.version(), self.unit.digest, self.kernel, self.options, self.target.name]
+        parts: list[object] = [toolchain.version(), self.unit.digest, self.kernel, self.options, self.target.name]
         parts += [self.alias, self.spare, self.unit.libraries.identity, self.compiler == "nvcc" and nvcc.identity()]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 

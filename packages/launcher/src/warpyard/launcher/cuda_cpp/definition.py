@@ -56,8 +56,9 @@ class Definition:
 
     @property
     def parameters(self) -> list[str] | None:
-        declared = self.declaration and self.declaration.parameters
-        return None if declared is None else [entry.name or f"arg{at}" for at, entry in enumerate(declared)]
+        if self.declaration is None:
+            return None
+        return [entry.name or f"arg{at}" for at, entry in enumerate(self.declaration.parameters)]
 
     def compile_time(self) -> tuple[Expr, ...]:
         return (*self.template_args, *self.defines.values(), *self.flags, *self.constants.values())

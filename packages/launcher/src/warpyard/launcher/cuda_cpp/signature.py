@@ -164,8 +164,8 @@ class CType:
                 Field("sizes", index.name, 8, rank),
                 Field("strides", index.name, 8 + rank * index.itemsize, rank),
             )
-            fields = (Field("data", "pointer", 0), *layout)
-            return Argument(name, "struct", element.name, rank, size=self.size, c_type=self.spelling, fields=fields)
+            members = (Field("data", "pointer", 0), *layout)
+            return Argument(name, "struct", element.name, rank, size=self.size, c_type=self.spelling, fields=members)
         lane, count = self.vector or (self._complex_part or DTYPES["uint8"], 2 * bool(self._complex_part))
         names = ("real", "imag") if self._complex_part else "xyzw"
         fields = tuple(Field(names[at], lane.name, at * lane.itemsize) for at in range(count))

@@ -22,8 +22,8 @@ def described(symbol: Symbol, address: CType | None, texts: Iterable[str]) -> Va
     last = re.escape(symbol.name.rpartition("::")[2])
     initialiser = re.compile(rf"__(constant|device)__[^;(){{}}]*\b{last}\s*(\[[^\]]*\]\s*)*[={{]")
     initialised = symbol.initialised or any(map(initialiser.search, texts))
-    element = address and (address.array_types or [None])[0]
-    if address is None or element is None:
+    if address is None or not address.array_types:
         return Variable(symbol.name, None, (), initialised)
     shape = tuple(map(int, re.findall(r"\[(\d+)\]", address.element)))
-    return Variable(symbol.name, element.name, shape + ((address.vector[1],) if address.vector else ()), initialised)
+    lanes = (address.vector[1],) if address.vector else ()
+    return Variable(symbol.name, address.array_types[0].name, shape + lanes, initialised)

@@ -38,8 +38,8 @@ class Options:
                 changes[name] = None if value is None else _READERS[name](value)
             except ExpressionError as error:
                 raise ArgumentError(f"{name}={value!r}: {error}") from None
-        if changes.get("variables") and self.variables:
-            changes["variables"] = Values({**self.variables, **changes["variables"]})
+        if (added := changes.get("variables")) and self.variables:
+            changes["variables"] = Values({**self.variables, **added})
         return dataclasses.replace(self, **changes)
 
     def with_flags(self, variant: Variant) -> Variant:

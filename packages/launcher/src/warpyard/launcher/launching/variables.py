@@ -86,7 +86,8 @@ def _content(symbol: Symbol, value: Any, stream: int | None) -> bytes | View:
         content = view_of(value, stream)
         if not isinstance(content, View):
             raise ArgumentError("needs an array, not the description of one")
-        wanted = element and element.name.removeprefix("u")
+        is_record = getattr(getattr(value, "dtype", None), "names", None)
+        wanted = not is_record and element and element.name.removeprefix("u")
         given = {"complex64": "float32", "complex128": "float64", "bool": "int8"}.get(content.dtype.name)
         if wanted and wanted not in (content.dtype.name.removeprefix("u"), given):
             raise ArgumentError(f"holds {element}, but was given {content}; convert it first")
