@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import pipelining_triton
 import torch
-from dense import attention_in_float32, cudnn, normal
+from dense import normal
 from graph_timing import copies_needed, race
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 from triton.runtime.errors import OutOfResources
 
 from warpyard.core import WarpyardError
@@ -43,12 +45,17 @@ def products() -> Iterator[Case]:
         yield Case(f"matmul {n}^3", kernel, pipelining_triton.matmul(), library, inputs, expected, 2 * n**3)
 
 
+def cudnn(causal: bool, heads: int, length: int, size: int, *arrays: torch.Tensor) -> torch.Tensor:
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return scaled_dot_product_attention(*(each[None] for each in arrays[:3]), is_causal=causal)
+
+
 def attentions() -> Iterator[Case]:
     script, shape = example("flash_attention.py", "FlashAttention"), (32, 4096, 128)
     inputs = [(*shape, *(normal(*shape) for _ in range(4))) for _ in range(3)]
     for causal in (False, True):
-        library = "cuDNN", lambda *args, causal=causal: cudnn(*(each[None] for each in args[3:6]), causal)
-        expected = attention_in_float32(*(each[None] for each in inputs[0][3:6]), causal=causal)[0]
+        library = "cuDNN", partial(cudnn, causal)
+        expected = scaled_dot_product_attention(*(x[None].float() for x in inputs[0][3:6]), is_causal=causal)[0]
         title, operations = f"attention 32 x 4096 x 128{', causal' * causal}", (4 - 2 * causal) * 32 * 4096**2 * 128
         yield Case(title, script(causal), pipelining_triton.attention(causal), library, inputs, expected, operations)
 

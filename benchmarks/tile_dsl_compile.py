@@ -1,4 +1,4 @@
-"""How long tile_dsl takes from an empty cache: one matmul configuration, and 90 built and tuned.
+"""How long tile_dsl takes from an empty cache: one matmul configuration, 90 built and tuned, and 45 of a plain loop.
 
 Each measurement is a fresh process, timed from the call to the finished result; imports and the GPU's start-up come
 before the clock starts. Without a GPU the kernels are only built.
@@ -20,7 +20,7 @@ from warpyard.tile_dsl import float16, float32, int32
 from warpyard.tile_dsl.utils import cdiv
 
 SIZE = 4096
-TARGETS = {"one": 1.5, "all": 20.0}
+TARGETS = {"one": 1.5, "all": 20.0, "plain": 6.0}
 
 
 @td.autotune("rows, columns", [(128, 128), (128, 64), (64, 128), (64, 256), (256, 64)])
@@ -58,22 +58,45 @@ class Matmul(td.Script):
         self.store_global(self.global_view(c, dtype=float16, shape=[m, n]), total.to(float16), offsets=[row, column])
 
 
+@td.autotune("rows", [128, 64, 256])
+@td.autotune("columns", [128, 64, 256])
+@td.autotune("warps, stages", [(4, 3), (4, 4), (8, 3), (8, 4), (8, "auto")])
+class PlainMatmul(td.Script):
+    def __init__(self, rows: int, columns: int, warps: int, stages: int | str) -> None:
+        super().__init__()
+        self.rows, self.columns, self.warps, self.stages = rows, columns, warps, stages
+
+    def __call__(self, m: int32, n: int32, k: int32, a: ~float16, b: ~float16, c: ~float16) -> None:
+        self.attrs.warps = self.warps
+        self.attrs.blocks = cdiv(m, self.rows), cdiv(n, self.columns)
+        row, column = self.blockIdx.x * self.rows, self.blockIdx.y * self.columns
+        left = self.global_view(a, dtype=float16, shape=[m, k])
+        right = self.global_view(b, dtype=float16, shape=[k, n])
+        total = self.register_tensor(dtype=float32, shape=[self.rows, self.columns], init=0)
+        for at in self.range(0, k, 64, stages=self.stages):
+            first = self.load_global(left, offsets=[row, at], shape=[self.rows, 64])
+            total = self.dot(first, self.load_global(right, offsets=[at, column], shape=[64, self.columns]), total)
+        self.store_global(self.global_view(c, dtype=float16, shape=[m, n]), total.to(float16), offsets=[row, column])
+
+
 def measure(case: str) -> None:
     a, b = np.random.default_rng(0).integers(-2, 3, (2, SIZE, SIZE), np.int8).astype(np.float16)
     args = (SIZE, SIZE, SIZE, launcher.to_device(a), launcher.to_device(b), launcher.empty(a.shape, "float16"))
     began = time.perf_counter()
-    kernel = Matmul() if case == "all" else Matmul().using(config=Matmul().source.space.default_config())
+    kernel = PlainMatmul() if case == "plain" else Matmul()
+    if case == "one":
+        kernel = kernel.using(config=kernel.source.space.default_config())
     if gpu_count():
         kernel(*args)
         result = args[-1].numpy()
         seconds = time.perf_counter() - began
         np.testing.assert_array_equal(result[::97], a[::97].astype(np.float32) @ b.astype(np.float32))
         rate = 2 * SIZE**3 / launcher.benchmark(lambda: kernel(*args)) / 1e9
-        detail = f"built and {'tuned' if case == 'all' else 'run'}; {kernel.variant(*args).config}: {rate:.0f} TFLOP/s"
+        detail = f"built and {'run' if case == 'one' else 'tuned'}; {kernel.variant(*args).config}: {rate:.0f} TFLOP/s"
     else:
         kernel.compile(*args)
         seconds, detail = time.perf_counter() - began, "built only, as there is no GPU"
-    count = len(kernel.compile(*args).valid_programs)
+    count = len(list(kernel.call(*args).configs()))
     print(f"{count:3} configurations: {seconds:5.2f} s (target {TARGETS[case]} s), {detail}", flush=True)
 
 

@@ -10,7 +10,7 @@ from warpyard.tile_dsl import float16, float32, int32
 from warpyard.tile_dsl.utils import cdiv
 
 
-@td.autotune("warps, queries, keys", [(4, 64, 64), (8, 128, 64), (8, 128, 128), (12, 192, 64)])
+@td.autotune("warps, queries, keys", [(4, 64, 64), (8, 128, 128), (12, 192, 64)])
 class FlashAttention(td.Script):
     def __init__(self, causal: bool, warps: int, queries: int, keys: int):
         super().__init__()
@@ -41,8 +41,8 @@ class FlashAttention(td.Script):
             last = (first if self.causal else length - 1) - key  # The last column that the first row sees.
             if last < self.keys - 1:
                 scores = self.where(slant <= last, scores, -math.inf)
-            higher = self.maximum(peak, self.max(scores, dim=1, keepdim=True) * scale)
-            weights, fade = self.exp2(scores * scale - higher), self.exp2(peak - higher)
+            higher = self.maximum(peak, self.max(scores, dim=1, keepdim=True))
+            weights, fade = self.exp2((scores - higher) * scale), self.exp2((peak - higher) * scale)
             total = total * fade + self.sum(weights, dim=1, keepdim=True)
             acc = self.dot(weights.to(float16), v_tile, acc * fade)
             peak = higher

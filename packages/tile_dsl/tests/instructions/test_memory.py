@@ -213,8 +213,7 @@ class Epilogue(td.Script):
 def test_inferred_shared_layouts_have_no_bank_conflicts(run, rng, columns):
     kernel, x = Epilogue(columns), rng.normal(size=(64, columns)).astype(np.float16)
     call = kernel.offline_call(x)
-    program = kernel.source.translate(call.specialisation.payload, {}, call.target)
-    run_passes(program)
+    program = run_passes(lambda: kernel.source.translate(call.specialisation.payload, {}, call.target))
     transfers = [each for each in program.instructions if isinstance(each, LoadShared | StoreShared)]
     assert len(transfers) == 4
     for each in transfers:

@@ -4,7 +4,9 @@ The rival's bank conflicts hold up our reads of shared memory, so a stage that i
 Each operator has its cases in `CASES`: a function that returns its `prepare` and the arguments for it.
 """
 
+import runpy
 from functools import cache, partial
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +34,7 @@ __global__ void rival(float* sink, const volatile int* stop, int threads) {
         for (int read = 0; read < 256; ++read) sum += column[read & 15];
     if (sum == 0.125f) *sink = sum;
 }"""
+EXAMPLES = Path(__file__).parents[4] / "examples" / "tile_dsl"
 COPIES, ROUNDS = 25, 8
 
 
@@ -99,7 +102,35 @@ def by_rows(operator, columns):
     return rows.prepare, randn(512, columns), operator, None, None, 1e-6, True
 
 
+def plain_loop(example, name, sizes, inputs, *settings):
+    """An example that the compiler pipelines. Only attention has `settings`, and a result of all three `sizes`."""
+    kernel = runpy.run_path(str(EXAMPLES / f"{example}.py"))[name](*settings)
+
+    def prepare(work):
+        result = work.empty(inputs[0], sizes if settings else sizes[:2])
+        work.launch(kernel, *sizes, *inputs, result)
+        return result
+
+    return (prepare,)
+
+
+def plain_product(k):
+    return plain_loop("matmul", "Matmul", (2500, 2048, k), [randn(2500, k), randn(2048, k)])
+
+
+def plain_attention(causal):
+    return plain_loop("flash_attention", "FlashAttention", (8, 1000, 128), randn(3, 8, 1000, 128), causal)
+
+
+def plain_int4():
+    pairs = torch.randint(256, (8192, 2048), dtype=torch.uint8, device="cuda")
+    return plain_loop("int4_matmul", "Int4Matmul", (16, 8192, 4096), [randn(16, 4096), pairs, randn(8192, 32)])
+
+
 CASES = {
+    **{f"plain matmul K={k}": partial(plain_product, k) for k in (1024, 1028)},  # With TMA, and with `cp.async`.
+    **{f"plain attention {causal=}": partial(plain_attention, causal) for causal in (False, True)},
+    "plain int4": plain_int4,
     **{f"{t} M={m}": partial(quantized, t, m, 28672) for t in ("int2", "int3", "float4_e2m1") for m in (1, 8)},
     **{f"int4 M={m}": partial(quantized, "int4", m) for m in (1, 16, 32, 64, 128, 256)},
     **{f"gated M={m}": partial(gated, m) for m in (1, 200)},

@@ -96,6 +96,13 @@ class Source(ABC):
         """
         return None
 
+    def handicap(self, specialisation: Specialisation, config: Config, target: Target) -> str | None:
+        """Why this configuration cannot be the fastest, if that shows before it is built.
+
+        The tuner then passes over it, unless no other turns out to be right.
+        """
+        return None
+
     def intermediate_forms(
         self, specialisation: Specialisation, config: Config, target: Target
     ) -> list[tuple[str, str]]:

@@ -168,6 +168,10 @@ class ClusterSource(Source):
         with self._generating:
             return self.inner.specialise(values, target, general)
 
+    def handicap(self, specialisation: Specialisation, config: Config, target: Target) -> str | None:
+        with self._generating:
+            return self.inner.handicap(specialisation, config, target)
+
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Any:
         with self._generating:
             job = self.inner.build(specialisation, config, target)

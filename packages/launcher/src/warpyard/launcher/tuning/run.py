@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from warpyard.core import SpaceError, TuningError, Variant
+from warpyard.core import Config, SpaceError, TuningError, Variant
 
 from .. import settings
 from ..arrays import View
@@ -135,12 +135,16 @@ def explore(
             if options.automatic and len(ran) >= _HOPELESS and not any(trial.ok for trial in ran):
                 raise TuningError(f"its first {len(ran)} candidates failed; ({ran[0].config}): {ran[0].message}")
 
-        session = Session(setup, domain, build, runners, log, listen)
+        def handicap(config: Config) -> str | None:
+            return call.source.handicap(call.specialisation, config, call.target)
+
+        session = Session(setup, domain, build, handicap, runners, log, listen)
         blocks = _block_tunables(call, domain, build, first) if strategy == "block" else ()
         state = search.Search(
             domain, session.measure, budget, seed=options.seed, width=width, first=first, block_tunables=blocks
         )
         search.run(strategy, state)
+        session.reconsider()
         session.run_finals()
     return _conclude(call, session, options, log)
 

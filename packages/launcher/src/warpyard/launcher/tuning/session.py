@@ -35,8 +35,17 @@ def _fingerprint(variant: Variant) -> str:
 
 class Session:
     def __init__(
-        self, setup: Setup, domain: Domain, build: Compile, runners: Sequence[Runner], journal: Journal, tell: Listener
+        self,
+        setup: Setup,
+        domain: Domain,
+        build: Compile,
+        handicap: Callable[[Config], str | None],
+        runners: Sequence[Runner],
+        journal: Journal,
+        tell: Listener,
     ) -> None:
+        self._handicap = handicap
+        self._passed_over: list[Config] = []
         self.setup, self.domain, self._build, self._journal, self._tell = setup, domain, build, journal, tell
         self._width = len(runners)
         self._free: queue.SimpleQueue[Runner] = queue.SimpleQueue()
@@ -131,14 +140,22 @@ class Session:
         self._variants[config] = outcome
         return self._recall(config) or self._run(config, compile_time)
 
-    def _built(self, configs: list[Config]) -> Iterator[tuple[Config, Variant | WarpyardError, float]]:
+    def _built(self, configs: Iterable[Config]) -> Iterator[tuple[Config, Variant | WarpyardError, float]]:
         """The time is how long the run waited for the compiler."""
         began = time.perf_counter()
         for config, outcome in self._build(configs):
             yield config, outcome, 1e3 * (time.perf_counter() - began)
             began = time.perf_counter()
 
-    def _results(self, configs: list[Config]) -> Generator[Result, None, None]:
+    def _promising(self, configs: Iterable[Config]) -> Iterator[Config]:
+        for config in configs:
+            if (reason := self._handicap(config)) is None:
+                yield config
+            else:
+                self._passed_over.append(config)
+                self._tell(self._record(Result(config, "invalid", None, f"passed over, as {reason}")))
+
+    def _results(self, configs: Iterable[Config]) -> Generator[Result, None, None]:
         if self._width == 1:
             yield from (self._evaluate(*built) for built in self._built(configs))
             return
@@ -153,10 +170,17 @@ class Session:
 
     def measure(self, points: Sequence[Point]) -> Generator[tuple[Point, float], None, None]:
         by_config = {self.domain.config(point): point for point in points}
-        with contextlib.closing(self._results(list(by_config))) as results:
+        with contextlib.closing(self._results(self._promising(list(by_config)))) as results:
             for result in results:
                 self._tell(result)
-                yield by_config[result.config], math.inf if self._outvoted(result) else result.cost
+                yield by_config.pop(result.config), math.inf if self._outvoted(result) else result.cost
+        yield from ((point, math.inf) for point in by_config.values())
+
+    def reconsider(self) -> None:
+        """Measures those that were passed over after all, if no other is right."""
+        if not any(trial.ok for trial in self.judged()):
+            for result in self._results(self._passed_over):
+                self._tell(result)
 
     def _outvoted(self, result: Result) -> bool:
         """So far. It only steers the search; the verdict waits for the end."""

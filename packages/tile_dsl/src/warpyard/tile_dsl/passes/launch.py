@@ -10,6 +10,10 @@ from ..program.errors import blaming
 from ..program.rewriting import writing
 
 
+class SharedMemoryError(ScriptError):
+    """The block needs more than the target has."""
+
+
 def complete_launch(program: Program) -> None:
     if program.attributes.get("dependent_launch") and program.target.number >= 90:
         program.flags.add("dependent")
@@ -21,7 +25,7 @@ def complete_launch(program: Program) -> None:
             add(PrefetchTensorMaps(maps))
         program.body[:0] = opening
     if program.shared_bytes > program.shared_limit:
-        raise ScriptError(
+        raise SharedMemoryError(
             f"the kernel needs {program.shared_bytes} bytes of shared memory, "
             f"but {program.target} has {program.shared_limit} for a block",
             program.where,

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..program import Program
+from ..program.errors import blaming
 from ..program.verifier import verify
 from .debug_prints import print_results
 from .facts import derive_facts
 from .group_barriers import assign_group_barriers
 from .index_tiles import find_broadcast_indices
-from .launch import complete_launch
+from .launch import SharedMemoryError, complete_launch
 from .loop_counters import protect_loop_counters
 from .mbarriers import place_mbarriers
 from .padding import pad_odd_tiles
@@ -45,11 +46,31 @@ PASSES: list[Callable[[Program], None]] = [
 ]
 
 
-def run_passes(program: Program, verifying: bool = False, watch: Callable[[str], None] | None = None) -> None:
-    """`watch` is called with the name of each pass when it has run."""
-    for each in PASSES:
-        each(program)
-        if verifying:
-            verify(program)
-        if watch is not None:
-            watch(each.__name__)
+def run_passes(
+    translate: Callable[[], Program], verifying: bool = False, watch: Callable[[str, Program], None] | None = None
+) -> Program:
+    """`watch` is called with the name of each step when it has run.
+
+    Stages are chosen before layouts show what scratch memory is needed. If that leaves too little, the script is
+    translated again and given fewer.
+    """
+    most = None
+    while True:
+        program = translate()
+        program.auto_stages = most
+        try:
+            _run(program, verifying, watch or (lambda name, program: None))
+            return program
+        except SharedMemoryError:
+            if not (most := (program.auto_stages or 1) - 1):
+                raise
+
+
+def _run(program: Program, verifying: bool, watch: Callable[[str, Program], None]) -> None:
+    watch("translate", program)
+    with blaming(program.where):
+        for each in PASSES:
+            each(program)
+            if verifying:
+                verify(program)
+            watch(each.__name__, program)

@@ -77,8 +77,8 @@ class Program:
     wide: bool = False
     """Whether int32 sums and products that end in a global address or bound are redone in 64 bits."""
     shared_bytes: int = 0
-    shared_set_aside: int = 0
-    """Bytes that `stages="auto"` must leave for needs that show only in later passes."""
+    auto_stages: int | None = None
+    """The most that `stages="auto"` may give a loop; once the loops are pipelined, the most that it did."""
     consumers: Group | None = None
     """The script's own threads, if the block has been given a producer warp besides."""
     debug_block: tuple[int, ...] | None = None

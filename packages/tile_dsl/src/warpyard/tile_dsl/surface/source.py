@@ -18,7 +18,7 @@ from warpyard.launcher import Job, Source, Specialisation
 from warpyard.launcher.frontends import settings, toolchain
 
 from ..codegen import CudaKernel, generate
-from ..passes import run_passes
+from ..passes import register_shortage, run_passes
 from ..program import Program, ScriptError, ScriptWarning, Where
 from ..program.errors import blaming
 from ..program.text import to_text
@@ -162,7 +162,7 @@ class ScriptSource(Source):
         raise self._too_long[key]
 
     def lower(self, specialisation: Specialisation, config: Config, target: Target) -> CudaKernel:
-        program = self.translate(specialisation.payload, config, target)
+        program = run_passes(lambda: self.translate(specialisation.payload, config, target), settings.check())
         written = uses(program).written
         for argument in specialisation.signature:
             if argument.access == "r" and argument.name in written:
@@ -170,7 +170,6 @@ class ScriptSource(Source):
                     f"this schedule writes {argument.name}, which the first schedule does not", program.where
                 )
         with blaming(program.where):
-            run_passes(program, verifying=settings.check())
             kernel = generate(program)
         for text, where in program.warnings:
             self._warn(text, where)
@@ -184,11 +183,16 @@ class ScriptSource(Source):
     def intermediate_forms(
         self, specialisation: Specialisation, config: Config, target: Target
     ) -> list[tuple[str, str]]:
-        program = self.translate(specialisation.payload, config, target)
-        forms = [("translate", to_text(program))]
-        with blaming(program.where):
-            run_passes(program, verifying=True, watch=lambda name: forms.append((name, to_text(program))))
-        return forms
+        forms: dict[str, str] = {}
+        translation = functools.partial(self.translate, specialisation.payload, config, target)
+        run_passes(translation, verifying=True, watch=lambda name, program: forms.update({name: to_text(program)}))
+        return list(forms.items())
+
+    def handicap(self, specialisation: Specialisation, config: Config, target: Target) -> str | None:
+        try:
+            return register_shortage(self.translate(specialisation.payload, config, target))
+        except WarpyardError:
+            return None  # The build reports it.
 
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
         try:

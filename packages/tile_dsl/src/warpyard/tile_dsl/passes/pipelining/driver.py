@@ -163,7 +163,7 @@ class _Rewrite:
         """Settles the numbers of stages, and gives the early loads that there is space for."""
         program, early = self.program, self._early_loads()
         parked = max(sum(padded(x.nbytes) for p in products for x in p.parked) for products in self.products.values())
-        room = program.shared_limit - program.shared_set_aside - SLACK - parked
+        room = program.shared_limit - SLACK - parked
         room -= max(shared_in_use(program).values())
         sharing: dict[Any, list[Pipeline]] = {}
         for each, key in self.keys.items():

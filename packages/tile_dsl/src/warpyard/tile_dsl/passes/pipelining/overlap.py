@@ -62,9 +62,14 @@ def _postpone(program: Program, loop: Loop, feed: Consumer, scheduler: Scheduler
     first_turn = cloner.body(body)
     feed.synchronise(first_turn, scheduler.place_waits(first_turn), product, is_first=True)
 
+    opening = next(each for each in first_turn if scheduler.is_product(each))
+    feed.take_turns(first_turn, opening, opening)
+
     behind = next(at for at, each in enumerate(body) if scheduler.is_product(each))
+    opening = body[behind]
     body.insert(behind + 1, late := feed.a_turn_later(product))
     feed.synchronise(body, scheduler.place_waits(body), late)
+    feed.take_turns(body, opening, late)
 
     after: list[Statement] = [feed.a_turn_later(product)]
     scheduler.place_waits(after)

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...dtypes import int32
-from ...instructions.block import sync
+from ...instructions.block import group_index, sync
 from ...instructions.mbarrier import Mbarrier
 from ...instructions.shared import AllocateShared, FreeShared, load_shared
 from ...instructions.wgmma import RegisterBudget
-from ...program import Group, Instruction, Program, SharedTensor, add, current
+from ...program import Group, Instruction, Program, RegisterTensor, Scalar, SharedTensor, Var, add, current
 from ...program.cloning import Cloner
 from ...program.pressure import WARP_GROUP, initial_registers, register_pressure
 from ...program.rewriting import surround, writing
@@ -105,9 +105,23 @@ class Producer:
         self.channels = list(channels.values())
         with writing(program, self.opening[0]) as self.counters:
             self.places = {channel: Place(channel) for channel in self.channels}
+        self._turns: tuple[RegisterTensor, Scalar, Var] | None = None
         self.thread = Group(self.consumers.size, 1, elected=True)
         with writing(program, self.opening[0], self.thread) as self.copies:
             self._copy_loads(Flow(program.body))
+
+    def turns(self) -> tuple[RegisterTensor, Scalar, Var] | None:
+        """A barrier for each warp group, the number of a thread's own, and its phase. None if there is only one."""
+        groups = self.consumers.size // WARP_GROUP
+        if groups > 1 and self._turns is None and "TURNS" in self.program.name:
+            with writing(self.program, self.opening[0]) as allocating:
+                barriers = _BARRIERS.alloc([WARP_GROUP // 32] * groups)
+            with writing(self.program, self.opening[0]) as counting:
+                own = group_index(WARP_GROUP)
+                self._turns = barriers, own, current().declare("turn", int32(own == 0))
+            self.opening += allocating
+            self.counters += counting
+        return self._turns
 
     def buffer(self, load: Load) -> SharedTensor:
         channel, batches, at = self.routes[load]
@@ -245,6 +259,19 @@ class Consumer:
             current().assign(self.previous, place.stage)
             place.advance()
         body[:] = [x for each in order for x in (*ahead[each], each, *behind[each]) if x is not end] + advancing
+
+    def take_turns(self, body: list[Statement], first: Statement, last: Statement) -> None:
+        """Lets one warp group at a time start these products, so that the others do their arithmetic meanwhile."""
+        if (turns := self.producer.turns()) is None:
+            return
+        barriers, own, phase = turns
+        with writing(self.program, first) as taking:
+            _BARRIERS.wait(barriers[own], phase)
+            current().assign(phase, phase ^ 1)
+        with writing(self.program, last) as passing:
+            _BARRIERS.arrive(barriers[(own + 1) % barriers.size], per_warp=True)
+        body[body.index(last) + 1 : body.index(last) + 1] = passing
+        body[body.index(first) : body.index(first)] = taking
 
     def free_last(self, products: Sequence[Instruction]) -> None:
         """After the loop: frees the stages that these products held beyond the last turn."""

@@ -178,7 +178,7 @@ def stage_results(program: Program) -> None:
         assert isinstance(store, StoreGlobal)
         if any(loop.stages for loop in flow.loops_around(store)):
             continue
-        if any(isinstance(each, GroupIndex) for each in flow.statements):
+        if any(isinstance(each, GroupIndex) and each.is_scripted for each in flow.statements):
             continue
         _reroute(program, flow, _Outlet(program, store), program.shared_limit - SLACK - scratch)
 

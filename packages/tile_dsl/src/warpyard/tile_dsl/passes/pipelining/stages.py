@@ -65,5 +65,12 @@ def choose_stages(
     share = attributes["MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"] // max(blocks, 1 + could_be_two) - 1024
     lost = max(program.shared_limit - share, 0)
     wishes = [(room - lost - extras, 3), (room - extras, 2), (room, 1)]
-    fitting = (n for space, least in wishes for n in range(_MOST[True], least - 1, -1) if settle(n) <= space)
+    fitting = (
+        n
+        for space, least in wishes
+        for n in range(program.auto_stages or _MOST[True], least - 1, -1)
+        if settle(n) <= space
+    )
     settle(next(fitting, 1))
+    chosen = [each[0].stages for each in sharing if each[0].loop.stages == "auto" and each[0].staged]
+    program.auto_stages = max(chosen, default=None)
