@@ -108,9 +108,53 @@ def test_a_loop_that_stores_what_it_later_loads_is_left_alone(product, target):
 
 
 def test_only_the_load_of_the_stored_array_stays(product, target):
-    a, b, c, variant = product(loop(last="    self.store_global(a, left + 1, offsets=[0, at + 32])\n    self.sync()\n"))
-    np.testing.assert_array_equal(c, sum((a[:, :32] + turn) @ b[:, 32 * turn :][:, :32].T for turn in range(5)))
+    a, b, c, variant = product(loop(last="    self.store_global(a, left + 1, offsets=[0, at])\n"), warps=1)
+    np.testing.assert_array_equal(c, a @ b.T)
     assert "this load is not pipelined" in said(variant) and "pipelined in 3 stages" in said(variant)
+
+
+def test_a_recurrence_through_two_parameters(script, target):
+    body = """
+        x, y = [self.global_view(pointer, dtype=int32, shape=[6, 512]) for pointer in (x_ptr, y_ptr)]
+        for row in self.range(5, stages=3):
+            self.store_global(y, self.load_global(x, offsets=[row, 0], shape=[1, 512]) + 1, offsets=[row + 1, 0])
+            self.sync()
+    """
+    both = launcher.to_device(np.zeros((6, 512), np.int32))
+    script("x_ptr: ~int32, y_ptr: ~int32", body)(both, both)
+    np.testing.assert_array_equal(both.numpy(), np.arange(6)[:, None].repeat(512, 1))
+
+
+def test_the_padding_of_the_result_is_left_alone(product):
+    a, b, c, _ = product(loop().replace("shape=[m, 32])", "shape=[m, 30], strides=[32, 1])"))
+    np.testing.assert_array_equal(c[:, :30], (a @ b.T)[:, :30])
+    assert np.isnan(c[:, 30:]).all()
+
+
+def test_the_scripts_own_shared_memory_is_kept_apart_from_the_stages(product, target):
+    own = "kept = self.shared_tensor(float32, [64, 32])\nself.store_shared(kept, acc)\nself.sync()\n"
+    lines = loop().replace(STORE, own + "acc = self.load_shared(kept.T).T\n").splitlines()
+    body = [*lines[:4], "for _ in range(2):", *(f"    {line}" for line in lines[4:]), STORE]
+    a, b, c, _ = product("\n".join(body), k=100)
+    np.testing.assert_array_equal(c, 2 * a @ b.T)
+
+
+def test_auto_leaves_room_for_the_scratch_memory_of_later_passes(script, run, rng):
+    """Seven stages of 32 KiB fit, but not beside the 32 KiB through which the layout is converted."""
+    body = """
+        x = self.global_view(x_ptr, dtype=float32, shape=[256, 64])
+        total = self.register_tensor(dtype=float32, init=0.0, layout=column_spatial(8, 16).local(16, 4))
+        squares = total * 0
+        for at in self.range(0, 256, 128, stages="auto"):
+            total += self.load_global(x, offsets=[at, 0], layout=spatial(32, 4).local(4, 16))
+            squares += total * total
+        self.store_global(self.global_view(y_ptr, dtype=float32, shape=[128, 64]), squares, offsets=[0, 0])
+    """
+    x, y = rng.integers(9, size=(256, 64)).astype(np.float32), np.zeros((128, 64), np.float32)
+    kernel = script("x_ptr: ~float32, y_ptr: ~float32", body, 4)
+    run(kernel, x, y)
+    np.testing.assert_array_equal(y, x[:128] ** 2 + (x[:128] + x[128:]) ** 2)
+    assert "pipelined in 6 stages" in said(kernel.variant(*map(launcher.to_device, (x, y))))
 
 
 def test_an_array_written_before_the_loop_is_not_read_early(product):

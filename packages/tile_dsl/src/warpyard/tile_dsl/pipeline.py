@@ -64,6 +64,7 @@ class Pipeline(Class):
     """
 
     def __init__(self, num_stages: int, producer_arrive_count: int, consumer_arrive_count: int, debug: bool = False):
+        """A stage is filled, and freed, after so many arrivals. With `debug`, each wait is printed."""
         self.num_stages = num_stages
         self.debug = debug
         self.full_barriers = self.mbarrier.alloc([producer_arrive_count] * num_stages, fenced=True)
@@ -80,9 +81,11 @@ class Pipeline(Class):
         self.mbarrier.wait(self.empty_barriers[self.producer_stage], self.producer_phase)
 
     def producer_release_barrier(self) -> RegisterTensor:
+        """The barrier on which the producer, or its copies, say that the stage is filled."""
         return self.full_barriers[self.producer_stage]
 
     def producer_advance(self) -> None:
+        """Moves the producer on to the next stage."""
         self.producer_stage = (self.producer_stage + 1) % self.num_stages
         self.producer_phase = self.producer_phase ^ int32(self.producer_stage == 0)
 
@@ -93,8 +96,10 @@ class Pipeline(Class):
         self.mbarrier.wait(self.full_barriers[self.consumer_stage], self.consumer_phase)
 
     def consumer_release_barrier(self) -> RegisterTensor:
+        """The barrier on which the consumer says that it has left the stage."""
         return self.empty_barriers[self.consumer_stage]
 
     def consumer_advance(self) -> None:
+        """Moves the consumer on to the next stage."""
         self.consumer_stage = (self.consumer_stage + 1) % self.num_stages
         self.consumer_phase = self.consumer_phase ^ int32(self.consumer_stage == 0)

@@ -193,8 +193,8 @@ def range_(
 ) -> Range:
     """A loop that runs on the device, as one over `range` does. `unroll` is a number of turns, or "all".
 
-    With `stages`, a number or "auto", the loop is pipelined: its `load_global`s run that many turns ahead through
-    shared memory. The arrays that it loads must then not overlap those that the kernel stores through other parameters.
+    With `stages`, a number or "auto", the loop is pipelined: its `load_global`s run ahead through that many
+    buffers in shared memory, and its dots use the target's fastest instruction. The variant's `notes` say how.
     """
     if unroll is not None and unroll != "all" and (not isinstance(unroll, int) or unroll < 1):
         raise ScriptError(f"unroll must be 'all' or a positive integer, not {unroll!r}")

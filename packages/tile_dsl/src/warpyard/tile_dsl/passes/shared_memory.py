@@ -12,6 +12,8 @@ from ..program import Group, Instruction, Program, SharedTensor
 class _Block:
     start: int
     end: int
+    is_scripted: bool
+    """The script's tensors and those that passes add never take each other's place, as neither waits for the other."""
     owner: Group | None = None
     """Once it is freed: the group that may reuse it. Other groups run concurrently, and may not have got that far."""
 
@@ -38,17 +40,14 @@ def allocate_shared(program: Program) -> None:
                     aligned[holder] = max(aligned.get(holder, 0), alignment(view.root))
     for instruction in program.instructions:
         if isinstance(instruction, FreeShared) and last[instruction.outputs[0]] is instruction:
-            root = instruction.outputs[0]
-            if instruction.group == program.block_group:
-                del blocks[root]
-            else:
-                blocks[root].owner = instruction.group
+            blocks[instruction.outputs[0]].owner = instruction.group
         elif isinstance(instruction, AllocateShared):
             root, start = instruction.outputs[0], 0
             nbytes = -(-root.root_layout.count_size() * root.dtype.nbits // 32) * 4
             step = max(alignment(root), aligned.get(root, 0))
             for block in sorted(blocks.values(), key=lambda block: block.start):
-                if block.owner != instruction.group and block.start < start + nbytes:
+                is_free = block.owner in (instruction.group, program.consumers or program.block_group)
+                if not (is_free and block.is_scripted == instruction.is_scripted) and block.start < start + nbytes:
                     start = max(start, -(-block.end // step) * step)
-            root.start, blocks[root] = start, _Block(start, start + nbytes)
+            root.start, blocks[root] = start, _Block(start, start + nbytes, instruction.is_scripted)
             program.shared_bytes = max(program.shared_bytes, start + nbytes)

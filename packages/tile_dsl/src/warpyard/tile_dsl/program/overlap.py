@@ -1,14 +1,12 @@
-"""Whether two views may share an element, and whether two statements may change places."""
+"""Whether two views may share an element."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import Any
 
-from .effects import Effect
 from .facts import Facts
 from .scalar import Scalar, Var, is_pointer
-from .statements import Statement, walk
 from .tensor import GlobalTensor, MemoryTensor, RegisterTensor, SharedTensor
 
 
@@ -49,20 +47,3 @@ def may_overlap(facts: Facts, a: Any, b: Any) -> bool:
         first, second = origins([a.pointer]), origins([b.pointer])
         return not first or not second or bool(first & second)
     return False
-
-
-def conflict(facts: Facts, a: Effect, b: Effect) -> bool:
-    if a.space != b.space or a.kind == b.kind == "reads":
-        return False
-    return may_overlap(facts, a.target, b.target)
-
-
-def effects_within(statements: Iterable[Statement]) -> list[Effect]:
-    """Those of the statements and of all that is nested in them."""
-    return [effect for statement in walk(list(statements)) for effect in statement.effects]
-
-
-def depends(facts: Facts, first: Iterable[Statement], second: Iterable[Statement]) -> bool:
-    """Whether the two runs of statements must keep their order."""
-    later = effects_within(second)
-    return any(conflict(facts, a, b) for a in effects_within(first) for b in later)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from typing import NamedTuple
 
 from .builder import Program
@@ -38,6 +39,9 @@ def register_pressure(program: Program) -> Pressure:
             last[tile.owner] = at
             share = tile.size * tile.dtype.nbits / 32 / each.group.size * (tile.dtype.kind != "bool")
             words[tile.owner] = min(words.get(tile.owner, share), share)
+    writers = Counter(tile.owner for each in program.instructions for tile in each.outputs if tile in first)
+    formulas = [each.outputs[0] for each in program.instructions if len(each.outputs) == 1 and not each.inputs]
+    words |= {tile: 0 for tile in formulas if writers[tile] == 1}  # They are worked out again wherever they are used.
     carried = 0.0
     for at, loop in enumerate(statements):
         if isinstance(loop, Loop):

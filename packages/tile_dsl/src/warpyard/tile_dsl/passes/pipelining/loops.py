@@ -40,17 +40,23 @@ class Pipeline:
 
 
 def check_reads_may_move(program: Program, moving: Iterable[Statement], across: Iterable[Statement]) -> None:
-    """Raises unless the reads of global memory in `moving` give the same values before and after `across`."""
+    """Raises unless the reads of global memory in `moving` give the same values before and after `across`.
+
+    Two parameters may be given the same array. A barrier is how a script would then pass data from a store through one
+    to a load through the other, so where there is a barrier, every store counts.
+    """
     read = [each for statement in moving for each in getattr(statement, "inputs", ()) if isinstance(each, GlobalTensor)]
-    for statement in across:
-        for kind, space, target, _ in statement.effects if isinstance(statement, Instruction) else ():
-            if space != "global":
-                continue
-            if kind == "writes" and any(may_overlap(program.facts, target, each) for each in read):
-                raise Obstacle("an array that it loads is stored to", statement.where)
-            # A barrier alone publishes nothing: the store that it would publish is caught above.
-            if kind == "orders" and not isinstance(statement, (Sync, *DEPENDENT_LAUNCH)):
-                raise Obstacle("its loads must keep their place after the synchronisation", statement.where)
+    crossed = [each for each in across if isinstance(each, Instruction)]
+    publishes = any(isinstance(each, Sync) for each in crossed)
+    for each in crossed:
+        for kind, space, target, _ in each.effects:
+            if (space, kind) == ("global", "writes"):
+                if any(may_overlap(program.facts, target, source) for source in read):
+                    raise Obstacle("an array that it loads is stored to", each.where)
+                if publishes:
+                    raise Obstacle("a sync may be there to let it load what is stored", each.where)
+            elif (space, kind) == ("global", "orders") and not isinstance(each, (Sync, *DEPENDENT_LAUNCH)):
+                raise Obstacle("its loads must keep their place after the synchronisation", each.where)
 
 
 def check_repeatable(statements: Sequence[Statement]) -> None:

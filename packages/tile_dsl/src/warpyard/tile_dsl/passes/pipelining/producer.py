@@ -148,7 +148,7 @@ class Producer:
                 place.advance()
             return True
 
-        copy_slice(cloner, self.program.body, set(_slice(flow, list(self.routes))), instead)
+        copy_slice(cloner, self.program.body, {each for load in self.routes for each in _slice(flow, [load])}, instead)
 
     def take_at_once(self, load: Load) -> list[Statement]:
         """What replaces a load that stands outside the loops."""

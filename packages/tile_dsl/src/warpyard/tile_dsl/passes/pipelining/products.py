@@ -133,7 +133,6 @@ class Lowering:
 
     def _park(self, tiles: list[RegisterTensor]) -> None:
         if tiles:
-            sync()  # The memory may be that of a tensor which other threads have yet to leave.
             for tile in tiles:
                 self.parks[tile] = shared_tensor(tile.dtype, tile.shape)
                 store_shared(self.parks[tile], tile)

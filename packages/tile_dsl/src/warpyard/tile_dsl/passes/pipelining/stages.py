@@ -21,22 +21,18 @@ def padded(nbytes: int) -> int:
 
 
 def shared_in_use(program: Program) -> dict[Instruction, int]:
-    """The bytes of the shared tensors that exist at each instruction."""
-    alive: dict[SharedTensor, int] = {}
-    found = {}
+    """At each instruction: the bytes of the tensors that passes added, and the most that the script's ever take."""
+    alive: dict[bool, dict[SharedTensor, int]] = {False: {}, True: {}}
+    added, scripted = {}, 0
     for each in program.instructions:
         if isinstance(each, AllocateShared):
             root = each.outputs[0]
             count = root.size if root.root_layout is None else root.root_layout.count_size()
-            alive[root] = padded(count * root.dtype.nbits // 8)
-        found[each] = sum(alive.values())
+            alive[each.is_scripted][root] = padded(count * root.dtype.nbits // 8)
+        added[each], scripted = sum(alive[False].values()), max(scripted, sum(alive[True].values()))
         if isinstance(each, FreeShared):
-            alive.pop(each.outputs[0], None)
-    return found
-
-
-def stage_bytes(pipeline: Pipeline) -> int:
-    return sum(-(-load.nbytes // 128) * 128 for load in pipeline.staged)
+            alive[each.is_scripted].pop(each.outputs[0], None)
+    return {each: nbytes + scripted for each, nbytes in added.items()}
 
 
 def bytes_taken(sharing: Sequence[Sequence[Pipeline]]) -> int:
