@@ -65,7 +65,7 @@ class RandomLoop:
             self.before.append("reached = int32(0)")
             self.body += ["at = reached", f"reached += {depth} if step % 3 else {2 * depth}"]
         else:
-            table = self.array("k", None, "int32", self.rng.permutation(self.turns))
+            table = self.array(self.turns, None, "int32", self.rng.permutation(self.turns))
             self.body.append(f"at = {table}[step].item() * {depth}")
         return f"for step in self.range(cdiv(k, {depth})"
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ...dtypes import int64
 from ...instructions.elementwise import broadcast_to
 from ...program import Program, RegisterTensor, Scalar, Var, add, current
 from ...program.cloning import Cloner, local_tiles
@@ -47,7 +48,7 @@ class Scout:
                 self.carried[thing] = broadcast_to(thing, thing.shape)
             elif isinstance(thing, Var) and thing not in declared:
                 self.carried[thing] = current().declare(f"{thing.name}_ahead", thing)
-        self.position = current().declare("ahead", loop.span[0])
+        self.position = current().declare("ahead", loop.span[0], int64)  # It goes one step beyond the range.
 
     @contextmanager
     def _next_turn(self, may_repeat: bool) -> Iterator[Scalar]:
@@ -78,7 +79,7 @@ class Scout:
 
         assert self.loop.var is not None
         with self._next_turn(may_repeat) as position:
-            turn = current().declare(self.loop.var.name, position)
+            turn = current().declare(self.loop.var.name, position, self.loop.var.dtype)
             turn.span = self.loop.var.span
             cloner.replace(self.loop.var, turn)
             copy_slice(cloner, self.body, self.kept, instead)

@@ -6,6 +6,7 @@ from ...instructions.elementwise import Declare
 from ...program import Instruction, Program, add, current
 from ...program.cloning import Cloner, local_tiles
 from ...program.rewriting import rewrite, writing
+from ...program.scalar import widen
 from ...program.statements import If, Loop, Statement
 from .ahead import within
 from .lockstep import Lockstep
@@ -75,7 +76,9 @@ def _postpone(program: Program, loop: Loop, feed: Consumer, scheduler: Scheduler
     scheduler.place_waits(after)
     with writing(program, loop) as freeing:
         feed.free_last([product])
-    branch = If(within(program, loop, start), [*before, *first_turn, loop, *after, *freeing])
+    with writing(program, loop) as rest:
+        add(If(within(program, loop, widen(start + step)), [loop]))
+    branch = If(within(program, loop, start), [*before, *first_turn, *rest, *after, *freeing])
     loop.var.span = start + step, stop, step
     scheduler.issue(branch.then)
     _unless_empty(program, loop, branch)

@@ -113,7 +113,7 @@ class Producer:
     def turns(self) -> tuple[RegisterTensor, Scalar, Var] | None:
         """A barrier for each warp group, the number of a thread's own, and its phase. None if there is only one."""
         groups = self.consumers.size // WARP_GROUP
-        if groups > 1 and self._turns is None and "TURNS" in self.program.name:
+        if groups > 1 and self._turns is None:
             with writing(self.program, self.opening[0]) as allocating:
                 barriers = _BARRIERS.alloc([WARP_GROUP // 32] * groups)
             with writing(self.program, self.opening[0]) as counting:

@@ -106,8 +106,6 @@ class _Outlet:
         check_window(program, self.window)
         if not all(program.facts.at_most(0, start) for start in store.memory.root_indices(store.starts)):
             raise Obstacle("it may start before the array")
-        if program.facts.divisor(store.memory.shape[store.dims[self.order[1]]]) * self.tile.dtype.nbits % 128:
-            raise Obstacle("TMA would write up to 15 bytes beyond the end of a row")
         later = set(flow.may_follow(store))
         for each in flow.statements:
             if isinstance(each, Jump) and each.keyword == "return" and each in later:

@@ -48,4 +48,5 @@ def check_copy(program: Program, like: Statement, make: Callable[[], TensorCopy]
         made.request(trial)
     except ScriptError as error:
         raise Obstacle(error.reason) from None
-    assert not trial.guards, "check_window lets no copy through that needs another promise"
+    if trial.guards:
+        raise Obstacle(trial.guards[0].message)
