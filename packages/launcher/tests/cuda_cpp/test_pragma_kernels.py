@@ -41,6 +41,15 @@ def test_template_kernel(argument, element):
     np.testing.assert_array_equal(y.numpy().astype(np.float32), [*range(0, 200, 2), 0])
 
 
+def test_an_element_type_is_deduced_ahead_of_the_tunables():
+    kernel = inline(SCALE.replace(' tuning_key("scale_", T)', ""), "scale")
+    for element in (np.float32, np.int16):
+        kernel(3, 2, to_device(np.arange(3, dtype=element)), y := launcher.zeros(3, element))
+        assert y.numpy().tolist() == [0, 2, 4]
+    with pytest.raises(ArgumentError, match="T has no value"):
+        kernel(0, 2, None, None)
+
+
 def test_artifact_holds_every_configuration_and_runs_other_sizes(tmp_path):
     spec = ArraySpec(8, "float32")
     artifact = inline(SCALE, "inner::scale", "float").using(target="sm_80").build(8, 1.0, spec, spec)

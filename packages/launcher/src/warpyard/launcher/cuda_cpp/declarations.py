@@ -48,6 +48,11 @@ class Declaration:
     def signature(self) -> str:
         return f"({', '.join(parameter.type for parameter in self.parameters)})"
 
+    def holders(self, type_name: str | None) -> list[int]:
+        """The parameters from whose arrays a type parameter can be deduced: `T *`, and torch's accessors of `T`."""
+        holds = re.compile(rf"{type_name} \*|.*PackedTensorAccessor\d* < {type_name} ,.*")
+        return [at for at, entry in enumerate(self.parameters) if holds.fullmatch(" ".join(entry.words))]
+
     @property
     def alias(self) -> str:
         """C++ that names the type of a pointer to this overload `wy_overload`, in the kernel's own namespace."""

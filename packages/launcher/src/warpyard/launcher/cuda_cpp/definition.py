@@ -16,6 +16,9 @@ from .includes import KernelSource, Unit
 
 Processor = Callable[[list[Any], Callable[[Any], Any]], None]
 
+DEDUCED = expr.wrap("auto")
+"""A template argument that a call's arrays decide."""
+
 
 @dataclass(frozen=True)
 class Definition:

@@ -10,7 +10,7 @@ from warpyard.core.directives import Directives, Line, parse_directives
 from warpyard.core.recipe import ZERO
 
 from .declarations import Declaration, Declared, without_pragmas
-from .definition import Definition
+from .definition import DEDUCED, Definition
 
 _MOST_PARAMETERS = 256
 
@@ -57,6 +57,8 @@ def _bind_template(where: str, kernel: Declaration, directives: Directives, give
             bound.append(given[at])
         elif parameter.name in directives.names:
             bound.append(directives.names[str(parameter.name)])
+        elif kernel.holders(parameter.name):
+            bound.append(DEDUCED)
         else:
             raise ArgumentError(
                 f"{where}: template parameter {parameter.name or at + 1} has no value; "

@@ -38,7 +38,7 @@ from ..building.source import Job, Source, Specialisation, bind_by_name
 from ..launching import binding
 from . import constants, includes, overloads
 from .compilation import Compilation, NameNotUsable, flags_and_macros, instantiation
-from .definition import Definition, with_names
+from .definition import DEDUCED, Definition, with_names
 from .signature import CType
 
 if TYPE_CHECKING:
@@ -130,35 +130,40 @@ class CudaSource(Source):
         return self._specialisation(dataclasses.replace(self.definition, is_overloaded=False), values, target)
 
     def _specialisation(self, definition: Definition, values: Sequence[Any], target: Target) -> Specialisation:
-        deduced = tuple(self._deduced(definition, values))
+        template_args = tuple(self._template_args(definition, values))
         fixed = {
             leaf: self._fixed_value(definition, leaf, values, target)
             for node in definition.compile_time()
             for leaf in node.leaves()
             if leaf.operator != "parameter"
         }
-        key = (target, deduced, repr(fixed), definition.is_overloaded and definition.declaration)
+        key = (target, repr(template_args), repr(fixed), definition.is_overloaded and definition.declaration)
         if key not in self._specialisations:
             try:
-                self._specialisations[key] = self._specialise(definition, key, deduced, fixed, target)
+                self._specialisations[key] = self._specialise(definition, key, template_args, fixed, target)
             except NameNotUsable as error:
                 self._specialisations[key] = error
         if isinstance(found := self._specialisations[key], WarpyardError):
             raise found
         return found
 
-    def _deduced(self, definition: Definition, values: Sequence[Any]) -> Iterator[str]:
-        """Type parameters that were left out, from the arrays passed for `T *` and for torch's accessors of `T`."""
-        if definition.declaration is None:
-            return
-        for wanted in definition.declaration.template[len(definition.template_args) :]:
-            holds = re.compile(rf"{wanted.name} \*|.*PackedTensorAccessor\d* < {wanted.name} ,.*")
-            pairs = zip(definition.declaration.parameters, values, strict=False)
-            arrays = [value for entry, value in pairs if holds.fullmatch(" ".join(entry.words))]
-            elements = [value.dtype for value in arrays if isinstance(value, ArraySpec)]
-            if not elements or elements[0].c_name is None:
+    def _template_args(self, definition: Definition, values: Sequence[Any]) -> Iterator[Expr]:
+        """With the type parameters that were left out, as far as the arrays tell them."""
+        declaration, given = definition.declaration, definition.template_args
+        for wanted, node in itertools.zip_longest(declaration.template if declaration else (), given):
+            if declaration is None or wanted is None or (node is not None and node is not DEDUCED):
+                yield node
+                continue
+            arrays = [values[at] for at in declaration.holders(wanted.name) if at < len(values)]
+            element = next((value.dtype for value in arrays if isinstance(value, ArraySpec)), None)
+            if element is not None and element.c_name is not None:
+                yield expr.wrap(self._type_names.get(element.name, element.c_name))
+            elif node is DEDUCED:
+                raise ArgumentError(
+                    f"{self.name}: template parameter {wanted.name} has no value; pass a template argument, or an array"
+                )
+            else:
                 return
-            yield self._type_names.get(elements[0].name, elements[0].c_name)
 
     def _fixed_value(self, definition: Definition, leaf: Expr, values: Sequence[Any], target: Target) -> Any:
         if leaf.operator == "problem_size":
@@ -169,14 +174,14 @@ class CudaSource(Source):
         return (device if device.target.capability == target.capability else target).attributes[leaf.operands[0]]
 
     def _specialise(
-        self, given: Definition, key: Any, deduced: Sequence[str], fixed: Mapping[Expr, Any], target: Target
+        self, given: Definition, key: Any, template_args: Sequence[Expr], fixed: Mapping[Expr, Any], target: Target
     ) -> Specialisation:
         def fix(node: Expr) -> Expr:
             return node.substitute(lambda leaf: fixed.get(leaf, leaf))
 
         definition = dataclasses.replace(
             given,
-            template_args=(*map(fix, given.template_args), *map(expr.wrap, deduced)),
+            template_args=tuple(map(fix, template_args)),
             defines={name: fix(node) for name, node in given.defines.items()},
             flags=tuple(map(fix, given.flags)),
             constants={name: fix(node) for name, node in given.constants.items()},
