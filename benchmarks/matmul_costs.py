@@ -49,6 +49,10 @@ def main() -> None:
     for rates in Rates(), Rates(*(float(f"{rate:.3g}") for rate in np.exp(fitted))):
         shares = [t.min() / t[e.argmin()] for e, (_, _, t) in zip(estimates(rates), surveys, strict=True)]
         print(f"{rates}\n  reaches {statistics.geometric_mean(shares):.3f} of the best speed, least {min(shares):.3f}")
+        print(
+            "  worst:",
+            sorted((round(float(share), 2), survey[0]) for share, survey in zip(shares, surveys, strict=True))[:6],
+        )
 
 
 if __name__ == "__main__":

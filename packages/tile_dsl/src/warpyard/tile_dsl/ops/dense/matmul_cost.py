@@ -12,35 +12,39 @@ from .matmul_split import piece_count
 class Rates(NamedTuple):
     """Microseconds for each kind of work, which `benchmarks/matmul_costs.py` has fitted to an H200."""
 
-    product: float = 0.283
+    product: float = 0.277
     """A million multiply-adds on one multiprocessor."""
-    step: float = 0.0389
+    step: float = 0.0425
     """A turn of the ring."""
-    fetch: float = 2.56
+    fetch: float = 2.72
     """A megabyte through one multiprocessor's TMA."""
-    cold: float = 2.47
+    cold: float = 1.94
     """More for a megabyte that is on its way from device memory."""
-    sharing: float = 11.9
-    """When so many more blocks want the same bytes, half of them find them in L2."""
-    arrival: float = 6.95
+    sharing: float = 11.4
+    """When so many blocks want the same bytes, half of them find them in L2."""
+    arrival: float = 5.98
     """A megabyte into one multiprocessor, whoever fetched it."""
-    cache: float = 0.0852
+    lockstep: float = 1.62
+    """More in a team, whose blocks wait for each other."""
+    cache: float = 0.0472
     """A megabyte out of L2."""
-    latency: float = 0.721
+    far: float = 1.58
+    """By how much more a cold byte burdens L2."""
+    latency: float = 0.486
     """From freeing a stage to having it filled."""
-    memory: float = 0.23
+    memory: float = 0.231
     """A megabyte of device memory."""
-    store: float = 11.0
+    store: float = 9.46
     """A million results out of one multiprocessor."""
-    join: float = 1.61
+    join: float = 1.52
     """Handing partial sums to another block, however few."""
-    partial: float = 53.7
+    partial: float = 56.2
     """A million partial sums into or out of one multiprocessor."""
-    start: float = 1.8
+    start: float = 2.02
     """A launch."""
-    team: float = 0.206
+    team: float = 0.0202
     """Starting a cluster."""
-    power: float = 0.26
+    power: float = 0.219
     """By how much a busy device is slower than an idle one."""
 
 
@@ -67,12 +71,12 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     blocks, row_megabytes = tiles * pieces * tile.team / rounds, 2e-6 * tile.depth
     missing = tile.halves * max(tile.run - m, 0) / tile.beside + max(columns - n, 0)
     fetched, megaproducts = rows / tile.beside + columns / tile.above, 1e-6 * rows * columns * tile.depth
-    cold = columns / tile.above / (1 + (cdiv(m, rows * tile.above) - 1) / rates.sharing)
+    cold = columns / tile.above / (1 + (cdiv(m, rows) / rates.sharing) ** 3)
     step = _overlapped(
         rates.product * megaproducts * (1 + rates.power * (blocks / multiprocessors) ** 2),
         rates.step + rates.fetch * row_megabytes * (fetched + 10 * missing) + rates.cold * row_megabytes * cold,
-        rates.arrival * row_megabytes * (rows + columns),
-        rates.cache * row_megabytes * fetched * blocks,
+        (rates.arrival + rates.lockstep * (tile.team > 1)) * row_megabytes * (rows + columns),
+        rates.cache * row_megabytes * (fetched + rates.far * cold) * blocks,
         rates.latency / (tile.stages - 1),
         sharpness=8,
     )
