@@ -117,10 +117,12 @@ class HopperMatmul(Script):
         threads, slots = 128 * self.warp_groups, max(self.multiprocessors // self.team, 1)
         down, across = max(cdiv(m, self.rows * self.above), 1), max(cdiv(n, self.columns * self.beside), 1)
         steps = max(cdiv(k, self.depth), 1)
-        if self.splits:
-            work = Split(down * across, steps, slots, self.shortest, self.team, threads, self.sums)
-        else:
-            work = Whole(down * across, steps)
+        tiles = down * across
+        work = (
+            Split(tiles, steps, slots, self.shortest, self.team, threads, self.sums)
+            if self.splits
+            else Whole(tiles, steps)
+        )
         # As few teams as finish in the same number of rounds: idle multiprocessors leave their power to the rest.
         teams = cdiv(work.jobs, cdiv(work.jobs, slots))
         self.attrs.blocks, self.attrs.cluster_blocks = teams * self.team, self.team
