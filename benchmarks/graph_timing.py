@@ -24,8 +24,8 @@ def copies_needed(nbytes: int) -> int:
     return max(-(-5 * torch.cuda.get_device_properties().L2_cache_size // nbytes), 2)
 
 
-def copies(weight: ops.QuantizedWeight) -> list[ops.QuantizedWeight]:
-    return [replace(weight, units=weight.units.clone()) for _ in range(copies_needed(weight.nbytes))]
+def copies(weight: ops.QuantizedWeight, count: int) -> list[ops.QuantizedWeight]:
+    return [weight, *(replace(weight, units=weight.units.clone()) for _ in range(count - 1))]
 
 
 def capture(launches: Launches, least: int) -> tuple[torch.cuda.CUDAGraph, int]:

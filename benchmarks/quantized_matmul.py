@@ -1,196 +1,167 @@
-"""`quantized_matmul` against Humming, fp16 cuBLAS and the time merely to read the weights.
+"""`quantized_matmul` in bfloat16 against its peers, on layers of real models drawn from a seed.
 
-python benchmarks/quantized_matmul.py --json results.json      needs a GPU, torch and humming-kernels
-python benchmarks/quantized_matmul.py --from-json results.json --plot speedup.png
+    int4       int4 and uint4 in groups of 32 and 128, against Humming
+    float4     float4_e2m1 in groups of 32, against Humming
+    w4a8       int4 with fp8 activations, against Humming; both sides round the tokens
+    fp8        fp8 weights and activations, against torch._scaled_mm; neither side rounds the tokens
+    chain      one token through 28 layers, against the time to read their weights at 4.5 TB/s
+    portable   the kernel for other cards, built for sm_80, against our own Hopper kernel
+
+A ratio is the peer's time over ours. Needs a GPU, torch and humming-kernels.
 """
 
-# mypy: disable-error-code="valid-type"
-
-import argparse
-import json
-import statistics
-from collections.abc import Iterator
+import random
+from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
-from graph_timing import SHAPES, Launches, copies, copies_needed, race, relative_error
+import trials
+from graph_timing import Launches, copies, race, relative_error
+from low_bit_peers import Format, copy_count, layer_copies, random_weight, require
+from matmul import MODELS
+from trials import Row, Trial
 
-from warpyard import tile_dsl
-from warpyard.tile_dsl import int32, ops
-from warpyard.tile_dsl.utils import cdiv
+from warpyard.tile_dsl import ops, target
+from warpyard.tile_dsl.ops.calls import prepared
+from warpyard.tile_dsl.ops.products.matmul import prepare
 
-TYPES = ["int2", "int3", "int4", "float4_e2m1", "float6_e3m2", "int8"]
-TOKENS = [1, 16, 64, 256, 4096]
-GROUP_SIZE = 128
+Shape = tuple[int, int, int]
+"""M, N and K."""
 
-Row = dict[str, Any]
-
-
-class Read(tile_dsl.Script):
-    """Reads every word once and sums them, so that the sums prove it. A read needs nothing from the kernel before."""
-
-    def __init__(self, span: int, dependent: bool) -> None:
-        super().__init__()
-        self.span, self.overlaps = span, dependent
-
-    def __call__(self, count: int32, words: ~int32, sums: ~int32) -> None:
-        self.attrs.warps, self.attrs.blocks = 8, cdiv(count, self.span)
-        self.attrs.dependent_launch = self.overlaps
-        self.dependent.launch()
-        source = self.global_view(words, dtype=int32, shape=[count])
-        total = self.sum(self.load_global(source, offsets=[self.blockIdx.x * self.span], shape=[self.span]), dim=0)
-        self.dependent.wait()
-        self.global_view(sums, dtype=int32, shape=[self.gridDim.x])[self.blockIdx.x] = total
+INT4 = [Format("int4", 128), Format("uint4", 32), Format("uint4", 128), Format("int4", 32)]
+CHAIN = [(4608, 3584), (3584, 3584), (37888, 3584), (3584, 18944)]
+"""N and K of Qwen2.5-7B's products, with q, k and v joined, and gate and up."""
 
 
-def read_floor(weights: list[ops.QuantizedWeight]) -> Row:
-    count, contestants = weights[0].units.numel(), {}
-    for dependent in (True, False):
-        for span in (4096, 8192, 16384):
-            sums, kernel = weights[0].units.new_zeros(cdiv(count, span)), Read(span, dependent)
-            kernel(count, weights[0].units, sums)
-            assert (int(sums.sum()) - int(weights[0].units.sum())) % 2**32 == 0
-            contestants[dependent, span] = [partial(kernel, count, each.units, sums) for each in weights]
-    times = race(contestants)
-    best = {dependent: min(time for key, time in times.items() if key[0] == dependent) for dependent in (True, False)}
-    return {"floor": best[True], "floor_serial": best[False]}
+def drawn(seed: int, count: int = 32, least: int = 1, most: int = 4096) -> Iterator[Shape]:
+    """M is spread evenly over its logarithm. Humming takes only whole groups, so other widths are left out."""
+    chance = random.Random(seed)
+    models = [sizes for sizes in MODELS.values() if all(size % 128 == 0 for size in sizes)]
+    for at in range(count):
+        hidden, queries, keys, inner = chance.choice(models)
+        layers = [(queries + 2 * keys, hidden), (hidden, queries), (2 * inner, hidden), (hidden, inner)]
+        yield round(least * (most / least) ** ((at + chance.random()) / count)), *chance.choice(layers)
 
 
-def humming_layers(dense: torch.Tensor, dtype: str, count: int) -> Iterator[Any]:
-    from humming.layer import HummingLayer
-
-    config = {"dtype": dtype.replace("_", ""), "group_size": GROUP_SIZE}
-    for _ in range(count):
-        with dense.device:
-            layer = HummingLayer(
-                shape_n=dense.shape[0], shape_k=dense.shape[1], weight_config=config, torch_dtype=dense.dtype
-            )
-        layer.load_from_unquantized(dense)
-        layer.transform()
-        yield layer
+def checked(form: Format, shape: Shape) -> tuple[torch.Tensor, ops.QuantizedWeight, torch.Tensor, torch.Tensor]:
+    """Random weights, ours made of them, an input and our result."""
+    m, n, k = shape
+    dense, x = random_weight(n, k), torch.randn(m, k, dtype=torch.bfloat16, device="cuda")
+    weight = form.ours(dense)
+    out = ops.quantized_matmul(x, weight)
+    require((form, shape), relative_error(out, x, weight.dequantize()), 0.035 if form.activations else 0.01)
+    return dense, weight, x, out
 
 
-def humming_launches(layers: list[Any], x: torch.Tensor, out: torch.Tensor) -> dict[str, Launches]:
-    """Its own choice for this M, named so that it does not also compile its choices for every other M."""
+def timed(shape: Shape, contestants: dict[str, Launches]) -> dict[str, float]:
+    operations = shape[0] * shape[1] * shape[2]
+    return race(contestants, least=2 if operations > 2**34 else 16, seconds=0.12 if shape[0] > 128 else 0)
+
+
+def label(form: Format, shape: Shape) -> str:
+    return f"{form} M={shape[0]} N={shape[1]} K={shape[2]}"
+
+
+def against_humming(suite: str, form: Format, shape: Shape) -> Callable[[], Row]:
     from humming.tune import get_heuristics_config
 
-    choice = get_heuristics_config(layers[0].humming_config, shape_m=len(x))
-    return {
-        name: [partial(layer, x, outputs=out, tuning_config=choice, use_pdl=dependent) for layer in layers]
-        for name, dependent in (("humming", True), ("humming_serial", False))
-    }
+    dense, weight, x, out = checked(form, shape)
+    rounding, layer = relative_error(out, x, dense), form.humming(dense)
+    # Its own choice for this M, named so that it does not also compile its choices for every other M.
+    choice = get_heuristics_config(layer.humming_config, shape_m=len(x))
+    for overlaps in (True, False):
+        layer(x, outputs=out.fill_(torch.nan), tuning_config=choice, use_pdl=overlaps)
+        require(("Humming", form, shape), relative_error(out, x, dense), 1.5 * rounding)
+
+    def time() -> Row:
+        count = copy_count(weight.nbytes, x.numel() * shape[1])
+        contestants = {"ours": [partial(ops.quantized_matmul, x, each, out=out) for each in copies(weight, count)]}
+        layers = layer_copies(layer, count)
+        for name, overlaps in (("humming", True), ("humming_serial", False)):
+            contestants[name] = [partial(f, x, outputs=out, tuning_config=choice, use_pdl=overlaps) for f in layers]
+        times = timed(shape, contestants)
+        peer = min(times["humming"], times["humming_serial"])
+        return {"suite": suite, "case": label(form, shape), **times, "peer": peer}
+
+    return time
 
 
-def measure(dense: torch.Tensor, dtype: str, tokens: list[int], with_humming: bool) -> Iterator[Row]:
-    weights = copies(ops.quantize(dense, dtype, GROUP_SIZE))
-    layers = list(humming_layers(dense, dtype, len(weights))) if with_humming else []
-    plain = [dense.clone() for _ in range(copies_needed(dense.nbytes))]
-    exact, floor, (n, k) = weights[0].dequantize(), read_floor(weights), dense.shape
-    for m in tokens:
-        x, out = dense.new_empty(m, k).normal_(), dense.new_empty(m, n)
-        contestants: dict[str, Launches] = {
-            "ours": [partial(ops.quantized_matmul, x, each, out=out) for each in weights],
-            "ours_serial": [partial(ops.quantized_matmul, x, each, out=out, dependent=False) for each in weights],
-            "cublas": [partial(torch.matmul, x, each.T, out=out) for each in plain],
-            **(humming_launches(layers, x, out) if layers else {}),
-        }
-        errors = {}
-        for name, launches in contestants.items():
-            out.fill_(torch.nan)
-            launches[-1]()
-            errors[name] = relative_error(out, x, exact if name.startswith("ours") else dense)
-        # Humming rounds the weights itself, so it is held to the error that our rounding causes.
-        rounding = relative_error(x[:1].float() @ exact.T, x[:1], dense)
-        for name, error in errors.items():
-            assert error <= (1.5 * rounding if name.startswith("humming") else 2e-3), (dtype, m, k, n, name, error)
-        if m > 1024:  # One product's own traffic already exceeds L2.
-            times = race({name: launches[:2] for name, launches in contestants.items()}, least=2, seconds=0.5)
-        else:
-            times = race(contestants, seconds=0.3 if m > 64 else 0)
-        yield {"dtype": dtype, "k": k, "n": n, "m": m, "error": errors["ours"], **times, **floor}
+def against_scaled_mm(shape: Shape) -> Callable[[], Row]:
+    form = Format("float8_e4m3", None, "float8_e4m3")
+    _, weight, x, out = checked(form, shape)
+    peaks = x.float().abs().amax(1, keepdim=True) / 448
+    tokens, codes = (x / peaks).to(torch.float8_e4m3fn), weight.codes().view(torch.float8_e4m3fn)
+    peer = partial(torch._scaled_mm, scale_a=peaks, scale_b=weight.scales().reshape(1, -1), out_dtype=x.dtype)
+    require(("torch._scaled_mm", shape), float((peer(tokens, codes.T) - out).norm() / out.norm()), 0.01)
+
+    def time() -> Row:
+        count = copy_count(weight.nbytes, x.numel() * shape[1])
+        (rounding, given), (kernel, arguments) = prepared(prepare, x, weight, out=out).launches
+        rounding(*given)
+        ours = [partial(kernel, arguments[0], each.units, *arguments[2:]) for each in copies(weight, count)]
+        times = timed(shape, {"ours": ours, "peer": [partial(peer, tokens, codes.clone().T) for _ in range(count)]})
+        return {"suite": "fp8", "case": label(form, shape), **times, "TFLOP/s": rate(shape, times["ours"])}
+
+    return time
 
 
-def peer(row: Row) -> float:
-    """Humming's better time, with or without dependent launch."""
-    return min(row["humming"], row["humming_serial"])
+def rate(shape: Shape, microseconds: float) -> float:
+    return 2e-6 * shape[0] * shape[1] * shape[2] / microseconds
 
 
-def describe(row: Row) -> str:
-    names = ("ours", "ours_serial", "humming", "humming_serial", "cublas", "floor", "floor_serial")
-    times = "  ".join(f"{name} {row[name]:7.1f}" for name in names if name in row)
-    return f"{row['dtype']:12} {row['k']:5} x {row['n']:<5} M={row['m']:<4}  {times}  error {row['error']:.1e}"
+def chain(layers: int = 28) -> Callable[[], Row]:
+    products = [checked(INT4[0], (1, n, k))[1:] for n, k in CHAIN]
+
+    def time() -> Row:
+        each = [
+            [partial(ops.quantized_matmul, x, w, out=out) for w in copies(first, layers)] for first, x, out in products
+        ]
+        launches = [launch for layer in zip(*each, strict=True) for launch in layer]
+        ours = race({"ours": launches})["ours"] * len(launches)
+        floor = layers * sum(weight.nbytes for weight, *_ in products) / 4.5e6
+        return {"suite": "chain", "case": f"{INT4[0]}, {layers} layers", "ours": ours, "peer": floor}
+
+    return time
 
 
-def summarise(rows: list[Row]) -> None:
-    for label, part in (("M <= 64", [r for r in rows if r["m"] <= 64]), ("M > 64", [r for r in rows if r["m"] > 64])):
-        for name in ("ours", "ours_serial"):
-            if ratios := [peer(row) / row[name] for row in part if "humming" in row]:
-                mean = statistics.geometric_mean(ratios)
-                print(f"{label}, {name} over Humming: mean {mean:.3f}, least {min(ratios):.3f}, most {max(ratios):.3f}")
-    for row in rows:
-        if row["dtype"] == "int4" and row["m"] == 1:
-            shares = row["floor"] / row["ours"], row["floor_serial"] / row["ours_serial"]
-            print(f"int4 {row['k']} x {row['n']}, M = 1: {shares[0]:.1%} of the floor's speed; serial {shares[1]:.1%}")
+def portable(suite: str, shape: Shape) -> Callable[[], Row]:
+    _, weight, x, out = checked(INT4[0], shape)
+    with target.scope(target.nvgpu_sm80):
+        ((kernel, arguments),) = prepared(prepare, x, weight, out=torch.empty_like(out)).launches
+    kernel = kernel.using(target="sm_80")
+    kernel(*arguments)
+    require(("portable", shape), relative_error(arguments[7], x, weight.dequantize()), 0.01)
+
+    def time() -> Row:
+        weights = copies(weight, copy_count(weight.nbytes, x.numel() * shape[1]))
+        ours = [partial(kernel, x, each.units, *arguments[2:]) for each in weights]
+        hopper = partial(ops.quantized_matmul, x, out=out, dependent=False)  # An sm_80 build has no dependent launch.
+        contestants: dict[str, Any] = {"ours": ours, "peer": [partial(hopper, each) for each in weights]}
+        contestants["hopper_dependent"] = [partial(hopper, each, dependent=True) for each in weights]
+        times = timed(shape, contestants)
+        return {"suite": suite, "case": label(INT4[0], shape), **times, "TFLOP/s": rate(shape, times["ours"])}
+
+    ops.quantized_matmul(x, weight, dependent=False)
+    return time
 
 
-def plot(results: dict[str, Any], path: Path) -> None:
-    import matplotlib.pyplot as plt
-
-    rows = results["rows"]
-    types = list(dict.fromkeys(row["dtype"] for row in rows))
-    tokens = sorted({row["m"] for row in rows})[:4]
-    figure, axes = plt.subplots(
-        1, len(tokens), figsize=(3 * len(tokens), 3.4), sharey=True, layout="constrained", squeeze=False
-    )
-    series = [("Warpyard", lambda row: row["ours"], -0.2, "#1b6ca8")]
-    series += [("Humming", peer, 0.2, "#b0b7bd")] * ("humming" in rows[0])
-    for axis, m in zip(axes[0], tokens, strict=True):
-        for label, time, shift, colour in series:
-            cases = [[row for row in rows if (row["dtype"], row["m"]) == (dtype, m)] for dtype in types]
-            gains = [statistics.geometric_mean(row["cublas"] / time(row) for row in case) for case in cases]
-            bars = axis.bar([at + shift for at in range(len(types))], gains, 0.4, label=label, color=colour)
-            axis.bar_label(bars, fmt="%.1f", fontsize=7)
-        axis.axhline(1, color="black", linewidth=0.6)
-        axis.set_xticks(range(len(types)), [dtype.replace("_", "\n") for dtype in types], fontsize=8)
-        axis.set_title(f"M = {m}")
-        axis.spines[["top", "right"]].set_visible(False)
-    axes[0, 0].set_ylabel("speed-up over fp16 cuBLAS")
-    axes[0, -1].legend(frameon=False)
-    figure.suptitle(f"{results['device']}, geometric mean over the layer shapes", fontsize=10)
-    figure.savefig(path, dpi=110)
+def humming_suite(suite: str, forms: list[Format], least: int, seed: int) -> list[Trial]:
+    shapes = drawn(seed, least=least)
+    return [partial(against_humming, suite, forms[at % len(forms)], shape) for at, shape in enumerate(shapes)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--types", nargs="+", default=TYPES)
-    parser.add_argument("--tokens", nargs="+", type=int, default=TOKENS)
-    parser.add_argument("--shape", nargs=2, type=int, action="append", metavar=("K", "N"))
-    parser.add_argument("--no-humming", action="store_true")
-    parser.add_argument("--json", type=Path, help="where to write the results")
-    parser.add_argument("--from-json", type=Path, help="results to show again, in place of measuring")
-    parser.add_argument("--plot", type=Path)
-    options = parser.parse_args()
-    if options.from_json:
-        results = json.loads(options.from_json.read_text())
-        print(*map(describe, results["rows"]), sep="\n")
-    else:
-        torch.manual_seed(0)
-        torch.cuda.set_stream(torch.cuda.Stream())
-        results = {"device": torch.cuda.get_device_name(), "rows": []}
-        for k, n in options.shape or SHAPES:
-            dense = torch.randn(n, k, dtype=torch.float16, device="cuda") * k**-0.5
-            for dtype in options.types:
-                for row in measure(dense, dtype, options.tokens, not options.no_humming):
-                    print(describe(row), flush=True)
-                    results["rows"].append(row)
-                if options.json:
-                    options.json.write_text(json.dumps(results))
-    summarise(results["rows"])
-    if options.plot:
-        plot(results, options.plot)
-
+SUITES: dict[str, Callable[[int], list[Trial]]] = {
+    "int4": partial(humming_suite, "int4", INT4, 1),
+    "float4": partial(humming_suite, "float4", [Format("float4_e2m1", 32)], 1),
+    "w4a8": partial(humming_suite, "w4a8", [Format("int4", 128, "float8_e4m3")], 256),
+    "fp8": lambda seed: [partial(against_scaled_mm, shape) for shape in drawn(seed, least=256)],
+    "chain": lambda _: [chain],
+    "portable": lambda seed: [
+        *(partial(portable, "sm80 M<=16", shape) for shape in drawn(seed, 16, 1, 16)),
+        *(partial(portable, "sm80 M=1000", shape) for shape in drawn(seed + 1, 16, 1000, 1000)),
+    ],
+}
 
 if __name__ == "__main__":
-    main()
+    trials.main(__doc__, SUITES)

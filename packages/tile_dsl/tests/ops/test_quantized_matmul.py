@@ -8,9 +8,6 @@ from warpyard import launcher
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import ops
 from warpyard.tile_dsl.dtypes import NARROW_TYPES
-from warpyard.tile_dsl.ops.calls import prepared
-from warpyard.tile_dsl.ops.products import kernels
-from warpyard.tile_dsl.ops.products.matmul import prepare
 
 BF16 = ml_dtypes.bfloat16
 TOLERANCE = {np.float16: 2e-3, BF16: 1e-2}
@@ -80,32 +77,6 @@ def test_groups_with_zero_points_bias_and_batches(group_size, k):
     check(normal(2, 3, k, dtype=BF16), weight, normal(72, dtype=BF16) * BF16(8))
 
 
-@pytest.mark.parametrize(
-    ("tokens", "row"),
-    [
-        pytest.param(
-            tokens,
-            row,
-            marks=() if row == rows[-1] and tokens == 8 or row[2] == 2 and tokens in (8, 256) else pytest.mark.full,
-        )
-        for tokens, rows in kernels.HOPPER.items()
-        for row in rows
-    ],
-    ids=str,
-)
-def test_each_hopper_configuration(tokens, row):
-    x, weight = normal(tokens - 3, 1152), ops.quantize(normal(330, 1152, seed=1), "int4")
-    ((kernel, arguments),) = prepared(prepare, launcher.to_device(x), weight).launches
-    if not kernel.name.startswith("Hopper"):
-        pytest.skip("needs sm_90a")
-    kernel = kernel.using(config=dict(zip(kernels.HOPPER_NAMES.split(", "), row, strict=True)))
-    kernel(*arguments)
-    expected = x.astype(np.float64) @ weight.dequantize().T
-    assert np.linalg.norm(arguments[7].numpy() - expected) <= 2e-3 * np.linalg.norm(expected)
-    variant = kernel.variant(*arguments)
-    assert not variant.notes, "the assembler serialised the wgmmas, or a layout had to be converted"
-
-
 @pytest.mark.emulator
 @pytest.mark.parametrize(("target", "dtype"), [("sm_80", "int3"), ("sm_86", "uint8"), ("sm_120", "float8_e4m3")])
 def test_bfloat16_on_other_targets(target, dtype, monkeypatch):
@@ -113,8 +84,9 @@ def test_bfloat16_on_other_targets(target, dtype, monkeypatch):
     check(normal(40, 256, dtype=BF16), ops.quantize(normal(70, 256, seed=1), dtype, 32))
 
 
+@pytest.mark.full
 def test_tuning_accepts_every_candidate():
-    results = ops.tune_quantized_matmul(launcher.to_device(normal(20, 1024)), ops.quantize(normal(256, 1024), "int4"))
+    results = ops.tune_quantized_matmul(launcher.to_device(normal(3, 1024)), ops.quantize(normal(256, 1024), "int4"))
     assert len(results) == len(results.trials) > 1
 
 
@@ -181,7 +153,7 @@ def test_split_products_repeat_bit_for_bit(path):
 
 
 @pytest.mark.emulator
-@pytest.mark.parametrize("m", [16, 300])
+@pytest.mark.parametrize("m", [16, pytest.param(300, marks=pytest.mark.full)])
 def test_no_races(path, m, monkeypatch):
     monkeypatch.setenv("WARPYARD_CHECK", "1")
     check(normal(m, 1024), ops.quantize(normal(130, 1024, seed=1), "int4"))

@@ -39,7 +39,8 @@ class Work:
         self.fresh.append(empty_like(like, shape, dtype))
         return self.fresh[-1]
 
-    def launch(self, kernel: Kernel, *arguments: Any) -> None:
+    def launch(self, kernel: Any, *arguments: Any) -> None:
+        """`kernel` is a `Kernel`, which is also what constructing a script gives."""
         self.launches.append(Launch(kernel, arguments))
 
 

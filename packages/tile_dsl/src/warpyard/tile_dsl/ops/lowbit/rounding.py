@@ -124,7 +124,7 @@ class _Affine(_Linear):
         weights = self.groups.sum(-1)
         variance = squares - total * total / count
         slope = self.xp.where(variance > 0.25, (along - total * weights / count) / _divisors(variance), fit.scales)
-        zeros = self.with_zero(slope, weights / count, total / count).zeros
+        zeros: Array = self.with_zero(slope, weights / count, total / count).zeros
         along = along - zeros * weights
         scales = along / _divisors(squares - 2 * zeros * total + count * zeros * zeros)
         return Fit(scales, zeros), -scales * along

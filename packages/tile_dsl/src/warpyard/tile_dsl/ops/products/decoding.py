@@ -173,7 +173,7 @@ class WideBand(Class):
         encoding, wide, group = self.encoding, self.wide, index * self.encoding.groups // FRAGMENTS
         field, count = fields(encoding.dtype)[index], self.units.count
         if encoding.values is not None:
-            halves = [self.looked_up(index, byte) for byte in (0, 1)]
+            halves = [self.looked_up(encoding.values, index, byte) for byte in (0, 1)]
         elif encoding.spread:
             halves = [_spread_codes(self.units.planes[index % 4], index >= 4, byte, wide) for byte in (0, 1)]
         else:
@@ -189,7 +189,7 @@ class WideBand(Class):
             return codes + self.remainders[group] if self.unscaled else self.fma(codes, scales, self.remainders[group])
         return codes if self.unscaled else codes * scales
 
-    def looked_up(self, index: int, byte: int) -> RegisterTensor:
+    def looked_up(self, values: tuple[float, ...], index: int, byte: int) -> RegisterTensor:
         """`prmt` picks four of eight bytes by four nibbles, so a table of sixteen takes two picks and a choice.
 
         A fragment and its neighbour share the picks, and the compiler makes them once.
@@ -199,7 +199,7 @@ class WideBand(Class):
         within, upper = nibbles & 0x7777, nibbles >> 1 & 0x4444 | 0x3210
         low, high = [
             permuted(permuted(a, b, within), permuted(c, d, within), upper)
-            for a, b, c, d in _table_words(self.encoding.values, self.wide)
+            for a, b, c, d in _table_words(values, self.wide)
         ]
         return permuted(low, high, 0x7351 if index % 2 else 0x6240)
 

@@ -5,11 +5,12 @@
 from typing import Any
 
 from ...dtypes import float32, int32, void_p
-from ...layout import spatial, wgmma_accumulator_layout
+from ...layout import local, spatial, wgmma_accumulator_layout
 from ...pipeline import Ring
 from ...program import GlobalTensor, RegisterTensor, SharedTensor
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS
+from .cost import Rates
 from .product import Jobs, Product
 from .recipe import Recipe
 from .tokens import Place
@@ -18,6 +19,9 @@ _MAX_STAGES = 24
 
 
 class HopperProduct(Product):
+    rates = Rates()
+    least_stages = 3
+
     def __init__(
         self,
         recipe: Recipe,
@@ -28,29 +32,25 @@ class HopperProduct(Product):
         batch: int,
         shared_kib: int,
         depth: int,
-        team: int,
+        residents: int,
         prefetch_kib: int = 0,
-        residents: int = 1,
-        trigger: int = 1,
-        join_units: int = 4,
-        fills: bool = False,
     ) -> None:
         """A stage holds `step_units` units along K. `batch` fragments of each band are decoded between `wgmma`s, and
-        0 asks for `mma.sync` instead. With half the shared memory, the next launch can start beside this one.
+        0 asks for `mma.sync` instead.
         """
-        super().__init__(recipe, block_tokens, warp_groups, bands, step_units, residents, depth, team)
-        self.consumers, self.batch, self.trigger, self.join_units = 128 * warp_groups, batch, trigger, join_units
-        self.fills, self.height = fills, recipe.height or block_tokens
+        super().__init__(recipe, block_tokens, warp_groups, bands, step_units, residents, depth)
+        self.consumers, self.batch = 128 * warp_groups, batch
+        self.prefetched_steps = prefetch_kib * 1024 // self.weight_bytes
+        self.height = recipe.height or block_tokens
         missing = (block_tokens - self.height) * step_units * UNIT_COLUMNS * recipe.operand_type.nbytes
         self.fetched_bytes = self.stage_bytes - missing
         exchanged = (depth > 1) * self.consumers * block_tokens * 2
         self.stages = min((shared_kib * 1024 - 512 - exchanged - self.table_bytes) // self.stage_bytes, _MAX_STAGES)
-        self.blocks_per_sm = 227 // shared_kib
-        early = recipe.dependent and not recipe.experts
-        self.early_steps = self.stages if early and recipe.settled else 0
-        self.prefetched_steps = cdiv(prefetch_kib * 1024, self.weight_bytes) if early else 0
+        self.blocks_per_sm = 228 // (shared_kib + 1)
+        self.leaves_room = self.blocks_per_sm > residents
+        self.early_steps = self.stages if recipe.dependent and not recipe.experts else 0
         # Groups that are summed apart need registers for that, so a wide tile takes them in two parts.
-        self.part_tokens = block_tokens // 2 if block_tokens > 128 else block_tokens
+        self.part_tokens = block_tokens // 2 if block_tokens > 160 else block_tokens
         sums = (bands * block_tokens + recipe.scales_sums * self.part_tokens) // 2
         self.moves_registers = sums > (96 if warp_groups == 2 else 64)
         self.budgets = (40, 232) if warp_groups == 2 else (32, 160)
@@ -69,27 +69,21 @@ class HopperProduct(Product):
         n: int32,
         k: int32,
     ) -> None:
-        self.static_assert(self.stages >= 3, "three stages must fit in shared memory")
         self.attrs.warps = self.consumers // 32 + (4 if self.moves_registers else 1)
         self.attrs.min_blocks_per_sm = self.blocks_per_sm
         self.attrs.dependent_launch = self.recipe.dependent
-        if self.team > 1:
-            self.attrs.cluster_blocks = self.team
+        self.dependent.launch()
         dtype, width = self.recipe.operand_type, cdiv(k, 16) * 16 if self.recipe.quantises else k
         activations = self.global_view(x, dtype=dtype, shape=[m, width])
         stage = [self.depth, self.block_tokens, self.turn_units * UNIT_COLUMNS]
         x_ring = self.shared_tensor(dtype=dtype, shape=[self.stages, *stage])
         weights = self.weights(weight, n, k)
-        ring = Ring(self.stages, self.consumers // 32, self.team)
+        ring = Ring(self.stages, self.consumers // 32)
         if self.height < self.block_tokens:
             for each in self.range(self.stages, unroll=1):
                 x_ring[each] = 0.0
             self.fence.proxy_async()
             self.sync()
-        if self.trigger == 0:
-            self.dependent.launch()
-        if self.team > 1:
-            self.cluster.sync(sem="relaxed")
         jobs = Jobs(self, starts, [gains, bias, token_scales, residual, out], m, n, k)
         self.attrs.blocks = jobs.blocks
 
@@ -97,15 +91,10 @@ class HopperProduct(Product):
             if self.moves_registers:
                 self.register_budget(self.budgets[0])
             with self.single_thread():
-                if self.early_steps + self.prefetched_steps:
+                if self.early_steps:
                     self.start_early(jobs, weights, ring)
                 self.dependent.wait()
-                # Now each multiprocessor has room for one more block. Later, some would take two and others none.
-                if self.trigger == 1:
-                    self.dependent.launch()
                 self.produce(jobs, weights, activations, x_ring, ring)
-                if self.trigger == 2:
-                    self.dependent.launch()
         with self.thread_group(0, self.consumers):
             if self.moves_registers:
                 self.register_budget(self.budgets[1])
@@ -113,19 +102,17 @@ class HopperProduct(Product):
             for index in self.range(jobs.count, unroll=1):
                 self.consume(jobs, jobs.find(index), weights, x_ring, ring)
             jobs.close()
-        if self.team > 1:  # A block's barriers must outlast the arrivals of the other.
-            self.cluster.sync(sem="relaxed")
 
     def start_early(self, jobs: Jobs, weights: Any, ring: Ring) -> None:
-        """Keeps memory busy while the previous kernel ends. If it may write the weights, they go only to L2."""
+        """Fills the ring while the previous kernel ends. If that may write the weights, they go only as far as L2."""
         done = int32(0)
         for index in self.range(min(jobs.count, 2), unroll=1):
             _, start, stop, place = jobs.find(index)
             for step in self.range(start, min(stop, start + self.early_steps + self.prefetched_steps - done), unroll=1):
-                if self.early_steps and done < self.early_steps:
+                if self.recipe.settled and done < self.early_steps:
                     self.mbarrier.arrive_and_expect_tx(ring.filled[done], self.fetched_bytes)
                     self.fetch(weights, done, place, step, ring.filled[done])
-                elif self.prefetched_steps:
+                else:
                     weights.prefetch(place.row_tile, step)
                 done += 1
 
@@ -137,22 +124,20 @@ class HopperProduct(Product):
             )
 
     def produce(self, jobs: Jobs, weights: Any, activations: GlobalTensor, x_ring: SharedTensor, ring: Ring) -> None:
-        started, share = int32(self.early_steps), self.height // self.team
-        own = jobs.rank * share if self.team > 1 else 0
+        started = int32(self.early_steps)
         for index in self.range(jobs.count, unroll=1):
             _, start, stop, place = jobs.find(index)
             for step in self.range(start, stop, unroll=1):
-                if self.early_steps and started > 0 and index < 2:
+                if self.early_steps and self.recipe.settled and started > 0 and index < 2:
                     started -= 1
                 else:
                     self.fetch(weights, ring.stage, place, step, ring.claim(self.fetched_bytes))
                 for turn in self.static_range(self.depth):
                     self.tma.global_to_shared(
                         src=activations,
-                        dst=x_ring[ring.stage, turn, own : own + share],
-                        offsets=[place.first + own, (step * self.step_units + turn * self.turn_units) * UNIT_COLUMNS],
+                        dst=x_ring[ring.stage, turn, : self.height],
+                        offsets=[place.first, (step * self.step_units + turn * self.turn_units) * UNIT_COLUMNS],
                         mbarrier=ring.filled[ring.stage],
-                        multicast_mask=(1 << self.team) - 1 if self.team > 1 else None,
                     )
                 ring.advance()
 
@@ -160,37 +145,54 @@ class HopperProduct(Product):
         _, start, stop, place = job
         early = jobs.output.load_early(place)
         sums = [self.zero_sums() for _ in range(self.bands)]
-        overlaps = self.batch > 0 and not self.recipe.scales_sums
+        apart = self.batch > 0 and self.recipe.scales_sums
         previous, step, turn = ring.stage, start, self.group_index(self.threads) if self.depth > 1 else 0
-        while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
+        if apart:
             ring.wait()
+        while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
+            stage = ring.stage
+            if not apart:
+                ring.wait()
             for unit in self.static_range(self.turn_units):
-                x, column = x_ring[ring.stage, turn], unit * UNIT_COLUMNS
-                if self.batch and self.recipe.scales_sums:
+                x, column = x_ring[stage, turn], unit * UNIT_COLUMNS
+                if apart:
                     for band, total in enumerate(sums):
-                        self.multiply_apart(total, weights.band(ring.stage, unit, band), x, column)
+                        ends = unit == self.turn_units - 1 and band == self.bands - 1
+                        more = step + 1 < stop if ends else None
+                        self.multiply_apart(total, weights.band(stage, unit, band), x, column, ring, more)
                 else:
-                    bands = [weights.band(ring.stage, unit, band) for band in range(self.bands)]
+                    bands = [weights.band(stage, unit, band) for band in range(self.bands)]
                     if self.batch:
                         self.multiply_async(sums, bands, x, column, ring, previous, step > start)
                     else:
                         self.multiply(sums, bands, x, column)
-            if not overlaps:
+            if not self.batch:
                 ring.free()
-            previous, step = ring.stage, step + 1
+            previous, step = stage, step + 1
             ring.advance()
             if step == stop:
                 break
-        if overlaps:
+        if self.batch and not apart:
             self.wgmma.wait_group(0)
             ring.free(previous)
-        jobs.finish([self.fold(each) for each in sums] if self.depth > 1 else sums, early, job)
+        if self.depth > 1:
+            self.fold(jobs, sums[0], early, job)
+        else:
+            jobs.finish(sums, early, job)
 
-    def fold(self, sums: RegisterTensor) -> RegisterTensor:
-        """Adds up the warp groups' sums for the same rows. Each of them gets the total."""
-        stacked = self.view(sums, layout=spatial(self.depth, self.threads, 1).local(1, 1, self.block_tokens // 2))
-        layout = wgmma_accumulator_layout(self.band_rows, self.block_tokens, self.row_groups)
-        return self.view(self.sum(stacked, dim=0), layout=layout)
+    def fold(self, jobs: Jobs, sums: RegisterTensor, early: tuple[Any, ...], job: tuple[Any, ...]) -> None:
+        """The warp groups of the first turn add up everyone's sums for their rows, and finish the tile."""
+        own = local(self.block_tokens // 8, 1, 1).spatial(1, self.threads, 1).local(1, 1, 4)
+        exchange = self.shared_tensor(dtype=float32, shape=[self.depth, *own.shape])
+        self.sync()
+        self.store_shared(exchange, self.view(sums, layout=spatial(self.depth, 1, 1, 1) * own))
+        self.sync()
+        with self.thread_group(0, self.threads):
+            first, *others = [self.load_shared(exchange[turn], layout=own) for turn in range(self.depth)]
+            for each in others:
+                first += each
+            layout = wgmma_accumulator_layout(self.band_rows, self.block_tokens, self.row_groups)
+            jobs.finish([self.view(first, layout=layout)], early, job)
 
     def multiply_async(
         self,
@@ -215,8 +217,13 @@ class HopperProduct(Product):
             if column == 0 and first == 0:
                 ring.free(previous, when=follows)
 
-    def multiply_apart(self, total: RegisterTensor, band: Any, x: SharedTensor, column: int) -> None:
-        """Sums each group by itself, and adds it in float32. Meanwhile the tensor cores serve another warp group."""
+    def multiply_apart(
+        self, total: RegisterTensor, band: Any, x: SharedTensor, column: int, ring: Ring, more: Any
+    ) -> None:
+        """Sums each group by itself, and adds it in float32. Meanwhile the tensor cores serve another warp group.
+
+        The last band of a stage is told whether `more` follow. It frees the stage, and awaits the next while it waits.
+        """
         width, count, tokens = self.recipe.fragment_columns, self.group_fragments, self.part_tokens
         for group, scales in enumerate(band.scales):
             fragments: list[RegisterTensor] = []
@@ -225,13 +232,21 @@ class HopperProduct(Product):
                 part = self.register_tensor(dtype=self.recipe.partial_type, layout=layout)
                 for index in self.static_range(count):
                     if token == 0 and index % self.batch == 0:
-                        coming = range(group * count + index, group * count + min(index + self.batch, count))
-                        fragments = [*fragments, *[band.fragment(each) for each in list(coming)]]
+                        batch = list(range(index, min(index + self.batch, count)))
+                        fragments = [*fragments, *[band.fragment(group * count + each) for each in batch]]
                     if index == 0 or (token == 0 and index % self.batch == 0):
                         self.wgmma.fence()
                     at = column + width * (group * count + index)
                     operand = x[token : token + tokens, at : at + width].transpose()
                     self.wgmma.mma(fragments[index], operand, part, accumulate=index > 0)
                 self.wgmma.commit_group()
+                last = more is not None and group == len(band.scales) - 1 and token + tokens == self.block_tokens
+                if last:
+                    self.fence.proxy_async()
+                    wraps = ring.stage == self.stages - 1
+                    coming = (0 if wraps else ring.stage + 1) if more else ring.stage
+                    self.mbarrier.wait(ring.filled[coming], ring.phase ^ int32(wraps & more))
                 self.wgmma.wait_group(0)
+                if last:
+                    ring.free()
                 total[:, token : token + tokens] = self.fma(part.to(float32), scales, total[:, token : token + tokens])

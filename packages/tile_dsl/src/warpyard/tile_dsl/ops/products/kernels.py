@@ -6,31 +6,69 @@ from functools import cache
 
 from warpyard.launcher import Kernel
 
+from ...utils import cdiv
 from ..wisdom import tunable
 from .hopper import HopperProduct
 from .portable import PortableProduct
 from .recipe import Recipe
 
-HOPPER_NAMES = "block_tokens, warp_groups, bands, step_units, batch, shared_kib, depth, team"
-HOPPER = {
-    8: [(8, 2, 1, 2, 4, 112, 1, 1), (8, 2, 1, 1, 4, 227, 1, 1)],
-    16: [(16, 2, 1, 2, 4, 112, 1, 1), (16, 2, 1, 1, 4, 227, 1, 1)],
-    32: [(32, 2, 1, 1, 4, 227, 1, 1), (32, 2, 1, 2, 4, 227, 1, 1)],
-    64: [(64, 2, 1, 1, 4, 227, 1, 1)],
-    128: [(128, 2, 1, 1, 4, 227, 1, 1)],
-}
+Row = tuple[int, ...]
+
+HOPPER_NAMES = "block_tokens, warp_groups, bands, step_units, batch, shared_kib, depth, residents"
+_FEW = [
+    *((tokens, 2, 1, 2, 4, 112, 1, 1) for tokens in (8, 16)),
+    (8, 2, 1, 2, 0, 112, 1, 2),
+    (16, 2, 1, 2, 4, 112, 1, 2),
+    (8, 2, 1, 4, 4, 112, 2, 1),
+    (16, 2, 1, 2, 4, 112, 2, 1),
+    *((tokens, 2, 1, 1, 4, 112, 1, residents) for tokens in (24, 32) for residents in (1, 2)),
+    *((tokens, 4, 1, 2, 4, 227, 1, 1) for tokens in (8, 16, 24)),
+    *((tokens, 2, 1, 1, 4, 227, 1, 1) for tokens in (32, 64, 80, 96, 112, 128, 144, 160, 192, 256)),
+    *((tokens, 2, 1, 2, 4, 227, 1, 1) for tokens in (8, 16, 32, 48, 64)),
+]
+HOPPER = [
+    *_FEW,
+    *((tokens, 2, 2, 1, 2, 227, 1, 1) for tokens in (32, 48, 64, 96, 112, 128)),
+    *((tokens, 3, 1, 1, 4, 227, 1, 1) for tokens in (48, 64, 96, 128, 144, 160)),
+    (144, 2, 2, 1, 1, 227, 1, 1),
+]
+HOPPER_APART = [
+    *((*row[:4], min(row[4], 1), *row[5:]) for row in _FEW),
+    *((tokens, 3, 1, 1, 1, 227, 1, 1) for tokens in (64, 96, 128)),
+    (224, 2, 1, 1, 1, 227, 1, 1),
+]
+"""For a recipe that scales sums, which takes more registers."""
+
 PORTABLE_NAMES = "block_tokens, warp_groups, bands, step_units, shared_kib, residents"
-PORTABLE = {tokens: [(tokens, 2, 1, 1, 99, 1)] for tokens in (8, 16, 32, 64)}
+PORTABLE = [
+    *((tokens, 2, 1, 1, 99, 1) for tokens in (8, 16, 32, 64)),
+    *((tokens, 2, 1, 2, 80, 2) for tokens in (8, 16)),
+    *((tokens, 1, 2, 1, 48, residents) for tokens in (8, 16) for residents in (2, 3, 4)),
+    *((tokens, 2, 2, 1, 99, 1) for tokens in (8, 16, 32, 48, 64)),
+    (32, 2, 1, 1, 48, 2),
+    (64, 1, 4, 1, 80, 2),
+    *((tokens, 2, 2, 1, 99, 1) for tokens in (96, 112, 128)),
+    (128, 2, 2, 1, 163, 1),
+]
 
 
 def kernel_for(recipe: Recipe, m: int, hopper: bool) -> Kernel:
-    tokens = m if not recipe.experts else min(m, 2 * -(-m // recipe.experts))
-    return _kernel(recipe, min(max(1 << (tokens - 1).bit_length(), 8), max(HOPPER if hopper else PORTABLE)), hopper)
+    """A kernel serves a class of sizes, so that tuning it tries only the tiles that could suit them."""
+    tokens = min(m, 2 * cdiv(m, max(recipe.experts, 1)))
+    return _kernel(recipe, min(max(1 << (tokens - 1).bit_length(), 8), 512), hopper)
 
 
 @cache
 def _kernel(recipe: Recipe, tokens: int, hopper: bool) -> Kernel:
-    base, names, table = (
-        (HopperProduct, HOPPER_NAMES, HOPPER) if hopper else (PortableProduct, PORTABLE_NAMES, PORTABLE)
+    base, names = (HopperProduct, HOPPER_NAMES) if hopper else (PortableProduct, PORTABLE_NAMES)
+    return tunable(base, names, candidates(recipe, tokens, hopper), suffix=tokens)(recipe)
+
+
+def candidates(recipe: Recipe, tokens: int, hopper: bool) -> list[Row]:
+    """Those that the recipe has room for, and whose tiles are near enough to the class's number of `tokens`."""
+    base, rows = (
+        (HopperProduct, HOPPER_APART if recipe.scales_sums else HOPPER) if hopper else (PortableProduct, PORTABLE)
     )
-    return tunable(base, names, table[tokens], suffix=tokens)(recipe)
+    fitting = [row for row in rows if base.planned(recipe, *row).is_possible()]
+    least = min(tokens, max(row[0] for row in fitting)) // 4
+    return sorted(row for row in fitting if least <= row[0] <= tokens)

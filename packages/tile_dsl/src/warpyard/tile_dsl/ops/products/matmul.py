@@ -49,7 +49,7 @@ def tune_quantized_matmul(
     """Tunes the kernel that this product uses, and writes wisdom. Options and results are those of `Kernel.tune`."""
     work = prepared(prepare, x, weight, bias, activation=activation, interleaved=interleaved, residual=residual)
     for kernel, arguments in work.launches:
-        if kernel.source.space.names:
+        if "Product" in kernel.name:
             return kernel.tune(*arguments, **options)
         kernel(*arguments)
     raise ArgumentError("x has no rows, so there is nothing to tune")

@@ -1,63 +1,21 @@
-"""The epilogue: joining the partial sums of a tile, and turning them into results."""
+"""The epilogue: turning the sums of a tile into results."""
 
 # mypy: disable-error-code="valid-type, operator"
 
 from typing import Any
 
 from ...dtypes import float32, int32, void_p
-from ...layout import RegisterLayout, local
+from ...layout import RegisterLayout
 from ...program import GlobalTensor, RegisterTensor
 from ...surface import Class
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_ROWS
 from .decoding import result_factor
 from .gating import Gating
-from .schedule import Schedule
 from .tokens import Place
-
-_FLAG_WORDS = 8
-"""Each counter has a 32-byte sector to itself."""
 
 _EARLY_TOKENS = 32
 """Tiles up to this size have the registers to load all that the epilogue needs before the sums are made."""
-
-
-class Partials(Class):
-    """The workspace through which the workers that share a tile hand their sums to its owner."""
-
-    def __init__(self, product: Any, schedule: Schedule, workers: int32, cut: int32, rank: int32):
-        """At most so many `workers` share at most `cut` tiles. Each `rank` of a team has places of its own."""
-        self.product, self.schedule, self.rank = product, schedule, rank
-        self.by_thread = local(product.block_tokens // 8, 1, 1).spatial(1, product.threads, 1).local(1, 1, 4)
-        shape = [workers, product.team * product.bands, *self.by_thread.shape]
-        self.sums = self.global_tensor(float32, shape, requires_clean=False)
-        self.arrivals = self.global_tensor(int32, [max(cut, 1), product.team * _FLAG_WORDS], requires_clean=True)
-
-    def spill(self, sums: list[RegisterTensor], tile: int32) -> None:
-        for band, each in enumerate(sums):
-            place = [self.schedule.worker, self.rank * len(sums) + band, 0, 0, 0]
-            flat = self.view(each, layout=self.by_thread)
-            self.store_global(self.sums, flat, offsets=place, dims=[2, 3, 4], cache="l2_only")
-        self.sync()
-        self.signal_semaphore(self.arrivals[tile, self.rank * _FLAG_WORDS])
-
-    def join(self, sums: list[RegisterTensor], tile: int32) -> None:
-        worker, last = self.schedule.worker, self.schedule.last_worker(tile)
-        self.lock_semaphore(self.arrivals[tile, self.rank * _FLAG_WORDS], last - worker)
-        self.arrivals[tile, self.rank * _FLAG_WORDS] = 0
-        # Small partial sums are fetched several at a time. Those past the last read as zero.
-        together = max(min(64 // (self.product.bands * self.product.block_tokens), 4), 1)
-        written = self.sums[: last + 1]
-        for first in self.range(worker + 1, last + 1, together, unroll=1):
-            for band, each in enumerate(sums):
-                flat = self.view(each, layout=self.by_thread)
-                places = [[first + other, self.rank * len(sums) + band, 0, 0, 0] for other in range(together)]
-                loaded = [
-                    self.load_global(written, offsets=place, dims=[2, 3, 4], layout=self.by_thread, cache="l2_only")
-                    for place in places
-                ]
-                for partial in loaded:
-                    flat += partial
 
 
 class Output(Class):
@@ -139,7 +97,7 @@ class Output(Class):
                 parts = [self.view(pairs[:, :, at], layout=self.by_token) for at in (0, 1)]
             else:
                 parts = [self.view(sums[band], layout=self.by_token)]
-            scaled = [self.affine(*each, token_scales) for each in zip(parts, *rows[band], strict=True)]
+            scaled = [self.affine(token_scales, *each) for each in zip(parts, *rows[band], strict=True)]
             if self.gated:
                 result = Gating(self.recipe.gate).apply(*scaled)
             else:
@@ -148,7 +106,7 @@ class Output(Class):
                 result += (early[2][band] if self.early else self.load_residual(first, column)).to(float32)
             self.store_global(own, result.to(self.recipe.dtype), offsets=[first - place.own, column])
 
-    def affine(self, sums: RegisterTensor, gains: Any, bias: Any, token_scales: Any) -> RegisterTensor:
+    def affine(self, token_scales: Any, sums: RegisterTensor, gains: Any, bias: Any) -> RegisterTensor:
         scaled = sums if gains is None else sums * (gains * result_factor(self.recipe.encoding))
         if token_scales is not None:
             scaled = scaled * token_scales

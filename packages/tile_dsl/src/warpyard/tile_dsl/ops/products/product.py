@@ -4,6 +4,7 @@ so that the weights are the operand that tensor cores take from registers and th
 
 # mypy: disable-error-code="valid-type, operator"
 
+from collections.abc import Mapping
 from typing import Any
 
 from ...dtypes import DataType, float32, int32, void_p
@@ -12,7 +13,9 @@ from ...program import RegisterTensor, SharedTensor
 from ...surface import Class, Script
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS, UNIT_ROWS
-from .output import Output, Partials
+from .cost import Rates, microseconds
+from .output import Output
+from .partials import Partials
 from .recipe import Recipe
 from .schedule import Schedule
 from .tokens import AllTokens, ExpertTokens, Place, Starts
@@ -23,7 +26,7 @@ class Product(Script):
     """A block's tile is `block_tokens` by `bands` bands, and each warp group has 64 rows of every band.
 
     `depth` warp groups share the same rows and take turns along K, which spares a narrow layer a join in memory.
-    The blocks of a `team` take neighbouring rows of the same tokens. `residents` blocks run on a multiprocessor.
+    `residents` blocks run on a multiprocessor.
     """
 
     do_not_specialise = ("m", "bias", "token_scales")
@@ -31,7 +34,10 @@ class Product(Script):
     tuning_sizes = ("m", "n", "k")
 
     stages: int
-    join_units: int
+    least_stages: int
+    leaves_room = False
+    """Whether a block of the next kernel fits beside those of this one."""
+    rates: Rates
 
     def __init__(
         self,
@@ -42,11 +48,10 @@ class Product(Script):
         step_units: int,
         residents: int,
         depth: int = 1,
-        team: int = 1,
     ) -> None:
         super().__init__()
         self.recipe, self.block_tokens, self.bands, self.step_units = recipe, block_tokens, bands, step_units
-        self.residents, self.depth, self.team = residents, depth, team
+        self.residents, self.depth = residents, depth
         self.row_groups, self.turn_units = warp_groups // depth, step_units // depth
         self.threads, self.band_rows = 128 * self.row_groups, UNIT_ROWS * self.row_groups
         self.block_units = bands * self.row_groups
@@ -56,8 +61,21 @@ class Product(Script):
         self.fragments = UNIT_COLUMNS // recipe.fragment_columns
         self.group_fragments = self.fragments // (recipe.encoding.groups if recipe.encoding else 1)
 
+    @classmethod
+    def planned(cls, *arguments: Any) -> Any:
+        """The script of one configuration as a plain object, to be asked about."""
+        script = object.__new__(cls)
+        script.__init__(*arguments)  # type: ignore[misc]
+        return script
+
+    def is_possible(self) -> bool:
+        """A gate and its up need two warp groups."""
+        return self.stages >= self.least_stages and (self.recipe.halves == 1 or self.row_groups == 2)
+
+    def tuning_cost(self, m: int, n: int, k: int, device: Mapping[str, int]) -> float:  # type: ignore[override]
+        return microseconds(self, m, n, k, device, self.rates)
+
     def weights(self, pointer: void_p, n: int32, k: int32) -> Any:
-        self.static_assert(self.recipe.halves == 1 or self.row_groups == 2, "a gate and its up need two warp groups")
         return (PlainWeights if self.recipe.encoding is None else PackedWeights)(self, pointer, n, k)
 
     def zero_sums(self, dtype: DataType = float32, tokens: int = 0) -> RegisterTensor:
@@ -87,24 +105,22 @@ class Jobs(Class):
 
     def __init__(self, product: Product, starts: void_p, pointers: list[void_p], m: int32, n: int32, k: int32):
         """The tiles of experts are counted on the device, so their grid is as large as it may need to be."""
-        self.product, recipe, team = product, product.recipe, product.team
-        slots = max(self.multiprocessors * product.residents // team, 1)
-        self.rank = self.blockIdx.x % team
+        self.product, recipe, slots = product, product.recipe, self.multiprocessors * product.residents
         if recipe.experts:
             self.dependent.wait()
             self.tokens: Any = ExpertTokens(Starts(starts, recipe.starts_type, recipe.experts, m), product.block_tokens)
         else:
             self.tokens = AllTokens(m, product.block_tokens)
-        row_tiles, steps = cdiv(n, team * product.block_units * UNIT_ROWS), cdiv(k, product.step_units * UNIT_COLUMNS)
-        schedule = Schedule(self.tokens.tiles, row_tiles, steps, product.step_units, slots, product.join_units)
+        row_tiles, steps = cdiv(n, product.block_units * UNIT_ROWS), cdiv(k, product.step_units * UNIT_COLUMNS)
+        schedule = Schedule(self.tokens.tiles, row_tiles, steps, product.step_units, slots)
         if recipe.experts:
-            self.blocks, spilling, cut = slots * team, slots, slots
+            self.blocks, spilling, cut = slots, slots, slots
         else:
-            self.blocks, cut = (slots if product.fills else schedule.workers) * team, schedule.cut
+            self.blocks, cut = slots if product.leaves_room else schedule.workers, schedule.cut
             spilling = schedule.sharers if schedule.sharers > cut else 1
-        schedule.start(self.blockIdx.x // team)
+        schedule.start(self.blockIdx.x)
         self.schedule, self.count = schedule, schedule.jobs
-        self.partials = Partials(product, schedule, spilling, cut, self.rank)
+        self.partials = Partials(product, schedule, spilling, cut)
         self.output = Output(product, pointers, m, n)
 
     def find(self, index: int32) -> tuple[Any, ...]:
@@ -114,7 +130,7 @@ class Jobs(Class):
         expert, own, end = self.tokens.find(token_tile)
         # TMA is slow to make up rows beyond the last, so a tile that would have any begins earlier.
         first = max(min(own, self.output.out.shape[0] - self.product.block_tokens), 0)
-        return tile, start, stop, Place(expert, row_tile * self.product.team + self.rank, first, own, end)
+        return tile, start, stop, Place(expert, row_tile, first, own, end)
 
     def finish(self, sums: list[RegisterTensor], early: tuple[Any, ...], job: tuple[Any, ...]) -> None:
         tile, start, stop, place = job

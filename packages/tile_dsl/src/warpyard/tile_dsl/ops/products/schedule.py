@@ -18,29 +18,30 @@ from ...surface import Class
 from ...translate import inline
 from ...utils import cdiv
 
+_JOIN_UNITS = 4
+"""About as many units can be multiplied in the time that it takes to join a tile."""
+
 _SWEEP_TOKENS = 1024
 """Tiles that run together cover this many tokens, which keeps their operands in L2."""
 
 
 @inline
-def count_sharers(cut: int32, steps: int32, step_units: int, slots: int32, join_units: int) -> int32:
-    """Among how many workers the `cut` tiles are shared. A join takes as long as multiplying `join_units` units."""
+def count_sharers(cut: int32, steps: int32, step_units: int, slots: int32) -> int32:
+    """Among how many workers the `cut` tiles are shared."""
     units = steps * step_units
     # Cutting all tiles at the same places leaves some slots idle, but spares each worker a second piece.
     even = slots // max(cut, 1) * cut
     useful = even if (slots - even) * cut * min(units, 4096) <= 6 * slots * even else slots
     sharers = min(useful, cut * max(min(min(units // 4, 4 + units // 16), steps), 1))
-    return sharers if (sharers - cut) * units > join_units * sharers else cut
+    return sharers if (sharers - cut) * units > _JOIN_UNITS * sharers else cut
 
 
 class Schedule(Class):
-    def __init__(
-        self, token_tiles: int32, row_tiles: int32, steps: int32, step_units: int, slots: int32, join_units: int
-    ):
+    def __init__(self, token_tiles: int32, row_tiles: int32, steps: int32, step_units: int, slots: int32):
         """`slots` is how many workers the device runs at once."""
         self.token_tiles, self.row_tiles, self.steps = token_tiles, row_tiles, steps
         self.rounds, self.cut = divmod(token_tiles * row_tiles, slots)
-        self.sharers = count_sharers(self.cut, steps, step_units, slots, join_units)
+        self.sharers = count_sharers(self.cut, steps, step_units, slots)
         self.workers = slots if self.rounds > 0 else self.sharers
 
     def start(self, block: int32) -> None:

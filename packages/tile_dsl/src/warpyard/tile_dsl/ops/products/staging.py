@@ -7,7 +7,7 @@ It moves the row to its expert's run, puts its columns in the weight's order, an
 
 from typing import Any
 
-from ...dtypes import DataType, float32, int8, int32, uint32, void_p
+from ...dtypes import DataType, float32, int8, int32, uint16, uint32, void_p
 from ...layout import RegisterLayout, spatial
 from ...program import GlobalTensor, RegisterTensor
 from ...surface import Script
@@ -16,8 +16,8 @@ from .routing import place_of
 from .tokens import Starts
 
 LONGEST_SPAN = 16384
-_LEAST_PEAK = 0x0D000000
-"""The bits of 2**-101. A row's scale is never so small that its reciprocal overflows."""
+_LEAST_PEAK = 2.0**-101
+"""A row's scale is never so small that its reciprocal overflows."""
 
 
 def span_for(k: int) -> int:
@@ -45,7 +45,7 @@ class Staging(Script):
         super().__init__()
         self.dtype, self.narrow, self.span, self.has_order = dtype, narrow, span, has_order
         self.experts, self.index_type, self.top_k, self.overlaps = experts, index_type, top_k, dependent
-        self.threads = span // 16 if span <= 4096 else span // 32
+        self.threads = span // 32 if span <= 8192 else span // 64
         turns = span // 16 // self.threads
         threads, runs = [(self.threads, 0, 16)], [(turns, 0, 16 * self.threads)]
         self.by_run = RegisterLayout.from_digits((span,), threads, [*runs, (16, 0, 1)])
@@ -94,7 +94,8 @@ class Staging(Script):
             peak = self.peak(held)
             for start in self.range(self.span, k, self.span, unroll=1):
                 peak = self.maximum(peak, self.peak(self.load(source, columns, start)))
-            largest = self.view(self.maximum(peak, _LEAST_PEAK), dtype=float32).item()
+            magnitude = self.view(peak.to(uint16), dtype=self.dtype).to(float32).item()
+            largest = _LEAST_PEAK if magnitude < _LEAST_PEAK else magnitude
             self.global_view(scales, dtype=float32, shape=[rows])[place] = largest / float(self.narrow.max_value)
             factor = float(self.narrow.max_value) / largest
             target = self.global_view(out, dtype=self.narrow, shape=[rows, cdiv(k, 16) * 16])[place]
@@ -111,7 +112,8 @@ class Staging(Script):
 
     def peak(self, piece: RegisterTensor) -> RegisterTensor:
         """The bits of the largest magnitude. Compared as integers, a NaN is the largest, and so reaches the result."""
-        return self.max(self.view(piece.to(float32), dtype=uint32) & 0x7FFFFFFF, dim=0, keepdim=True)
+        pairs = self.view(piece, dtype=uint32)
+        return self.max(self.maximum(pairs << 1, pairs << 17), dim=0, keepdim=True) >> 17
 
     def rounded(self, piece: RegisterTensor, factor: Any) -> RegisterTensor:
         """In the order in which the threads of a product hold the columns of a packed weight."""

@@ -38,10 +38,16 @@ class PackedWeights(Class):
         ]
 
     def copy(self, stage: int32, expert: int32, row_tile: int32, step: int32) -> None:
-        """With `cp.async`."""
-        shape = [self.product.stages, self.product.step_units, self.recipe.halves, self.run, self.flat_memory.shape[3]]
-        offsets = [expert * self.across + step * self.product.step_units, 0, row_tile * self.run, 0]
-        self.copy_async(self.flat_memory, self.reshape_shared(self.ring, shape)[stage], offsets=offsets)
+        """With `cp.async`. The planes go by themselves, since only they share out evenly among the threads."""
+        product, words, planes = (
+            self.product,
+            self.flat_memory.shape[3],
+            self.recipe.encoding.line("scales") * LINE_WORDS,
+        )
+        flat = self.reshape_shared(self.ring, [product.stages, product.step_units, self.recipe.halves, self.run, words])
+        offsets = [max(expert * self.across + step * product.step_units, 0), 0, max(row_tile * self.run, 0)]
+        for start, stop in ((0, planes), (planes, words)):
+            self.copy_async(self.flat_memory, flat[stage, :, :, :, start:stop], offsets=[*offsets, start])
 
     def prefetch(self, row_tile: int32, step: int32) -> None:
         first, row = step * self.product.step_units, row_tile * self.run

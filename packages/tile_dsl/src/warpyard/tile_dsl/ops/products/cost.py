@@ -1,0 +1,148 @@
+"""An estimate of a product's time, by which a call that has no wisdom chooses its tiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ...utils import cdiv
+from ..lowbit.packing import UNIT_COLUMNS, UNIT_ROWS
+from .recipe import Recipe
+from .schedule import count_sharers
+
+
+class Rates(NamedTuple):
+    """Microseconds for each kind of work. `benchmarks/quantized_costs.py` fits them to measurements."""
+
+    product: float = 0.204
+    """A million multiply-adds of 16 bits on one multiprocessor."""
+    narrow: float = 0.36
+    """The share of that which 8 bits take."""
+    issue: float = 0.0911
+    """The tensor-core instructions for a unit, however few the tokens."""
+    decode: float = 0.0358
+    """A unit, for each instruction that a pair of its weights takes."""
+    operands: float = 0.148
+    """The warps reading a million elements of the tokens once."""
+    scaling: float = 17.9
+    """Scaling a million sums of groups."""
+    idle: float = 0.122
+    """By how much one warp group alone would be slower than many, which hide each other's waits."""
+    step: float = 0.0069
+    """A turn of the ring."""
+    fetch: float = 13.2
+    """A megabyte into one multiprocessor."""
+    cache: float = 0.0826
+    """A megabyte out of L2."""
+    latency: float = 0.631
+    """From freeing a stage to having it filled."""
+    memory: float = 0.217
+    """A megabyte of device memory."""
+    tile: float = 0.11
+    store: float = 30.3
+    """A million results out of one multiprocessor."""
+    join: float = 1.28
+    partial: float = 43.7
+    """A million partial sums into or out of one multiprocessor."""
+    start: float = 2.03
+    crowding: float = 1.2
+    """Starting, for a block that has no room beside another kernel. This and `doubling` show only between unlike
+    kernels, so they were read off chains of layers and are not fitted."""
+    doubling: float = 0.12
+    """Where two blocks fit and one is meant, the kernel before may leave some multiprocessors two and others none."""
+    power: float = 0.537
+    """By how much a busy device is slower than an idle one."""
+
+
+PORTABLE_RATES = Rates(
+    product=0.529,
+    issue=0.0359,
+    decode=0.0369,
+    operands=4.72,
+    idle=0.155,
+    step=0.126,
+    fetch=7.99,
+    cache=0.115,
+    latency=0.551,
+    memory=0.28,
+    tile=0.489,
+    store=58.1,
+    join=0.991,
+    partial=124.0,
+    narrow=0.5,
+    power=0.0,
+)
+
+
+def decoding_instructions(recipe: Recipe) -> float:
+    """For a pair of weights, as counted in the machine code of the common formats."""
+    encoding = recipe.encoding
+    if encoding is None:
+        return 0.5
+    tables = encoding.groups * (0.17 + 0.12 * (len(encoding.tables) - 1))
+    gathering = 0.0 if 8 % encoding.dtype.nbits == 0 else 1.0
+    if recipe.quantises:
+        return tables + gathering + (0.3 if encoding.dtype.nbits == 8 else 2.0)
+    if encoding.values is not None:
+        return tables + 6.5
+    return tables + gathering + (3.3 if encoding.dtype.is_float() else 2.3 + encoding.has_zeros)
+
+
+def expected_tiles(m: int, experts: int, block_tokens: int) -> tuple[float, float]:
+    """How many tiles of tokens there are, and how many experts they use.
+
+    The host cannot see how the tokens fall. It takes them to fall at random, on experts that differ a little.
+    """
+    if not experts:
+        return cdiv(m, block_tokens), 1
+    mean = m / experts
+    used, spread = experts * (1 - (1 - 1 / experts) ** m), math.sqrt(mean + (0.05 * mean) ** 2)
+    if spread > block_tokens:
+        return m / block_tokens + used / 2, used
+    sure = max(int((mean - 5 * spread) / block_tokens), 0)
+    borders = range((sure + 1) * block_tokens, min(int(mean + 5 * spread) + 1, m), block_tokens)
+    further = sure + sum(math.erfc((border + 0.5 - mean) / spread / math.sqrt(2)) / 2 for border in borders)
+    return used + experts * further, used
+
+
+def _overlapped(*times: float, sharpness: int) -> float:
+    """Work that runs side by side takes a little longer than its longest part."""
+    return sum(time**sharpness for time in times) ** (1 / sharpness)
+
+
+def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], rates: Rates) -> float:
+    """`tile` is a `Product`."""
+    recipe, multiprocessors, tokens = tile.recipe, device["MULTIPROCESSOR_COUNT"], tile.block_tokens
+    token_tiles, used = expected_tiles(m, recipe.experts, tokens)
+    rows, steps = tile.block_units * UNIT_ROWS, cdiv(k, tile.step_units * UNIT_COLUMNS)
+    slots = multiprocessors * tile.residents
+    tiles = max(round(token_tiles * cdiv(n, rows)), 1)
+    rounds, cut = divmod(tiles, slots)
+    sharers = count_sharers(cut, steps, tile.step_units, slots)
+    blocks = slots if rounds else sharers
+    together = cdiv(blocks, multiprocessors)
+
+    units, elements = together * tile.step_units * tile.block_units, 1e-6 * tokens * UNIT_COLUMNS
+    product = rates.product * elements * UNIT_ROWS * (1 + rates.power * (blocks / together / multiprocessors) ** 2)
+    groups = recipe.encoding.groups if recipe.scales_sums else 0
+    others = rates.decode * decoding_instructions(recipe) + rates.scaling * groups * 1e-6 * tokens * UNIT_ROWS
+    others += rates.operands * elements / tile.bands
+    warp_groups = together * tile.depth * tile.row_groups
+    multiplying = (rates.narrow if recipe.quantises else 1) * _overlapped(product, rates.issue, sharpness=4)
+    weight_megabytes, token_megabytes = 1e-6 * tile.weight_bytes, 1e-6 * (tile.stage_bytes - tile.weight_bytes)
+    step = _overlapped(
+        units * _overlapped(multiplying, others * (1 + rates.idle / warp_groups), sharpness=2) + rates.step,
+        rates.fetch * together * (weight_megabytes + token_megabytes),
+        rates.cache * blocks * (weight_megabytes + token_megabytes),
+        rates.latency / (tile.stages - 1),
+        sharpness=8,
+    )
+    reading = rates.memory * 1e-6 * used * n * k * recipe.unit_bytes / (UNIT_ROWS * UNIT_COLUMNS)
+    doubled = 1 + rates.doubling * tile.leaves_room
+    loop = _overlapped((rounds * steps + cdiv(cut * steps, max(sharers, 1))) * step * doubled, reading, sharpness=6)
+    results = 1e-6 * tokens * rows
+    ending = (rounds + (cut > 0)) * (rates.tile + rates.store * results)
+    joining = rates.join + rates.partial * results * cdiv(sharers, cut) if sharers > cut else 0.0
+    starting = rates.start + rates.crowding * (not tile.leaves_room) / tile.residents**2
+    return starting + loop + ending + joining

@@ -1,0 +1,54 @@
+"""How the workers that share a tile hand their sums to its owner, which adds them in the order of the workers."""
+
+# mypy: disable-error-code="valid-type, operator"
+
+from typing import Any
+
+from ...dtypes import float32, int32
+from ...layout import local
+from ...program import RegisterTensor
+from ...surface import Class
+from .schedule import Schedule
+
+_FLAG_WORDS = 8
+"""Each counter has a 32-byte sector to itself."""
+
+_TOGETHER = 4
+"""Small partial sums are fetched from so many workers at a time."""
+
+
+class Partials(Class):
+    """Through a workspace, with a counter for each tile that says how many have arrived."""
+
+    def __init__(self, product: Any, schedule: Schedule, workers: int32, cut: int32):
+        """At most so many `workers` share at most `cut` tiles."""
+        self.product, self.schedule = product, schedule
+        self.by_thread = local(product.block_tokens // 8, 1, 1).spatial(1, product.threads, 1).local(1, 1, 4)
+        shape = [workers, product.bands, *self.by_thread.shape]
+        self.sums = self.global_tensor(float32, shape, requires_clean=False)
+        self.arrivals = self.global_tensor(int32, [max(cut, 1), _FLAG_WORDS], requires_clean=True)
+
+    def spill(self, sums: list[RegisterTensor], tile: int32) -> None:
+        for band, each in enumerate(sums):
+            place = [self.schedule.worker, band, 0, 0, 0]
+            flat = self.view(each, layout=self.by_thread)
+            self.store_global(self.sums, flat, offsets=place, dims=[2, 3, 4], cache="l2_only")
+        self.sync()
+        self.signal_semaphore(self.arrivals[tile, 0])
+
+    def join(self, sums: list[RegisterTensor], tile: int32) -> None:
+        worker, last = self.schedule.worker, self.schedule.last_worker(tile)
+        self.lock_semaphore(self.arrivals[tile, 0], last - worker)
+        self.arrivals[tile, 0] = 0
+        together = max(min(64 // (self.product.bands * self.product.block_tokens), _TOGETHER), 1)
+        written = self.sums[: last + 1]  # Those past the last read as zero.
+        for first in self.range(worker + 1, last + 1, together, unroll=1):
+            for band, each in enumerate(sums):
+                flat = self.view(each, layout=self.by_thread)
+                places = [[first + other, band, 0, 0, 0] for other in range(together)]
+                loaded = [
+                    self.load_global(written, offsets=place, dims=[2, 3, 4], layout=self.by_thread, cache="l2_only")
+                    for place in places
+                ]
+                for partial in loaded:
+                    flat += partial
