@@ -103,6 +103,16 @@ def test_other_ways_to_share_elements(arrangement, application, x, out, why):
         run(arrangement, application, np.ones(x, "f4"), np.zeros(out, "f4"))
 
 
+def add_total_atomically(x, out):
+    ntl.atomic_add(out, ntl.sum(x))
+
+
+@pytest.mark.parametrize("application", [add_total, add_total_atomically])
+def test_a_sum_that_lacks_its_expand_is_refused(application):
+    with pytest.raises(ArgumentError, match="only the first programs would update out"):
+        run(lambda x, out: (x.tile((4,)), out.tile((1,))), application, np.ones(16, "f4"), np.zeros(1, "f4"))
+
+
 @pytest.mark.emulator
 def test_an_argument_with_a_stride_of_zero_is_shared_too():
     kernel = make(lambda x, out: (x.tile((1, 4)), out.tile((1, 4))), add_to, (Tensor(2), Tensor(2)))

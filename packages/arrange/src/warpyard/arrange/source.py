@@ -174,7 +174,8 @@ class ArrangedSource(Source):
 
     def module(self, specialisation: Specialisation, config: Mapping[str, Any]) -> Module:
         values, general, family = specialisation.payload
-        return generate(self.plan, values, config, general, family.asked)
+        with generated.parsing():  # Another configuration may be compiling meanwhile.
+            return generate(self.plan, values, config, general, family.asked)
 
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
         module = self.module(specialisation, config)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import linecache
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +21,11 @@ from .recipe import launch_of, shared_limit, too_much_shared
 from .versions import all_versions, capability_of
 
 _defining = forks.lock()
+
+
+def parsing() -> contextlib.AbstractContextManager[Any]:
+    """Goes around the generation of a module. Before 3.11.8, Python can fail if two threads parse at once."""
+    return _defining if sys.version_info < (3, 11, 8) else contextlib.nullcontext()
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,15 @@ class Programs:
                 f"makes the grid, and of {parameter.name} are {_shape(self._grid)} and {_shape(axes)}",
             )
 
+    def require_all_terms(self, parameter: Parameter, axes: Sequence[Axis], terms: Sequence[Axis]) -> None:
+        """Each program that has a term to add must have a tile of `parameter` to add it to."""
+        if _count(axes) not in (self.count, _count(terms)):
+            self._facts.require(
+                expression(call("min", self.count, _count(terms))) <= expression(_count(axes)),
+                f"only the first programs would update {parameter.name}: its outermost level is {_shape(axes)}, and "
+                f"that of what they add is {_shape(terms)}; expand it over the programs, and use ntl.atomic_add",
+            )
+
     def share_of(self, parameter: Parameter, axes: Sequence[Axis], unarranged: bool) -> Share:
         """This program's part of `axes`, the outermost level of `parameter`, which it unravels over their own shape."""
         spread = [axis for axis in axes if axis.size != 1]

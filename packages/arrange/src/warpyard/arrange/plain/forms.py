@@ -10,7 +10,7 @@ import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from warpyard.core import ArgumentError, ArraySpec
 from warpyard.launcher.frontends import View, instance_of, is_array, view_of
@@ -30,8 +30,7 @@ class Constant:
     identity: str = ""
 
 
-@dataclass(frozen=True)
-class Descriptor:
+class Descriptor(NamedTuple):
     block_shape: tuple[int, ...]
     padding: str
 
@@ -57,14 +56,16 @@ Form = Constant | Descriptor | Retyped | Group | None
 def flatten(value: Any, flat: list[Any], depth: int = 0) -> Form:
     """Appends to `flat` what the launcher gets for `value`."""
     form: Form = None
-    if type(value) in _PLAIN or instance_of(value, "numpy", "generic") or is_array(value):
+    if type(value) in _PLAIN or instance_of(value, "torch", "Tensor"):
+        pass
+    elif private.is_descriptor(value):
+        form, value = Descriptor(tuple(value.block_shape), value.padding), _described(value)
+    elif instance_of(value, "numpy", "generic") or is_array(value):
         pass
     elif isinstance(value, tuple | list):
         if depth == MAX_DEPTH:
             raise ArgumentError(f"tuples among the arguments may nest {MAX_DEPTH} deep")
         return Group(type(value), tuple(flatten(each, flat, depth + 1) for each in value))
-    elif private.is_descriptor(value):
-        form, value = Descriptor(tuple(value.block_shape), value.padding), _described(value)
     elif behind := private.reinterpreted(value):
         form, value = Retyped(behind[1]), behind[0]
     elif described := private.mocked(value):
@@ -87,9 +88,9 @@ def constant(value: Any) -> Constant:
 def _described(descriptor: Any) -> Any:
     """The array that a descriptor describes, which need not have the shape of its tensor."""
     base, shape, strides = descriptor.base, tuple(descriptor.shape), tuple(descriptor.strides)
-    view = view_of(base)
-    if (view.shape, view.strides) == (shape, strides):
+    if instance_of(base, "torch", "Tensor") and (base.shape, base.stride()) == (shape, strides):
         return base
+    view = view_of(base)
     return View(shape, view.dtype, strides, view.address, device=getattr(view, "device", None), owner=base)
 
 

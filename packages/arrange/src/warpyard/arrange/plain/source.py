@@ -243,7 +243,7 @@ def _scalar_type(value: float, annotation: str) -> str:
 def _promises(leaf: Leaf, value: Any) -> tuple[bool, bool]:
     """As Triton would specialise: whether the value is 1, and whether it or its address is a multiple of 16."""
     parameter, number = leaf.parameter, value.address if isinstance(value, ArraySpec) else value
-    if type(number) is not int or parameter.annotation[:2] in ("fp", "bf", "u1") and parameter.annotation != "u16":
+    if type(number) is not int or parameter.annotation == "u1" or parameter.annotation.startswith(("fp", "bf")):
         return False, False
     is_one = parameter.specialises and not parameter.annotation and number is value and value == 1
     return is_one, parameter.specialises_alignment and number % 16 == 0
