@@ -50,7 +50,7 @@ def check_grouped(x, weight, starts, bias=None, bound=2e-3):
     assert not found[: borders[0]].any() and not found[borders[-1] :].any()
 
 
-@pytest.mark.parametrize("dtype", ["int4", None])
+@pytest.mark.parametrize("dtype", ["int4", pytest.param(None, marks=pytest.mark.full)])
 def test_grouped(path, dtype):
     """Some experts are empty, one has several tiles, and K ends within a stage and is cut among blocks."""
     weight = normal(6, 70, 1160, seed=1)
@@ -97,7 +97,11 @@ def layer(x, gate_up, down, experts, shares, biases=(None, None), clamped=False)
 
 @pytest.mark.parametrize(
     ("dtype", "inner", "activations"),
-    [("int4", 64, None), (None, 40, None), pytest.param("uint4", 40, "int8", marks=pytest.mark.full)],
+    [
+        pytest.param("int4", 64, None, marks=pytest.mark.full),
+        (None, 40, None),
+        pytest.param("uint4", 40, "int8", marks=pytest.mark.full),
+    ],
 )
 def test_moe(path, dtype, inner, activations, rng):
     """Choices repeat, and some name no expert; those have shares that would spoil the result."""

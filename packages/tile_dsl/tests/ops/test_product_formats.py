@@ -14,6 +14,7 @@ BF16 = ml_dtypes.bfloat16
 TOLERANCE = {np.float16: 2e-3, BF16: 1e-2}
 NF4 = np.tan(np.linspace(-1.1, 1.2, 16)).astype(np.float32)
 """Like NF4, uneven and lopsided."""
+QUICK = {("nvfp4", BF16), ("mxfp4", np.float16), ("distant zeros", BF16), ("table", BF16), ("order", np.float16)}
 full = pytest.mark.full
 
 
@@ -60,13 +61,19 @@ def formats(rng, n, k):
     }
 
 
-@pytest.mark.parametrize("wide", [BF16, np.float16])
-@pytest.mark.parametrize("name", formats(np.random.default_rng(0), 1, 1))
+@pytest.mark.parametrize(
+    ("name", "wide"),
+    [
+        pytest.param(name, wide, marks=() if (name, wide) in QUICK else full)
+        for name in formats(np.random.default_rng(0), 1, 1)
+        for wide in TOLERANCE
+    ],
+)
 def test_formats(name, wide, rng):
     check(normal(5, 328, dtype=wide), formats(rng, 70, 328)[name]())
 
 
-@pytest.mark.parametrize("name", ["nvfp4", "table", "order"])
+@pytest.mark.parametrize("name", [pytest.param("nvfp4", marks=full), pytest.param("table", marks=full), "order"])
 def test_formats_with_rows_that_tma_cannot_copy(name, rng):
     check(normal(5, 131, dtype=BF16), formats(rng, 70, 131)[name]())
 
@@ -76,7 +83,6 @@ def test_formats_with_rows_that_tma_cannot_copy(name, rng):
     [
         ("float8_e5m2", 1e6, np.float16),
         ("float4_e2m1", 1e6, np.float16),
-        ("int4", 1e7, np.float16),
         ("uint4", 1e20, BF16),
         *[
             pytest.param(dtype, 10.0**power, wide, marks=full)
@@ -106,10 +112,10 @@ def rounded_tokens(x, activations):
 @pytest.mark.parametrize(
     ("activations", "dtype", "group_size"),
     [
-        ("float8_e4m3", "float8_e4m3", None),
         ("float8_e4m3", "int4", 128),
         ("int8", "uint4", 64),
-        ("int8", "int8", None),
+        pytest.param("float8_e4m3", "float8_e4m3", None, marks=full),
+        pytest.param("int8", "int8", None, marks=full),
         *[
             pytest.param("float8_e4m3", dtype, group_size, marks=full)
             for dtype in ("float8_e4m3", "float4_e2m1", "float6_e2m3", "float6_e3m2", "uint4", "int3", "uint1")
@@ -173,8 +179,8 @@ def gated(both, activation, interleaved, limit=7.0, alpha=1.702):
         ("silu", False, 3, 384, "uint4"),
         ("gelu", True, 3, 70, "int4"),
         ("gelu_tanh", False, 3, 70, "int4"),
-        ("clamped_silu", False, 70, 128, "float4_e2m1"),
-        (None, False, 70, 131, "int4"),
+        pytest.param("clamped_silu", False, 70, 128, "float4_e2m1", marks=full),
+        pytest.param(None, False, 70, 131, "int4", marks=full),
     ],
 )
 def test_epilogues(path, activation, interleaved, m, n, dtype):

@@ -244,6 +244,34 @@ def test_packing_version_1_never_changes():
     assert digest.hexdigest() == "f77c8fabb0f79b71a92753d771bc4df371549633a659f6059fae90bc8a85a345"
 
 
+def test_packing_version_2_never_changes():
+    digest = hashlib.sha256()
+    counting = np.arange(2 * 70 * 200).reshape(2, 70, 200) * 7919 % 65521
+    codes, numbers = counting % 16, (1 + counting % 50).astype(np.float32)
+    for weight in [
+        ops.from_codes(codes, numbers[..., :13], None, "float4_e2m1", 16, global_scale=0.375),
+        ops.from_codes(
+            codes[0], np.ldexp(1.0, counting[0, :, :2] % 50), numbers[1, :, :2] / 7, "uint4", order=np.arange(200)[::-1]
+        ),
+        ops.from_codes(codes[0], numbers[0, :, :4], None, "uint4", 64, table=np.arange(16) ** 2 - 70),
+        ops.from_codes(codes - 8, numbers[..., :2], None, "int4", activations="int8"),
+    ]:
+        for name, array in weight.state_dict().items():
+            digest.update(name.encode() + array.tobytes())
+    assert digest.hexdigest() == "6b86bbc70c014d078b532cb99968919aba7ab9fd4517f6851c818c53806709c4"
+
+
+@pytest.mark.parametrize(
+    ("name", "at", "value"),
+    [("order", 0, 1), ("table", 3, np.nan), ("header", 11, 1), ("header", 12, 2), ("header", 8, -1)],
+)
+def test_damage_to_what_version_2_adds_is_refused(name, at, value):
+    state = ops.from_codes(CODES, ONES, None, "uint4", table=range(16), order=np.arange(128)).state_dict()
+    state[name][at] = value
+    with pytest.raises(ArtifactError, match="damaged"):
+        ops.QuantizedWeight.from_state_dict(state)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

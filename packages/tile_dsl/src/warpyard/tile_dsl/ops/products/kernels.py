@@ -15,7 +15,7 @@ from .recipe import Recipe
 Row = tuple[int, ...]
 
 HOPPER_NAMES = "block_tokens, warp_groups, bands, step_units, batch, shared_kib, depth, residents"
-_FEW = [
+_COMMON = [
     *((tokens, 2, 1, 2, 4, 112, 1, 1) for tokens in (8, 16)),
     (8, 2, 1, 2, 0, 112, 1, 2),
     (16, 2, 1, 2, 4, 112, 1, 2),
@@ -27,27 +27,26 @@ _FEW = [
     *((tokens, 2, 1, 2, 4, 227, 1, 1) for tokens in (8, 16, 32, 48, 64)),
 ]
 HOPPER = [
-    *_FEW,
+    *_COMMON,
     *((tokens, 2, 2, 1, 2, 227, 1, 1) for tokens in (32, 48, 64, 96, 112, 128)),
     *((tokens, 3, 1, 1, 4, 227, 1, 1) for tokens in (48, 64, 96, 128, 144, 160)),
     (144, 2, 2, 1, 1, 227, 1, 1),
 ]
 HOPPER_APART = [
-    *((*row[:4], min(row[4], 1), *row[5:]) for row in _FEW),
+    *((*row[:4], 1, *row[5:]) for row in _COMMON),
     *((tokens, 3, 1, 1, 1, 227, 1, 1) for tokens in (64, 96, 128)),
     (224, 2, 1, 1, 1, 227, 1, 1),
 ]
-"""For a recipe that scales sums, which takes more registers."""
+"""For a recipe that scales sums, which takes more registers. Hopper's `mma.sync` has no fast 8-bit floats."""
 
 PORTABLE_NAMES = "block_tokens, warp_groups, bands, step_units, shared_kib, residents"
 PORTABLE = [
     *((tokens, 2, 1, 1, 99, 1) for tokens in (8, 16, 32, 64)),
     *((tokens, 2, 1, 2, 80, 2) for tokens in (8, 16)),
     *((tokens, 1, 2, 1, 48, residents) for tokens in (8, 16) for residents in (2, 3, 4)),
-    *((tokens, 2, 2, 1, 99, 1) for tokens in (8, 16, 32, 48, 64)),
+    *((tokens, 2, 2, 1, 99, 1) for tokens in (8, 16, 32, 48, 64, 96, 112, 128)),
     (32, 2, 1, 1, 48, 2),
     (64, 1, 4, 1, 80, 2),
-    *((tokens, 2, 2, 1, 99, 1) for tokens in (96, 112, 128)),
     (128, 2, 2, 1, 163, 1),
 ]
 
@@ -66,9 +65,8 @@ def _kernel(recipe: Recipe, tokens: int, hopper: bool) -> Kernel:
 
 def candidates(recipe: Recipe, tokens: int, hopper: bool) -> list[Row]:
     """Those that the recipe has room for, and whose tiles are near enough to the class's number of `tokens`."""
-    base, rows = (
-        (HopperProduct, HOPPER_APART if recipe.scales_sums else HOPPER) if hopper else (PortableProduct, PORTABLE)
-    )
+    base = HopperProduct if hopper else PortableProduct
+    rows = (HOPPER_APART if recipe.scales_sums else HOPPER) if hopper else PORTABLE
     fitting = [row for row in rows if base.planned(recipe, *row).is_possible()]
     least = min(tokens, max(row[0] for row in fitting)) // 4
     return sorted(row for row in fitting if least <= row[0] <= tokens)
