@@ -37,9 +37,17 @@ def record_kernels(folder):
 
 
 def record_weights(folder):
-    weight = np.random.default_rng(0).standard_normal((24, 128)).astype(np.float16)
-    for name, group in WEIGHTS.items():
-        quantized = ops.quantize(weight, name, group_size=group)
+    rng = np.random.default_rng(0)
+    weight = rng.standard_normal((24, 128)).astype(np.float16)
+    codes, numbers = rng.integers(0, 16, (2, 24, 100)), rng.uniform(1, 9, (2, 24, 7))
+    far_flung = numbers[0] * 1e-9 ** (np.arange(7) == 0)
+    weights = {name: ops.quantize(weight, name, group_size=group) for name, group in WEIGHTS.items()} | {
+        "nvfp4_experts": ops.from_codes(codes, numbers, None, "float4_e2m1", 16, global_scale=0.3),
+        "table": ops.from_codes(codes[0], numbers[0, :, :2], None, "uint4", 64, table=rng.standard_normal(16)),
+        "order": ops.from_codes(codes[0], far_flung, numbers[1], "uint4", 16, order=rng.permutation(100)),
+        "w4a8": ops.quantize(weight, "int4", activations="int8"),
+    }
+    for name, quantized in weights.items():
         state = {key: launcher.to_numpy(array) for key, array in quantized.state_dict().items()}
         save_file(state | {"meaning": launcher.to_numpy(quantized.dequantize())}, folder / f"{name}.safetensors")
 

@@ -67,6 +67,12 @@ def test_packed_weights(path):
     meaning = state.pop("meaning")
     weight = ops.QuantizedWeight.from_state_dict(state)
     np.testing.assert_array_equal(launcher.to_numpy(weight.dequantize()), meaning)
-    x = np.random.default_rng(0).standard_normal((3, meaning.shape[1])).astype(np.float16)
-    got, wanted = launcher.to_numpy(ops.quantized_matmul(launcher.to_device(x), weight)), x.astype(float) @ meaning.T
+    x = np.random.default_rng(0).integers(-127, 128, (3, meaning.shape[-1])) / 128
+    x[:, 0] = 127 / 128  # So that int8 activations keep it exactly.
+    tokens = launcher.to_device(x.astype(np.float16))
+    if meaning.ndim == 3:
+        got, meaning = ops.grouped_matmul(tokens, weight, launcher.to_device(np.array([0, 0, 3]))), meaning[1]
+    else:
+        got = ops.quantized_matmul(tokens, weight)
+    got, wanted = launcher.to_numpy(got), x @ meaning.T
     assert np.linalg.norm(got - wanted) <= 2e-3 * np.linalg.norm(wanted)
