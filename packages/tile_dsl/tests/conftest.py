@@ -23,7 +23,7 @@ def run():
 
 @pytest.fixture(autouse=True)
 def checked(monkeypatch):
-    """The emulator then also reports races and reads of shared memory that was never written."""
+    """The emulator then also reports races and the use of values that nothing wrote."""
     monkeypatch.setenv("WARPYARD_CHECK", "1")
 
 

@@ -141,6 +141,56 @@ def test_pairs_of_blocks(dtype, m, n, blocks):
 
 
 @gluon.jit
+def staged_scales(scales, ROWS: gl.constexpr, SPLIT: gl.constexpr, BASES: gl.constexpr):
+    spread: gl.constexpr = gl.BlockedLayout([1, 4], [32, 1], [4, 1], [1, 0], SPLIT)
+    values = gl.load(scales + places(ROWS, 4, spread))
+    staged = gl.allocate_shared_memory(gl.uint8, [ROWS, 4], BASES, values)
+    held = blackwell.allocate_tensor_memory(gl.uint8, [ROWS, 4], blackwell.TensorMemoryScalesLayout(SPLIT))
+    return staged, held
+
+
+@gluon.jit
+def scaled(a, b, c, a_scales, b_scales, M: gl.constexpr, SAME: gl.constexpr, A: gl.constexpr, B: gl.constexpr):
+    left = gl.allocate_shared_memory(a.dtype, a.block_shape, a.layout)
+    right = gl.allocate_shared_memory(b.dtype, b.block_shape, b.layout)
+    layout: gl.constexpr = blackwell.TensorMemoryLayout((128, 128), 1, a.layout.cga_layout, two_ctas=M > 128)
+    total = blackwell.allocate_tensor_memory(gl.float32, [M, 128], layout)
+    a_staged, a_held = staged_scales(a_scales, M, a.layout.cga_layout, A)
+    b_staged, b_held = staged_scales(b_scales, 128, SAME, B)
+    loaded, multiplied = mbarrier.allocate_mbarrier(two_ctas=M > 128), mbarrier.allocate_mbarrier()
+    mbarrier.init(loaded, 1)
+    mbarrier.init(multiplied, 1)
+    blackwell.fence_async_shared()
+    mbarrier.expect(loaded, a.nbytes_per_cta + b.nbytes_per_cta)
+    tma.async_load(a, [0, 0], loaded, left)
+    tma.async_load(b, [0, 0], loaded, right)
+    mbarrier.wait(loaded, 0, deps=[left, right])
+    blackwell.tcgen05_copy(a_staged, a_held)
+    blackwell.tcgen05_copy(b_staged, b_held)
+    turned = right.permute((1, 0))
+    blackwell.tcgen05_mma_scaled(
+        left, turned, total, a_held, b_held, "e4m3", "e4m3", use_acc=False, mbarriers=[multiplied]
+    )
+    mbarrier.wait(multiplied, 0, deps=[left, right])
+    gl.store(c + places(M, 128, total.get_reg_layout()), total.load())
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_block_scales_copied_to_every_quarter(blocks):
+    m, more, random = 128 * blocks, blocks - 1, np.random.default_rng(0)
+    a, b = integers((m, 128), ml_dtypes.float8_e4m3fn), integers((128, 128), ml_dtypes.float8_e4m3fn, 1)
+    scales = [random.integers(125, 130, (len(each), 4), np.uint8) for each in (a, b)]
+    tiled = [Tiled(each, each.shape, gl.NVMMASharedLayout(128, 8, cga_layout=[[1, 0]] * more)) for each in (a, b)]
+    bases = [[0, 1], [0, 2], [32, 0], [64, 0], [1, 0], [2, 0], [4, 0], [8, 0], [16, 0]]
+    layouts = {name: gl.SharedLinearLayout(bases, [[rows, 0]] * more) for name, rows in (("A", 128), ("B", 0))}
+    arguments, same = [*tiled, np.zeros((m, 128), np.float32), *scales], gl.constexpr(((0, 0),) * more)
+    program = compiled(scaled, arguments, options={"num_ctas": blocks}, M=m, SAME=same, **layouts)
+    x, y = (each * (2.0 ** (powers - 127.0)).repeat(32, axis=1) for each, powers in zip((a, b), scales, strict=True))
+    forms = "32x128b", f"cta_group::{blocks}.kind::mxf8f6f4"
+    np.testing.assert_array_equal(run(program, *forms)[2], product(x, y.T))
+
+
+@gluon.jit
 def steal(visits, workers, SPLIT: gl.constexpr):
     answer = gl.allocate_shared_memory(gl.int64, [2], gl.SwizzledSharedLayout(1, 1, 1, [0], SPLIT))
     answered = mbarrier.allocate_mbarrier()

@@ -67,6 +67,13 @@ def test_products(dtype, result, m, n, k, turned, kind):
     np.testing.assert_array_equal(run(program, f"tcgen05.mma.cta_group::1.kind::{kind}")[2], expected)
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("m, options", [(256, {"num_ctas": 2}), (64, {"num_warps": 8})])
+def test_other_numbers_of_warps_and_blocks(m, options):
+    program, expected = matmul_program(np.float16, np.float32, m, 64, 32, **options)
+    np.testing.assert_array_equal(run(program, "tcgen05.mma")[2], expected)
+
+
 @triton.jit
 def tiled_matmul(a, b, c, k, SPECIALISED: tl.constexpr):
     for row in tl.range(0, 256, 128, warp_specialize=SPECIALISED):

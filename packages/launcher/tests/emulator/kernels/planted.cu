@@ -437,6 +437,9 @@ PAIR(cluster_partner_has_exited) {
   if (!BUG) cluster_sync();
 }
 
+#define STEP "{ .reg .b32 x; add.s32 x, %4, %5; wgmma.fence.sync.aligned;" \
+  "wgmma.mma_async.sync.aligned.m64n8k32.s32.s8.s8 {%0, %1, %2, %3}, {x, x, x, x}, %6, 1;" \
+  "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned %7; }"
 KERNEL(wgmma_register_operand_overwritten) {
   __shared__ alignas(128) int tile[64];
   if (T < 64) tile[T] = in[T];
@@ -446,10 +449,7 @@ KERNEL(wgmma_register_operand_overwritten) {
   u64 b = (address(tile) & 0x3FFFF) >> 4 | u64(128 >> 4) << 16 | u64(256 >> 4) << 32;
 #pragma unroll 1
   for (int turn = 0; turn < 2; turn++) {
-    asm volatile("{ .reg .b32 x; add.s32 x, %4, %5; wgmma.fence.sync.aligned;"  // async
-                 "wgmma.mma_async.sync.aligned.m64n8k32.s32.s8.s8 {%0, %1, %2, %3}, {x, x, x, x}, %6, 1;"
-                 "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned %7; }"
-                 : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]) : "r"(a), "r"(turn), "l"(b), "n"(BUG) : "memory");
+    asm volatile(STEP : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]) : "r"(a), "r"(turn), "l"(b), "n"(BUG));  // async
   }
   wgmma_wait<0>(d);
   OUT = d[0];

@@ -46,6 +46,8 @@ class TensorMemory:
         self.batch, self.checker = batch, checker
         self.allocations: dict[int, dict[int, Allocation]] = defaultdict(dict)
         """By block, then by first column."""
+        self.granted: dict[int, int] = {}
+        """The columns given to warps, by their first lanes, that have not yet been told."""
         self.relinquished: set[int] = set()
         self.stores: dict[int, list[PendingStore]] = defaultdict(list)
         """By warp."""

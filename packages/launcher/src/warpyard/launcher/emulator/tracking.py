@@ -96,6 +96,8 @@ def _method(ins: Instruction) -> tuple[Trials | None, Callable[[Array], Array] |
         return _corners, None
     if name in _CARRYING and integral and len(ins.defines) == 1:
         return _corners, _upwards
+    if name == "cvt" and ins.types[1] in INTEGERS and ins.type not in INTEGERS:  # It may read part of a register.
+        return _corners, _whole_elements(TYPES[ins.type].itemsize)
     if name == "cvt" and ins.type.endswith("x2"):
         return _corners, _whole_elements(max(TYPES[ins.type].itemsize // 2, 1))
     return None, None

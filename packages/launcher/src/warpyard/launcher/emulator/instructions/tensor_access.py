@@ -61,14 +61,15 @@ def _allocate(ins: Instruction) -> list[Op]:
     def allocate(lanes: Lanes) -> Wait | None:
         if wait := lanes.wave.barriers.converge(lanes):
             return wait
-        if lanes.count > 32:
-            return Wait(np.arange(lanes.count) >= 32, lambda lane: "its turn to allocate tensor memory")
         blocks_of(lanes, group)
-        ((lane, wanted),) = _by_warp(lanes, count)
-        if (start := lanes.wave.tensor.allocate(lane, wanted)) is None:
-            return Wait(None, lambda lane: f"{wanted} free columns of tensor memory")
-        first = lanes.child(np.array([0]))
-        lanes.wave.shared.store(first, result(first), np.array([start], U32))
+        tensor, requests = lanes.wave.tensor, _by_warp(lanes, count)
+        for lane, wanted in requests:
+            if lane not in tensor.granted and (start := tensor.allocate(lane, wanted)) is not None:
+                tensor.granted[lane] = start
+        if (blocked := np.array([lane not in tensor.granted for lane, _ in requests])).any():
+            return Wait(blocked.repeat(32), lambda lane: "free columns of tensor memory")
+        first, starts = lanes.child(lanes.warp_starts), [tensor.granted.pop(lane) for lane, _ in requests]
+        lanes.wave.shared.store(first, result(first), np.array(starts, U32))
         if checker := lanes.wave.checker:
             checker.shared.note_allocation(lanes.wave.shared.places(first, result(first), 4, True))
         return None
