@@ -151,7 +151,7 @@ class Misuse(td.Script):
         ("shared layout", "use shared_row_major_swizzle"),
         ("register layout", "wgmma_accumulator_layout"),
         ("budget", "wait for ever"),
-        ("blackwell", "tcgen05.alloc is not supported"),
+        ("blackwell", "tcgen05.alloc needs sm_100a or sm_103a, but the target is sm_90a"),
     ],
 )
 def test_misuse_is_refused_at_its_line(fault, message):

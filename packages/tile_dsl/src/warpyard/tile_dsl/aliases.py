@@ -20,18 +20,21 @@ def install(package: ModuleType) -> None:
         name = module.__name__.rpartition(".")[2]
         sys.modules[f"{package.__name__}.{name}"] = vars(package)[name] = module
     types = _names(dtypes, "DataType PointerType void_p data_type")
-    tensors = _names(program, "Tensor RegisterTensor SharedTensor GlobalTensor")
+    tensors = _names(program, "Tensor RegisterTensor SharedTensor GlobalTensor TMemoryTensor")
     layouts = _names(layout, " ".join(layout.__all__))
     modules = {
         "kernels": _names(tensor, "cast Cast"),
         "lang": _names(surface, "Script Class Attributes InstantiatedScript autotune"),
-        "ir": types | tensors | _names(layout, "RegisterLayout SharedLayout GlobalLayout"),
+        "ir": types | tensors | _names(layout, "RegisterLayout SharedLayout GlobalLayout TMemoryLayout"),
         "ir.tensor": tensors,
         "ir.layout": layouts,
         "ir.layout.ops": layouts,
         "ir.layout.register_layout": layouts,
         "ir.layout.shared_layout": layouts,
         "ir.layout.global_layout": layouts,
+        "ir.layout.cuda": {},
+        "ir.layout.cuda.tcgen05": {},
+        "ir.layout.cuda.tcgen05.smem": _names(layout, "Tcgen05SwizzleMode generate_canonical_layout"),
         "hidet": dtypes.BY_NAME,
         "hidet.ir": types,
         "hidet.ir.type": types,

@@ -83,28 +83,3 @@ class Cluster:
         if not isinstance(addr, RegisterTensor) or addr.dtype != uint32:
             raise ScriptError(f"addr must be a uint32 tile or a scalar, not {addr!r}")
         return add(MapAddresses(addr, integer_operand(target_rank, "target_rank"))).outputs[0]
-
-
-class Blackwell:
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, member: str) -> Any:
-        if member.startswith("_"):
-            raise AttributeError(member)
-        raise ScriptError(
-            f"self.{self._name}.{member} is not supported: it is a Blackwell instruction, and Warpyard generates code "
-            "for sm_80 to sm_90a. Use self.dot or self.wgmma, and a grid that needs no work stealing"
-        )
-
-
-@namespace("tcgen05")
-class Tcgen05(Blackwell):
-    def __init__(self) -> None:
-        super().__init__("tcgen05")
-
-
-@namespace("clc")
-class Clc(Blackwell):
-    def __init__(self) -> None:
-        super().__init__("clc")

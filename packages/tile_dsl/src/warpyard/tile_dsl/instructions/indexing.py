@@ -42,6 +42,7 @@ _MOST_STAGED = 16 * 1024
 _BY_TILE = {
     "global": "use self.gather or self.store_global_scatter, or pass it among the offsets of load_global",
     "shared": "use self.gather or self.store_shared_scatter",
+    "tensor": "load it first",
     "registers": "use self.where, or store the tile to shared memory and use self.gather",
 }
 

@@ -11,9 +11,22 @@ from ..codegen.exchange import staged_bytes
 from ..codegen.global_access import element_offset
 from ..codegen.shared_access import read_element
 from ..dtypes import float64, int32, int64, uint64
-from ..program import Effect, Instruction, RegisterTensor, ScriptError, SharedTensor, Tensor, add, instruction
+from ..program import (
+    Effect,
+    Instruction,
+    RegisterTensor,
+    ScriptError,
+    SharedTensor,
+    Tensor,
+    TMemoryTensor,
+    add,
+    current,
+    instruction,
+)
 from ..program.effects import MEMORY
 from ..program.scalar import cast, describe
+from ..program.statements import InGroup
+from .tensor_memory import load_tensor, readers
 
 MAX_ARGUMENTS = 32
 _CONVERSION = re.compile(r"%[-+ #0]*\d*(?:\.\d*)?(hh?|ll?|)(.?)", re.DOTALL)
@@ -97,6 +110,10 @@ def print_tensor(msg: str, tensor: Any, fmt: str | None = None) -> None:
     """`fmt` is the C format of one element."""
     if not isinstance(msg, str) or not isinstance(tensor, Tensor):
         raise ScriptError(f"print_tensor takes a string and a tensor, not {describe(msg)} and {describe(tensor)}")
+    if isinstance(tensor, TMemoryTensor):
+        group = readers(tensor, current().group)
+        with current().nested(add(InGroup(group)).body, group):
+            return print_tensor(msg, load_tensor(tensor), fmt)
     passed = float64 if tensor.dtype.is_float() else int64 if tensor.dtype.nbits == 64 else int32
     if fmt is not None and _argument_types(fmt, 1) != [passed]:
         raise ScriptError(f"{fmt!r} does not print an element of {tensor.dtype}")

@@ -28,7 +28,7 @@ from ..program import (
     namespace,
 )
 from ..program.host import host_expression, host_pointer
-from ..program.scalar import advance, cast, constant, index, select
+from ..program.scalar import advance, cast, index, select
 from .async_views import cost_or_refusal, layouts_along, require_alignment, window_layout
 from .mbarrier import family_of, integer_operand
 from .ordering import ORDERED_BY, Commit, Ordering, pending_groups
@@ -44,6 +44,7 @@ class Copy(Instruction):
     proxy = "async"
     adds = False
     """Whether a copy to `memory` adds to what is there."""
+    cta_group = 1
 
     def __init__(
         self, memory: Any, shared: Any, offsets: Any, dims: Any, policy: Any, barrier: Any = None, mask: Any = None
@@ -93,6 +94,8 @@ class Copy(Instruction):
             opcode = f"{opcode.replace('cp.', 'cp.reduce.')}.add.f32"
         if self.mask is not None:
             opcode, text = f"{opcode}.multicast::cluster", f"{text}, {also(('h', f'(u16){out.expr(self.mask)}'))}"
+        if self.cta_group == 2:
+            opcode = f"{opcode}.cta_group::2"
         if self.policy is not None:
             opcode, text = f"{opcode}.L2::cache_hint", f"{text}, {also(_policy(out, self.policy))}"
         out.asm(f"{opcode} {text};", inputs=operands)
@@ -303,10 +306,15 @@ class Tma:
         multicast_mask: Any = None,
         cache_policy: Any = None,
     ) -> None:
-        """Elements outside `src` arrive as zeros. `cache_policy` may also be "evict_first" or "evict_last"."""
-        if constant(cta_group) != 1:
-            raise ScriptError("cta_group=2 is not supported: it needs Blackwell")
-        add(TensorCopy(src, dst, offsets, dims, cache_policy, _barrier(mbarrier), multicast_mask))
+        """Elements outside `src` arrive as zeros. `cache_policy` may also be "evict_first" or "evict_last".
+
+        With `cta_group=2`, on Blackwell, `mbarrier` may be in the other block of the pair.
+        """
+        copy = TensorCopy(src, dst, offsets, dims, cache_policy, _barrier(mbarrier), multicast_mask)
+        copy.cta_group = checks.cta_group(cta_group)
+        if copy.cta_group == 2:
+            checks.tensor_memory("cta_group=2")
+        add(copy)
 
     def shared_to_global(
         self,

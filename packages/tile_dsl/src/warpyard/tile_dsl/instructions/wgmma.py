@@ -10,8 +10,8 @@ from .. import dtypes
 from ..codegen import Emitter
 from ..codegen.emitter import Operand
 from ..codegen.transfers import operand_list
-from ..layout import LayoutOperationError, permute, wgmma_accumulator_layout, wgmma_operand_layout
-from ..layout.descriptors import K_BYTES, Descriptor, describe_operand
+from ..layout import permute, wgmma_accumulator_layout, wgmma_operand_layout
+from ..layout.descriptors import K_BYTES
 from ..layout.mma import MMA_TYPE_NAMES
 from ..program import (
     Const,
@@ -31,7 +31,7 @@ from ..program import (
 from ..program.effects import ordering
 from ..program.pressure import WARP_GROUP
 from ..program.scalar import cast, truth
-from .async_views import cost_or_refusal, layouts_along, require_alignment, window_layout
+from .matrix_operands import MatrixReader
 from .ordering import ORDERED_BY, Commit, Ordering, pending_groups
 
 _FAMILIES = {
@@ -50,7 +50,8 @@ def multiplies(a: Any, b: Any, d: Any) -> bool:
 
 
 def _warp_groups(what: str) -> int:
-    checks.capability(90, what, "a")
+    if what != "register_budget" or not current().target.has_tensor_memory:
+        checks.capability(90, what, "a")
     group = current().group
     if group.begin % WARP_GROUP or group.size % WARP_GROUP:
         raise ScriptError(
@@ -60,7 +61,7 @@ def _warp_groups(what: str) -> int:
     return group.size // WARP_GROUP
 
 
-class Mma(Instruction):
+class Mma(MatrixReader):
     """`b` is held as (N, K). Each warp group takes an equal run of the rows of `a` and `d`.
 
     If `turned`, the tile `d` is (N, M): the same registers under the transposed indices.
@@ -68,7 +69,6 @@ class Mma(Instruction):
 
     priority = 5
     has_result = False
-    proxy = "async"
 
     def __init__(
         self, a: Any, b: SharedTensor, d: RegisterTensor, accumulate: Any, groups: int, turned: bool = False
@@ -101,50 +101,14 @@ class Mma(Instruction):
         )
         return [*first, result, result]
 
-    def describe(self, view: SharedTensor, is_a: bool) -> tuple[Descriptor, Any]:
-        layout = window_layout(self.facts, view, self.groups if is_a else 1)
-        descriptor = describe_operand(layout, view.dtype.nbytes, 64 if is_a else self.width)
-        require_alignment(self.facts, view, 16)
-        if self.facts.divisor(view.offsets[view.dims[descriptor.transposed]]) % 8:
-            raise LayoutOperationError("a slice for wgmma must start at a multiple of 8 rows")
-        return descriptor, layout
-
-    def shared_candidates(self, tensor: SharedTensor) -> Sequence[Any]:
-        return layouts_along(tensor, 1)[1:] + (layouts_along(tensor, 0)[1:] if tensor.dtype.nbits == 16 else [])
-
-    def shared_cost(self, tensor: SharedTensor) -> float:
-        """Narrow swizzles conflict in the banks. A tensor that keeps its own last axis contiguous is preferred."""
-
-        def cost() -> float:
-            descriptor, _ = self.describe(tensor, tensor is self.inputs[0])
-            permuted = tensor.dims[not descriptor.transposed] != tensor.root.rank - 1
-            return tensor.size / 512 * 128 / (descriptor.swizzle or 16) + permuted
-
-        return cost_or_refusal(self, tensor, cost)
-
-    def descriptors(self, out: Emitter, view: SharedTensor, is_a: bool) -> tuple[Any, int]:
-        """A function from (row, k) to the descriptor of that block, and whether the operand is transposed."""
-        descriptor, layout = self.describe(view, is_a)
-        row = (out.block_warp - out.group.begin // 32) // 4 * layout.shape[0] if is_a and self.groups > 1 else 0
-        # Constant offsets stay out of the masked address, so that slices of one stage share it and cost one addition.
-        place, whole, nbytes = view.root_indices([row, 0]), view.root.root_layout, view.dtype.nbytes
-        known = [out.facts.value(index) for index in place]
-        moving = whole.offset(*(index if value is None else 0 for index, value in zip(place, known, strict=True)))
-        start = out.expr(out.shared_start(view.root) + moving * nbytes)
-        base, bits = out.temp("u64", hint="descriptor"), ("l", f"(u64)(((u32){start} & 0x3ffffu) >> 4)")
-        out.asm(f"add.u64 %0, %1, {descriptor.bits:#x};", [("=l", base)], [bits], pure=True)  # Opaque, or + becomes |.
-        fixed = whole.offset(*(value or 0 for value in known))
-
-        def at(row: int, k: int) -> tuple[str, str]:
-            return "l", f"{base} + {(fixed + layout.offset(row, k)) * nbytes >> 4}"
-
-        return at, int(descriptor.transposed)
+    def cut(self, view: SharedTensor) -> tuple[int, int]:
+        return (self.groups, 64) if view is self.inputs[0] else (1, self.width)
 
     def emit(self, out: Emitter) -> None:
         a, b, d = self.inputs
         result, in_registers = out.registers(d), isinstance(a, RegisterTensor)
-        b_at, b_transposed = self.descriptors(out, b, False)
-        a_at, a_transposed = (None, None) if in_registers else self.descriptors(out, a, True)
+        b_at, b_transposed = self.descriptors(out, b)
+        a_at, a_transposed = (None, None) if in_registers else self.descriptors(out, a)
         if in_registers and a is not self.given_a:  # A conversion has written them since the user's fence.
             _pin(out, [a])
             out.asm("wgmma.fence.sync.aligned;")

@@ -1,5 +1,6 @@
 """The layout algebra: how tensors are spread over registers, shared memory and global memory."""
 
+from warpyard.tile_dsl.layout.canonical import Tcgen05SwizzleMode, generate_canonical_layout
 from warpyard.tile_dsl.layout.defaults import auto_local_spatial, default_register_layout
 from warpyard.tile_dsl.layout.global_ import (
     GlobalLayout,
@@ -47,8 +48,12 @@ from warpyard.tile_dsl.layout.shared import (
     shared_row_major,
     shared_row_major_swizzle,
 )
+from warpyard.tile_dsl.layout.tensor_memory import TMemoryLayout
 
 __all__ = [
+    "TMemoryLayout",
+    "Tcgen05SwizzleMode",
+    "generate_canonical_layout",
     "AtomicMmaConfig",
     "AtomicMmaConfigs",
     "Digit",

@@ -1,4 +1,4 @@
-"""Matrix descriptors: how `wgmma` is told the layout of an operand in shared memory."""
+"""Matrix descriptors: how `wgmma` and `tcgen05` are told the layout of an operand in shared memory."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -29,21 +29,22 @@ class Descriptor:
 
 
 @cache
-def describe_operand(layout: SharedLayout, nbytes: int, rows: int) -> Descriptor:
+def describe_operand(layout: SharedLayout, nbytes: int, rows: int, transposes: tuple[int, ...] = (2,)) -> Descriptor:
     """The descriptor for every block of `rows` rows and 32 bytes of K in an (M or N, K) layout.
 
     The hardware reads lines as wide as the swizzle (16 bytes without one), eight to a group. With K contiguous and a
     128-byte swizzle, element (r, k) of a float16 block is at byte (r // 8) * stride + (r % 8) * 128 + 2 * k. The two
-    distances are read off the first block, and then all blocks are checked against the formula.
+    distances are read off the first block, and then all blocks are checked against the formula. M or N may be
+    contiguous for the element sizes in `transposes`.
     """
     swizzle = swizzle_bytes(layout, 8 * nbytes)
     line, depth = swizzle or 16, K_BYTES // nbytes
     places = layout.offset(*np.indices(layout.shape)) * nbytes
     blocks = places.reshape(-1, rows, layout.shape[1] // depth, depth).transpose(0, 2, 1, 3)
     transposed = bool(places[0, 1] != nbytes)
-    if transposed and nbytes != 2:
+    if transposed and nbytes not in transposes:
         raise LayoutOperationError(
-            f"wgmma reads {8 * nbytes}-bit operands with K contiguous only; store b as (N, K) and pass its transpose()"
+            f"this reads {8 * nbytes}-bit operands with K contiguous only; store b as (N, K) and pass its transpose()"
         )
     if transposed:
         blocks = blocks.swapaxes(2, 3)
@@ -54,7 +55,7 @@ def describe_operand(layout: SharedLayout, nbytes: int, rows: int) -> Descriptor
     expected = lines // 8 * next_group + lines % 8 * line + along // per_line * next_line + along % per_line * nbytes
     if not np.array_equal(blocks, starts + expected) or np.any(starts % 16) or next_group % 16 or next_line % 16:
         raise LayoutOperationError(
-            f"wgmma cannot read {layout}; use shared_row_major_swizzle, or leave the layout to inference"
+            f"the tensor core cannot read {layout}; use shared_row_major_swizzle, or leave the layout to inference"
         )
     if transposed and not swizzle:
         return Descriptor(swizzle, next_group, next_line, transposed)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ..program import Program
 from ..program.errors import blaming
 from ..program.verifier import verify
+from .cancellations import protect_answers
 from .debug_prints import print_results
 from .facts import derive_facts
 from .group_barriers import assign_group_barriers
@@ -23,10 +24,12 @@ from .register_layouts import infer_register_layouts
 from .scratch import grant_scratch
 from .shared_layouts import choose_shared_layouts
 from .shared_memory import allocate_shared
+from .tensor_memory import complete_tensor_memory
 
 PASSES: list[Callable[[Program], None]] = [
     find_broadcast_indices,
     pad_odd_tiles,
+    protect_answers,
     derive_facts,
     pipeline_loops,
     infer_register_layouts,
@@ -34,6 +37,7 @@ PASSES: list[Callable[[Program], None]] = [
     print_results,
     choose_shared_layouts,
     place_proxy_fences,
+    complete_tensor_memory,
     pin_product_registers,
     balance_register_budgets,
     # These four share out the shared memory, from the bottom up.

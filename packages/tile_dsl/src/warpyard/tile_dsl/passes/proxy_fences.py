@@ -2,7 +2,7 @@
 
 TMA and `wgmma` reach shared memory by another path (*proxy*) than ordinary loads and stores, and a barrier orders
 only the accesses of one path. So a thread that has read a stage which TMA refills, or written one that TMA or `wgmma`
-uses, must fence before it hands that stage on.
+uses, must fence before it hands that stage on. In a script that uses `tcgen05`, any barrier may be the hand-over.
 """
 
 from __future__ import annotations
@@ -10,9 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..instructions.block import Sync
+from ..instructions.cluster import ClusterBarrier
 from ..instructions.mbarrier import Arrive
 from ..instructions.ordering import ProxyFence
 from ..instructions.shared import Bookkeeping
+from ..instructions.tensor_core import TensorCoreWork
 from ..program import Group, Instruction, Program, SharedTensor, add
 from ..program.rewriting import rewrite, writing
 from ..program.statements import If, InGroup, Jump, Loop, Statement
@@ -25,10 +28,6 @@ def _memories(tensors: Iterable[Any]) -> set[SharedTensor]:
     return {tensor.owner for tensor in tensors if isinstance(tensor, SharedTensor)}
 
 
-def _hands_over(each: Statement) -> bool:
-    return isinstance(each, Arrive) and each.family is not None and each.family.fenced
-
-
 class _Walk:
     def __init__(self, program: Program) -> None:
         other = [each for each in program.instructions if each.proxy == "async"]
@@ -36,8 +35,15 @@ class _Walk:
         self.used = self.refilled | _memories(tensor for each in other for tensor in each.inputs)
         # A `cp.async` writes at some later time, so no fence is known to come after it.
         self.always = {each.group for each in program.instructions if each.proxy == "deferred" and self.clashes(each)}
+        self.at_every_barrier = any(isinstance(each, TensorCoreWork) and each.is_scripted for each in other)
         self.unfenced: set[Statement] = set()
         self.jumping: _Pending = frozenset()
+
+    def hands_over(self, each: Statement) -> bool:
+        if isinstance(each, Arrive) and each.family is not None and each.family.fenced:
+            return True
+        arrives = isinstance(each, Arrive | Sync) or (isinstance(each, ClusterBarrier) and each.half == "arrive")
+        return self.at_every_barrier and arrives and each.is_scripted  # type: ignore[attr-defined]
 
     def clashes(self, access: Instruction) -> bool:
         touches = _memories(access.inputs) & self.refilled or _memories(access.outputs) & self.used
@@ -56,7 +62,7 @@ class _Walk:
                 while not (again := self.after(each.body, pending) | self.jumping) <= pending:
                     pending |= again
                 self.jumping = outer
-            elif _hands_over(each) or (isinstance(each, ProxyFence) and each.space == "shared"):
+            elif self.hands_over(each) or (isinstance(each, ProxyFence) and each.space == "shared"):
                 if any(not group.is_apart_from(each.group) for group in pending | self.always):
                     self.unfenced.add(each)
                 pending = frozenset(group for group in pending if not _covers(each.group, group))
@@ -74,7 +80,7 @@ def place_proxy_fences(program: Program) -> None:
     walk.after(program.body, frozenset())
 
     def fenced(statement: Statement) -> list[Statement]:
-        if statement not in walk.unfenced or not _hands_over(statement):
+        if statement not in walk.unfenced or not walk.hands_over(statement):
             return [statement]
         with writing(program, statement) as before:
             add(ProxyFence())

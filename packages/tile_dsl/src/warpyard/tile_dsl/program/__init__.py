@@ -8,6 +8,7 @@ from .registry import attribute, instruction, namespace
 from .scalar import Code, Const, Fact, Scalar, Var
 from .statements import Group, Instruction, Layouts
 from .tensor import Dim3, GlobalTensor, MemoryTensor, RegisterTensor, SharedTensor, Tensor
+from .tensor_memory import TMemoryTensor
 
 __all__ = [
     "Builder",
@@ -28,6 +29,7 @@ __all__ = [
     "ScriptError",
     "ScriptWarning",
     "SharedTensor",
+    "TMemoryTensor",
     "Tensor",
     "Var",
     "Where",

@@ -102,3 +102,12 @@ def capability(number: int, what: str, suffix: str = "") -> None:
     target = current().target
     if target.number < number or (suffix and target.name != f"sm_{number}{suffix}"):
         raise ScriptError(f"{what} needs sm_{number}{suffix}, but the target is {target}")
+
+
+def tensor_memory(what: str) -> None:
+    if not current().target.has_tensor_memory:
+        raise ScriptError(f"{what} needs sm_100a or sm_103a, but the target is {current().target}")
+
+
+def cta_group(value: Any) -> int:
+    return choice(integer(value, "cta_group"), (1, 2), "cta_group")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
-Space = Literal["registers", "shared", "global", "barriers", "console"]
+Space = Literal["registers", "shared", "global", "tensor", "barriers", "console"]
 Proxy = Literal["generic", "deferred", "async"]
-"""The path by which memory is reached: ordinary accesses, `cp.async`, or that of TMA and `wgmma`.
+"""The path by which memory is reached: ordinary accesses, `cp.async`, or that of TMA and the tensor cores.
 
 An access on either of the last two happens at some time between its statement and the wait that completes it.
 """
@@ -26,6 +26,6 @@ def ordering(*spaces: Space, proxy: Proxy = "generic") -> tuple[Effect, ...]:
     return tuple(Effect("orders", space, None, proxy) for space in spaces)
 
 
-MEMORY = ordering("shared", "global", "barriers")
+MEMORY = ordering("shared", "global", "tensor", "barriers")
 """What a barrier or a fence among threads orders."""
 EVERYTHING = MEMORY + ordering("registers", "console")

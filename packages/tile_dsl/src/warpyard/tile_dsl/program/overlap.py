@@ -8,6 +8,7 @@ from typing import Any
 from .facts import Facts
 from .scalar import Scalar, Var, is_pointer
 from .tensor import GlobalTensor, MemoryTensor, RegisterTensor, SharedTensor
+from .tensor_memory import TMemoryTensor
 
 
 def origins(pointers: Iterable[Scalar]) -> set[Var]:
@@ -40,7 +41,7 @@ def may_overlap(facts: Facts, a: Any, b: Any) -> bool:
         return True
     if isinstance(a, RegisterTensor) and isinstance(b, RegisterTensor):
         return a.owner is b.owner
-    if isinstance(a, SharedTensor) and isinstance(b, SharedTensor):
+    if isinstance(a, SharedTensor | TMemoryTensor) and type(a) is type(b):
         return not _apart(facts, a, b) if a.root is b.root else a.owner is b.owner
     if isinstance(a, GlobalTensor) and isinstance(b, GlobalTensor):
         # A view may be read beyond its shape, or have rows that overlap, so its offsets prove nothing.

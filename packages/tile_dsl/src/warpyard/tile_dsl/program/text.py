@@ -87,7 +87,7 @@ class _Writer:
         for name, field in vars(each).items():
             parts = field if isinstance(field, list | tuple) else [field]
             said = all(id(part) in listed or part is None or part is False for part in parts)
-            if name not in _NOT_OPERANDS and not said and not (isinstance(field, str) and not field):
+            if name not in _NOT_OPERANDS and name[0] != "_" and not said and not (isinstance(field, str) and not field):
                 operands.append(f"{name}={self.value(field)}")
         verb = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(each).__name__.strip("_")).lower()
         return f"{', '.join(results)}{' = ' * bool(results)}{verb}({', '.join(operands)})"
