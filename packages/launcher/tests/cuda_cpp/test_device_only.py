@@ -96,3 +96,13 @@ def test_cupys_own_objects_and_header(cuda):
     for _ in range(2):
         kernel(x, y.data, cupy.complex64(1j))
     assert x.get().tolist() == [0, -1, -4, -9]
+
+
+def test_torch_behind_an_if_changes_nothing(cuda):
+    text = """#ifdef WITH_TORCH
+    #include <torch/extension.h>
+    #endif
+    #include <cuda_fp16.h>
+    template <class T> __global__ void k(T *x) { x[threadIdx.x] = x[threadIdx.x] + T(2); }"""
+    cuda(text)(x := launcher.zeros(4, "float16"))
+    assert x.numpy().tolist() == [2] * 4

@@ -96,16 +96,11 @@ class Compilation:
             for pattern, header in _TYPE_HEADERS.items()
             if (found := re.search(pattern, named)) and not self._defines(found[0])
         ]
-        libraries = self.unit.libraries
-        has_standard = any(flag.startswith(("-std", "--std")) for flag in self.flags)
         return [
             *_ALWAYS,
-            *(f"--define-macro={name}={text}" for name, text in libraries.macros.items()),
-            *["--std=c++20"] * (libraries.has_torch and not has_standard),
-            *self.flags,
+            *self.unit.libraries.options(self.compiler == "nvcc", self.flags),
             *(f"--define-macro={name}={text}" for name, text in self.macros.items()),
             *(f"--pre-include={header}" for header in (*first, *self.unit.preincluded)),
-            *(f"--include-path={directory}" for directory in libraries.directories),
         ]
 
     def _defines(self, name: str) -> bool:
@@ -126,7 +121,11 @@ class Compilation:
             absent = re.search(r'(?:cannot|could not) open source file "(.*?)"', str(refusal))
             is_program = bool(absent or any(map(_HOST_CODE.search, self.unit.texts)))
             if problem := "the compiler was fixed to NVRTC" if self.compiler else nvcc.missing():
-                advice = [advice_on_header(absent[1])] if absent and "." in absent[1] else []
+                advice = (
+                    [advice_on_header(absent[1])]
+                    if absent and "." in absent[1] and not self.unit.libraries.torch
+                    else []
+                )
                 advice += [f"Host code and the host's headers need nvcc, but {problem}."] * is_program
                 raise CompileError("\n".join([str(refusal), *advice])) from None
             try:

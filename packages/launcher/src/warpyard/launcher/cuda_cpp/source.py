@@ -86,7 +86,7 @@ class CudaSource(Source):
         self.typed_scalars = len(found) > 1
         is_agreed = all(definition.parameters == self.definition.parameters for definition in found)
         self.parameters = self.definition.parameters if is_agreed else None
-        self._type_names = _TORCH_TYPES if unit.libraries.has_torch else {}
+        self._type_names = _TORCH_TYPES if unit.libraries.is_extension else {}
         self._specialisations: dict[Any, Specialisation | WarpyardError] = {}
 
     @staticmethod
@@ -235,7 +235,8 @@ class CudaSource(Source):
                     return dataclasses.replace(definition, compiler=compilation.compiler), compilation, types
             except (CompileError, ExpressionError) as error:
                 errors.append(error)
-                if re.search("No such file|open source file", str(error)):
+                is_slow_repeat = "with nvcc" in str(error) and str(error) in map(str, errors[:-1])
+                if is_slow_repeat or re.search("No such file|open source file", str(error)):
                     break
         # A function of the host may have the kernel's name.
         if isinstance(errors[0], NameNotUsable) and definition.declaration and not definition.is_overloaded:

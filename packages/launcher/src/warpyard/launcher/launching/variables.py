@@ -96,7 +96,7 @@ def _content(symbol: Symbol, value: Any, stream: int | None) -> bytes | View:
         data = content if content.device is not None else to_numpy(content).tobytes()
     elif isinstance(value, list | int | float):
         if not element or element.kind == "complex":
-            raise ArgumentError("has a type that numbers cannot fill; give a NumPy array or record, ctypes or bytes")
+            raise ArgumentError("is a struct or is unused, so numbers cannot fill it; give an array, a record or bytes")
         numbers = value if isinstance(value, list) else [value]
         data = b"".join(binding.encode_scalar(binding.convert_scalar(each, element), element) for each in numbers)
     else:

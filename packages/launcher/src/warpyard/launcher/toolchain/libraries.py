@@ -6,19 +6,14 @@ import importlib.util
 import os
 import re
 import sysconfig
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<](torch|ATen|c10|THC|pybind11|cupy)/', re.MULTILINE)
 
 # As torch.utils.cpp_extension compiles. The last stands for a header that only torch's CUDA builds have.
-_TORCH_MACROS = {
-    **{f"__CUDA_NO_{what}__": "1" for what in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS")},
-    "__CUDA_NO_BFLOAT16_CONVERSIONS__": "1",
-    "TORCH_EXTENSION_NAME": "extension",
-    "TORCH_API_INCLUDE_EXTENSION_H": "1",
-    "C10_CUDA_NO_CMAKE_CONFIGURE_FILE": "1",
-}
+_TORCH_MACROS = ("TORCH_EXTENSION_NAME=extension", "TORCH_API_INCLUDE_EXTENSION_H", "C10_CUDA_NO_CMAKE_CONFIGURE_FILE")
+_CLASHING = ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
 
 
 def _handles(*libraries: str) -> str:
@@ -54,11 +49,24 @@ Most files only include these, or pass a handle around. One that calls the libra
 class Libraries:
     """What the packages whose headers a program includes add to its compilation."""
 
-    directories: tuple[str, ...] = ()
-    macros: dict[str, str] = field(default_factory=dict)
-    has_torch: bool = False
-    identity: str = ""
-    """Changes when one of them is installed anew."""
+    cupy: tuple[str, ...] = ()
+    torch: tuple[str, ...] = ()
+    """Include directories."""
+    is_extension: bool = False
+    """Whether torch is included for certain, and not just under some `#if`."""
+
+    @property
+    def identity(self) -> list[int]:
+        """Changes when one of them is installed anew."""
+        return [os.stat(directory).st_mtime_ns for directory in (*self.cupy, *self.torch) if os.path.isdir(directory)]
+
+    def options(self, by_nvcc: bool, flags: Sequence[str]) -> list[str]:
+        """With the user's `flags` in their place. torch's headers are host code, which NVRTC is not shown."""
+        torch = self.torch if by_nvcc else ()
+        macros = [*_TORCH_MACROS, *(f"__CUDA_NO_{what}__" for what in _CLASHING if self.is_extension)] if torch else []
+        needs_standard = bool(torch) and not any(flag.startswith(("-std", "--std")) for flag in flags)
+        folders = [f"--include-path={directory}" for directory in (*self.cupy, *torch)]
+        return [*(f"-D{macro}" for macro in macros), *["--std=c++20"] * needs_standard, *flags, *folders]
 
 
 def _folder_of(package: str) -> str | None:
@@ -68,15 +76,28 @@ def _folder_of(package: str) -> str | None:
 
 
 def libraries_of(texts: Iterable[str]) -> Libraries:
-    named = {name for text in texts for name in _INCLUDE.findall(text)}
-    directories, has_torch = [], bool(named - {"cupy"})
-    if has_torch and (torch := _folder_of("torch")):
-        directories += [f"{torch}/include", f"{torch}/include/torch/csrc/api/include", sysconfig.get_path("include")]
-    if "cupy" in named and (cupy := _folder_of("cupy")):
-        directories.append(f"{cupy}/_core/include")
-    found = tuple(filter(os.path.isdir, directories))
-    identity = " ".join(f"{directory}@{os.stat(directory).st_mtime_ns}" for directory in found)
-    return Libraries(found, dict(_TORCH_MACROS) if has_torch else {}, has_torch, identity)
+    mentions = [(found[1], text[: found.start()]) for text in texts for found in _INCLUDE.finditer(text)]
+    before_torch = [before for name, before in mentions if name != "cupy"]
+    cupy = _folder_of("cupy") if len(before_torch) < len(mentions) else None
+    torch = _folder_of("torch") if before_torch else None
+    return Libraries(
+        (f"{cupy}/_core/include",) if cupy else (),
+        (f"{torch}/include", f"{torch}/include/torch/csrc/api/include", sysconfig.get_path("include")) if torch else (),
+        any(map(_is_unconditional, before_torch)),
+    )
+
+
+def _is_unconditional(before: str) -> bool:
+    """Whether every `#if` that is open after this text is an include guard."""
+    guards = []
+    for found in re.finditer(
+        r"^[ \t]*#[ \t]*(?:(ifndef\s+(\w+)\s*#\s*define\s+\2\b)|(if)|endif)", before, re.MULTILINE
+    ):
+        if found[1] or found[3]:
+            guards.append(bool(found[1]))
+        else:
+            del guards[-1:]
+    return all(guards)
 
 
 def is_library(directory: str) -> bool:
