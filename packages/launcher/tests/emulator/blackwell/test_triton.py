@@ -201,3 +201,19 @@ def test_rows_gathered_and_scattered_by_the_copy_engine():
     expected = np.zeros((40, 64))
     expected[targets] = np.pad(x, ((0, 10), (0, 0)))[sources, 8:] + 1
     np.testing.assert_array_equal(run(compiled(move_rows, arguments), "gather4", "scatter4")[1], expected[:36])
+
+
+@triton.jit
+def scaled_through_maps(a, b, c, a_scales, b_scales):
+    rows, groups = tl.arange(0, 128)[:, None], tl.arange(0, 8)[None, :]
+    x = tl.make_tensor_descriptor(a, [128, 256], [256, 1], [128, 256]).load([0, 0])
+    y = tl.make_tensor_descriptor(b, [100, 128], [128, 1], [128, 128]).load([0, 0])
+    x_scales, y_scales = tl.load(a_scales + rows * 8 + groups), tl.load(b_scales + rows * 8 + groups)
+    tl.store(c + rows * 128 + rows.T, tl.dot_scaled(x, x_scales, "e4m3", y.T, y_scales, "e2m1"))
+
+
+@pytest.mark.full
+def test_the_copy_engine_pads_four_bit_operands():
+    (a, a_scales, x), (b, b_scales, y) = scaled_operand(128, "e4m3", 32, 0), scaled_operand(128, "e2m1", 32, 1)
+    program = compiled(scaled_through_maps, [a, b, np.zeros((128, 128), np.float32), a_scales, b_scales])
+    np.testing.assert_array_equal(run(program, "tensormap.replace")[2], x @ y.T * (np.arange(128) < 100))

@@ -15,6 +15,8 @@ ELEMENT_TYPES = (
     *("float32", "float32", "float64", "bfloat16", "float32", "float32"),
 )
 """In the order of `tensormap.replace.elemtype`."""
+_PADDED_NIBBLES = 14
+"""The type whose 4-bit elements are loaded 16 at a time, into the first half of a piece of shared memory."""
 SWIZZLES = (0, 32, 64, 128)
 RECORD = np.dtype(
     {
@@ -57,13 +59,15 @@ def swizzle(address: Array, span: int, phase: Array | int = 0) -> Array:
 
 
 class TensorMap:
-    def __init__(self, fields: TensorMapFields) -> None:
-        self.fields = fields
+    """If `padded`, the fields count bytes where the kernel counts 4-bit elements."""
+
+    def __init__(self, fields: TensorMapFields, padded: bool = False) -> None:
+        self.fields, self.padded = fields, padded
         self.itemsize = dtype(fields.dtype).itemsize
         self.steps = (1, *fields.element_strides[1:])  # the hardware ignores the innermost
         self.shape = [-(-size // step) for size, step in zip(fields.box, self.steps, strict=True)]
         self.nbytes = math.prod(self.shape) * self.itemsize
-        row = self.shape[0] * self.itemsize
+        row = self.shape[0] * self.itemsize << padded
         rows = np.arange(math.prod(self.shape[1:])) * max(row, fields.swizzle)
         self.offsets = (rows[:, None] + np.arange(0, row, 16)).reshape(-1)
         """Of each 16-byte piece of the box in shared memory, before swizzling."""
@@ -104,7 +108,11 @@ class TensorMap:
 @lru_cache(256)
 def decode_tensor_map(raw: bytes) -> TensorMap | str:
     """The map, or what is wrong with it."""
-    record = np.frombuffer(raw, RECORD)[0]
+    record = np.frombuffer(bytearray(raw), RECORD)[0]
+    if padded := bool(record["elemtype"] == _PADDED_NIBBLES):
+        record["elemtype"] = ELEMENT_TYPES.index("uint8")
+        for name in ("global_dim", "box_dim"):
+            record[name][0] //= 2
     rank = int(record["rank"]) + 1
     known = record["elemtype"] < len(ELEMENT_TYPES) and record["swizzle_mode"] < len(SWIZZLES)
     if rank > 5 or not known or record["interleave_layout"]:
@@ -121,4 +129,4 @@ def decode_tensor_map(raw: bytes) -> TensorMap | str:
     )
     if math.prod(fields.box) > 2**22:
         return "has a box larger than shared memory"
-    return fields.objection() or TensorMap(fields)
+    return fields.objection() or TensorMap(fields, padded)

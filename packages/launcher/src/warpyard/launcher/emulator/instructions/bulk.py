@@ -16,7 +16,7 @@ from ..lanes import Lanes
 from ..signals import Op, Reader
 from ..spaces import check_alignment
 from ..tensor_maps import RECORD, TensorMap, decode_tensor_map, swizzle
-from ..types import B128, TYPES, UNSIGNED, Array, all_or_none, columns
+from ..types import TYPES, UNSIGNED, Array, all_or_none, columns
 from .atomic import OPERATIONS, number_type, update
 from .memory import drop_hints, vector_width
 
@@ -100,13 +100,14 @@ def _deliverer(ins: Instruction, position: int, combine: Combine | None = None) 
         thread: Lanes, data: Array, offsets: Array, span: int, alignment: int, marked: Marked | None = None
     ) -> None:
         wave, lane = thread.wave, int(thread.ids[0])
+        pieces = data.reshape(-1).view(UNSIGNED[data.nbytes // len(offsets)])
         for to, at in receivers(thread):
             places = _box_places(thread, to, offsets, span, True, alignment)
             mbarrier = wave.mbarriers.find(int(wave.mbarriers.places(thread, at)[0]), lane)
             if (mbarrier.place // wave.shared.stride ^ int(places[0]) // wave.shared.stride) >> in_pair:
                 owner = "its pair of blocks" if in_pair else "that block"
                 raise thread.fault("barrier", f"had a copy into one block report to an mbarrier outside {owner}")
-            wave.copies.start_load(thread.ids, places, data.reshape(-1).view(B128), mbarrier, combine, kind, marked)
+            wave.copies.start_load(thread.ids, places, pieces, mbarrier, combine, kind, marked)
 
     return deliver
 
@@ -229,6 +230,7 @@ def _box_reader(ins: Instruction, position: int, rank: int) -> Callable[[Lanes],
         if len(tensor_map.shape) != rank:
             raise thread.fault("tensor map", f"gave {rank} coordinates to a tensor map of rank {len(tensor_map.shape)}")
         corner = [int(coordinate(thread)[0]) for coordinate in coordinates]
+        corner[0] >>= tensor_map.padded
         if corner[0] * tensor_map.itemsize % 16:
             message = f"started a box at the misaligned inner coordinate {corner[0]}: it must be a multiple of 16 bytes"
             raise thread.fault("alignment", message)
@@ -278,6 +280,10 @@ def _tensor_copy(ins: Instruction) -> Op:
             store_box(thread, *box)
 
     def store_box(thread: Lanes, tensor_map: TensorMap, corner: list[int], offsets: Array) -> None:
+        if tensor_map.padded:
+            raise thread.fault(
+                "tensor map", "stored through a tensor map of padded 4-bit elements, which can only load"
+            )
         if min(corner) < 0:
             raise thread.fault("bounds", f"stored a box at {tuple(corner)}; a store's coordinates cannot be negative")
         places = _box_places(thread, source(thread), offsets, tensor_map.fields.swizzle, False, 128)
