@@ -19,6 +19,9 @@ PROMPT = 512
 BANDWIDTH = 4.5e12
 """Bytes a second of an H200. An H100 has 3.1e12."""
 
+PEERS: dict[str, dict[str, Any]] = {"plain": {}, "compiled": {"cache_implementation": "static"}}
+"""With a static cache, `generate` compiles the model and replays CUDA graphs."""
+
 SHAPES = {
     "qwen2.5-7b": transformers.Qwen2Config(
         vocab_size=152064,
@@ -44,7 +47,10 @@ SHAPES = {
 
 
 def build(shape: str, weights: str | None, layers: int | None = None) -> Any:
-    """Every layer is a copy of one, with memory of its own. The output layer stays in bfloat16."""
+    """Every layer is a copy of one. The output layer stays in bfloat16.
+
+    So that both models fit on one card, bfloat16 layers that lie four apart share their weights. L2 holds far less.
+    """
     config = copy.deepcopy(SHAPES[shape])
     count, config.num_hidden_layers = layers or config.num_hidden_layers, 1
     torch.manual_seed(0)
@@ -54,7 +60,8 @@ def build(shape: str, weights: str | None, layers: int | None = None) -> Any:
         ops.quantize_model(model, weights, skip="lm_head")
     stack, config = model.model.layers, model.config
     for index in range(1, count):
-        stack.append(copy.deepcopy(stack[0], {id(config): config}))
+        shared = [] if weights or index < 4 else list(stack[index % 4].parameters())
+        stack.append(copy.deepcopy(stack[index % 4 if shared else 0], {id(each): each for each in (config, *shared)}))
         stack[-1].self_attn.layer_idx = index
     config.num_hidden_layers = count
     if getattr(config, "layer_types", None):
@@ -153,10 +160,6 @@ def print_profile(model: Any, batch: int) -> None:
             print(f"  {sum(times):7.0f} us = {len(times):3} x {statistics.mean(times):6.1f}  {run[-1]}")
 
 
-def peer_options(shape: str) -> dict[str, dict[str, Any]]:
-    return {"plain": {}, "compiled": {"cache_implementation": "static"}}
-
-
 def host_microseconds(layer: torch.nn.Module, x: torch.Tensor) -> float:
     rounds = []
     for _ in range(9):
@@ -198,7 +201,7 @@ def main() -> None:
         share = bytes_per_step(model) / BANDWIDTH / step
         print(f"batch {batch}: a step takes {step * 1e3:.2f} ms, at {share:.0%} of {BANDWIDTH / 1e12} TB/s")
         print(f"  generate gives {batch / token:.0f} tokens/s")
-        for name, options in peer_options(given.shape).items() if peer else ():
+        for name, options in PEERS.items() if peer else ():
             theirs = min(seconds_per_token(peer, batch, **options) for _ in range(2))
             print(f"  bfloat16, {name}: {batch / theirs:.0f} tokens/s; ours is {theirs / token:.2f}x")
         print_profile(model, batch)

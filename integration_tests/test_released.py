@@ -76,3 +76,17 @@ def test_packed_weights(path):
         got = ops.quantized_matmul(tokens, weight)
     got, wanted = launcher.to_numpy(got), x @ meaning.T
     assert np.linalg.norm(got - wanted) <= 2e-3 * np.linalg.norm(wanted)
+
+
+@stored("model")
+def test_saved_models(path):
+    torch, models = pytest.importorskip("torch"), pytest.importorskip("warpyard.tile_dsl.models")
+    model, meaning = models.load(path), load_file(path / "meaning.safetensors")
+    layers = [(name, model.get_submodule(name)) for name in meaning]
+    for pickled in path.glob("*.pt"):
+        layers += torch.load(pickled, weights_only=False).items()
+    for name, layer in layers:
+        np.testing.assert_array_equal(layer.packed.dequantize().cpu().numpy(), meaning[name])
+    for name, layer in layers[len(meaning) :]:
+        x = torch.ones(1, layer.in_features, dtype=torch.float16, device=model.device)
+        assert torch.equal(layer.to(model.device)(x), model.get_submodule(name)(x))

@@ -193,6 +193,18 @@ def test_the_example_reports_both_perplexities(tmp_path, capsys):
     assert quantised == pytest.approx(plain, rel=0.1)
 
 
+def test_repeated_calls_follow_the_input_and_the_bias():
+    layer, wide = quantized_mlp()[2], normal(3, 256)
+    for x in (wide[:, :128], normal(3, 128), normal(3, 128), wide[:, 128:], normal(4, 128), normal(4, 128)):
+        for _ in range(2):
+            assert torch.equal(layer(x), ops.quantized_matmul(x, layer.packed, layer.bias))
+    layer.bias.data = normal(40)
+    assert torch.equal(layer(x), ops.quantized_matmul(x, layer.packed, layer.bias))
+    layer.bias.data = normal(39)
+    with pytest.raises(ArgumentError, match="bias"):
+        layer(x)
+
+
 CASTS = {
     "type": lambda model: model.type(torch.float16),
     "type by name": lambda model: model.type(f"torch.{'cuda.' * (DEVICE == 'cuda')}HalfTensor"),

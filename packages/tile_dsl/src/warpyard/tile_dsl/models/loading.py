@@ -5,14 +5,17 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from transformers.utils import logging
 
-from warpyard.core import ArgumentError
+from warpyard.core import ArgumentError, ArtifactError
 
+from ..ops.layers.packed import PREFIX
 from ..ops.layers.quantizer import WarpyardConfig
 from ..ops.layers.stored import READERS
 from .formats import FOREIGN
@@ -52,21 +55,31 @@ def load(
     else:
         config = copy.deepcopy(config)
     holder = config if getattr(config, "quantization_config", None) else config.get_text_config(decoder=True)
-    if stored := getattr(holder, "quantization_config", None):
+    if stored := getattr(holder, "quantization_config", None) or _unmarked(Path(name, hub.get("subfolder", ""))):
         stored = dict(stored)
-        method = stored.setdefault("quant_method", "bitsandbytes" if "load_in_4bit" in stored else None)
+        kind = stored.setdefault("quant_method", "bitsandbytes" if "load_in_4bit" in stored else None)
         if weights is not None:
-            raise ArgumentError(f"{name} is already quantised ({method}), and is loaded as it is; leave out weights=")
-        holder.quantization_config = stored if method == "warpyard" else WarpyardConfig(None, source=stored).to_dict()
+            raise ArgumentError(f"{name} is already quantised ({kind}), and is loaded as it is; leave out weights=")
+        holder.quantization_config = stored if kind == "warpyard" else WarpyardConfig(None, source=stored).to_dict()
     elif weights is not None:
         options["quantization_config"] = WarpyardConfig(weights, group_size, activations, method=method, skip=skip)
     if dtype == "auto" and config.dtype not in (torch.float16, torch.bfloat16):
-        dtype = torch.float16 if stored and method in ("gptq", "awq") else torch.bfloat16
+        dtype = torch.float16 if stored and kind in ("gptq", "awq") else torch.bfloat16
     if torch.cuda.is_available():
         options.setdefault("device_map", {"": torch.cuda.current_device()})
-    kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-    loaded = kind.from_pretrained(name, config=config, dtype=dtype, **hub, **options)
-    model = loaded[0] if isinstance(loaded, tuple) else loaded
+    auto = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    wants_notes = options.pop("output_loading_info", False)
+    model, notes = auto.from_pretrained(name, config=config, dtype=dtype, output_loading_info=True, **hub, **options)
+    if notes["missing_keys"]:
+        raise ArtifactError(f"the checkpoint lacks the tensor {min(notes['missing_keys'])}")
     if (report := optimize(model)).unfused:
         logging.get_logger("transformers.warpyard").warning(str(report))
-    return loaded
+    return (model, notes) if wants_notes else model
+
+
+def _unmarked(folder: Path) -> dict[str, Any] | None:
+    """The first release saved packed weights, but no `quantization_config` to say so."""
+    for path in folder.glob("model*.safetensors"):
+        if any(key.endswith(f".{PREFIX}header") for key in safe_open(path, "pt").keys()):  # noqa: SIM118
+            return WarpyardConfig(None).to_dict()
+    return None

@@ -12,6 +12,7 @@ from warpyard.core import ArgumentError
 
 from ..ops.layers.sites import summary
 from .fused.forward import FusedForward
+from .fused.generation import FusedGenerate
 
 
 @dataclass
@@ -33,17 +34,18 @@ def optimize(model: torch.nn.Module) -> OptimizationReport:
     The model keeps its layers and its state dict. A call that the fused operators cannot serve runs those layers, and
     so does every call of a model whose structure is not known. The report is also kept as `model.optimization`.
     """
-    owner: Any = model.get_base_model() if hasattr(model, "get_base_model") else model  # type: ignore[operator]
+    owner: Any = model.get_base_model() if hasattr(model, "get_base_model") else model
     if not isinstance(owner, PreTrainedModel):
         raise ArgumentError(f"model must be a model of transformers, not a {type(model).__name__}")
     if not isinstance(forward := vars(owner).get("forward"), FusedForward):
         forward = FusedForward(owner)
     if forward.is_wanted():
-        owner.forward = forward  # type: ignore[method-assign]
+        owner.forward, owner._apply = forward, forward.apply_to_model
+        vars(owner).setdefault("generate", FusedGenerate(forward))
     decoder = forward.current().decoder
     if isinstance(decoder, str):
         report = OptimizationReport(unfused={type(owner).__name__: decoder})
     else:
         report = OptimizationReport([block.name for block in decoder.blocks], decoder.apart)
-    owner.optimization = report  # type: ignore[assignment]
+    owner.optimization = report
     return report

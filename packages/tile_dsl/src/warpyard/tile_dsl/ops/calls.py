@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from operator import itemgetter
+from operator import is_, itemgetter
 from typing import Any, NamedTuple
 
 from warpyard.launcher import Kernel
@@ -74,6 +74,28 @@ def run(prepare: Callable[..., Any], *request: Any, out: Array | None = None) ->
             _plans.clear()
         _plans[key] = _Plan(work, arrays, out)
     return work.result
+
+
+class Repeater:
+    """`run` for a caller that passes the same objects each time, apart from a first argument that is a torch tensor.
+
+    It then need not look at the others again, as long as `version` stands for all that may have changed in them.
+    """
+
+    def __init__(self, prepare: Callable[..., Any]) -> None:
+        self._prepare = prepare
+        self._last: tuple[Any, tuple[Any, ...], _Plan | None, list[Array]] = (None, (), None, [])
+
+    def __call__(self, version: Hashable, x: Array, *others: Any) -> Any:
+        facts = x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % 16, settings.target(), version
+        known, same, plan, arrays = self._last
+        if plan is not None and facts == known and all(map(is_, others, same)):
+            return plan.run([x, *arrays])
+        result = run(self._prepare, x, *others)
+        key, arrays = _likeness(self._prepare, (x, *others))
+        plan = _plans.get(key)
+        self._last = facts, others, None if plan is None or plan.twins else plan, arrays[1:]
+        return result
 
 
 def _likeness(prepare: Hashable, request: tuple[Any, ...]) -> tuple[Hashable, list[Array]]:

@@ -41,7 +41,7 @@ class CompressedTensors(Reader):
         for test in tests:
             for scheme in self.schemes:
                 if any(map(test, scheme.get("targets", ()))):
-                    return scheme  # type: ignore[no-any-return]
+                    return scheme
         raise ArtifactError("it is among the targets of none of the config_groups")
 
     def read(self, tensors: Tensors, shape: tuple[int, ...]) -> dict[str, Any]:

@@ -95,7 +95,7 @@ class Sparse:
     def __call__(self, x: Tensor) -> Tensor:
         rows = x.flatten(0, 1)
         experts, shares = choose(functional.linear(rows, *self.router), self.top_k, self.among_chosen)
-        return moe(rows, self.weights[0], self.weights[1], experts, shares, **self.options).view_as(x)  # type: ignore[no-any-return]
+        return moe(rows, self.weights[0], self.weights[1], experts, shares, **self.options).view_as(x)
 
 
 def _by_rows(experts: Any, weight: Tensor) -> Tensor:
@@ -143,6 +143,7 @@ class Decoder:
         self.norm, self.head = Norm(body.norm, family), Product([model.lm_head])
         self.cap = body.config.final_logit_softcapping if family.caps_logits else None
         self.tensors = [each.detach() for each in (*self.embedding.parameters(), *self.embedding.buffers())]
+        self.has_experts = any(isinstance(block.mlp, Sparse) for block in self.blocks)
         self.dtype, self.device = self.tensors[0].dtype, self.tensors[0].device
 
     @property
@@ -152,15 +153,15 @@ class Decoder:
         products |= {f"{b.name}.mlp.(gate|up)_proj": b.mlp.gate_up for b in self.blocks if isinstance(b.mlp, Dense)}
         return {name: product.apart for name, product in products.items() if product.apart}
 
-    def memory(self, batch: int, capacity: int) -> Memory:
+    def memory(self, ranges: Tensor, capacity: int) -> Memory:
         first = self.blocks[0].attention
-        shape = (2, len(self.blocks), batch, first.heads[1], capacity, first.size)
+        shape = (2, len(self.blocks), len(ranges), first.heads[1], capacity, first.size)
         keys, values = torch.zeros(shape, dtype=self.dtype, device=self.device)
         positions, angles = torch.arange(capacity, device=self.device)[None], {}
         for kind in {block.attention.layer_type for block in self.blocks}:
             cos, sin = self.rotary(keys, positions, *[kind] * (kind is not None))
             angles[kind] = cos[0, :, : first.size // 2].contiguous(), sin[0, :, : first.size // 2].contiguous()
-        return Memory(keys, values, torch.zeros(batch, 2, dtype=torch.int32, device=self.device), angles)
+        return Memory(keys, values, ranges, angles)
 
     def __call__(self, tokens: Tensor, positions: Tensor, memory: Memory, keep: int) -> Tensor:
         """The logits of the last `keep` tokens; 0 means all."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import threading
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,11 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache
 from transformers.modeling_outputs import CausalLMOutputWithPast, MoeCausalLMOutputWithPast
 
-from .decoder import Decoder, Sparse
+from .decoder import Decoder
 from .families import family_of
 from .leases import Lease, can_lease, lease_of
 from .recognition import Watch, obstacle
-from .slots import Slots
+from .slots import Place, Slots
 
 _CACHE = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
 """Later releases of transformers renamed the argument and the output."""
@@ -34,6 +35,7 @@ _SERVED = frozenset(
     )
 )
 _EXTRA_OUTPUTS = ("output_attentions", "output_hidden_states", "output_router_logits")
+_INDICES = (torch.int32, torch.int64)
 _FARTHEST_JUMP = 4096
 """How far positions may run ahead of the cache, whose capacity is also that of the table of angles."""
 
@@ -56,15 +58,34 @@ class Request(NamedTuple):
     cache: Any
     keep: int
 
+    def is_plain(self) -> bool:
+        """Whether the arguments have the types and shapes that `generate` gives them by default."""
+        tokens, positions = self.tokens, self.positions
+        given = [tokens, *(each for each in (positions, self.mask) if each is not None)]
+        if not all(type(each) is Tensor and each.ndim == 2 and each.device == tokens.device for each in given):
+            return False
+        if positions is not None and (positions.dtype not in _INDICES or positions.shape[1] != tokens.shape[1]):
+            return False
+        return (
+            tokens.dtype in _INDICES
+            and tokens.numel() > 0
+            and (positions is None or len(positions) in (1, len(tokens)))
+            and type(self.keep) is int
+            and (self.cache is None or type(self.cache) is DynamicCache)
+        )
+
 
 class FusedForward:
     """`calls` counts the calls that the fused decoder has served."""
 
     def __init__(self, model: Any) -> None:
         self.model, self.calls = model, 0
-        self.__wrapped__ = type(model).forward.__get__(model)
         self._state: State | None = None
-        self._aside: torch.cuda.Stream | None = None
+        self._last = threading.local()
+
+    @property
+    def __wrapped__(self) -> Any:
+        return type(self.model).forward.__get__(self.model)
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -77,9 +98,10 @@ class FusedForward:
     def is_wanted(self) -> bool:
         return family_of(self.model) is not None and vars(self.model).get("forward", self) is self
 
-    def forget(self) -> None:
-        """Lets go of the tensors and the graphs. The next call makes them again."""
+    def apply_to_model(self, *arguments: Any, **options: Any) -> Any:
+        """Stands in for `Module._apply`, so that moving the model frees the memory that it had."""
         self._state = None
+        return type(self.model)._apply(self.model, *arguments, **options)
 
     def current(self) -> State:
         with _building:
@@ -106,94 +128,66 @@ class FusedForward:
 
     def _request(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Request | None:
         """None if the call asks for something that only the model's own layers give."""
-        model, get = self.model, options.get
-        config, tokens = vars(model.config), arguments[0] if arguments else get("input_ids")
-        if model.training or type(tokens) is not Tensor or tokens.ndim != 2 or not tokens.numel():
-            return None
-        if any(value is not None and value is not False for name, value in options.items() if name not in _SERVED):
-            return None
-        if (
-            any(config.get(name) or config.get("_" + name) for name in _EXTRA_OUTPUTS)
-            or config.get("is_causal") is False
-        ):
-            return None
-        if any(
-            (config.get(name) if get(name) is None else get(name)) is False for name in ("use_cache", "return_dict")
-        ):
-            return None
-        if torch._C._is_any_autocast_enabled() or torch.jit.is_tracing() or get("is_causal") is False:
-            return None
-        if tokens.is_cuda and torch.cuda.is_current_stream_capturing():
-            return None
+        get: Any = options.get
+        tokens = arguments[0] if arguments else get("input_ids")
         cache = get("past_key_values") if get(_CACHE) is None else get(_CACHE)
         request = Request(tokens, get("attention_mask"), get("position_ids"), cache, get("logits_to_keep", 0))
-        for each in (tokens, request.mask, request.positions):
-            if each is not None and (type(each) is not Tensor or each.ndim != 2 or each.device != tokens.device):
-                return None
-        if any(
-            each is not None and each.dtype not in (torch.int32, torch.int64) for each in (tokens, request.positions)
-        ):
+        if self.model.training or not _wants_only_logits(options, vars(self.model.config)) or not request.is_plain():
             return None
-        if request.positions is not None and request.positions.shape not in (tokens.shape, (1, tokens.shape[1])):
-            return None
-        return request if type(request.keep) is int and (cache is None or type(cache) is DynamicCache) else None
+        is_captured = tokens.is_cuda and torch.cuda.is_current_stream_capturing()
+        return None if is_captured or torch._C._is_any_autocast_enabled() or torch.jit.is_tracing() else request
 
     def _serve(self, request: Request) -> Any:
-        """A step that follows another is launched first and checked while it runs. A failed check discards it."""
-        tokens, cache, state, early, before = request.tokens, request.cache, self._state, None, None
-        batch, count = tokens.shape
-        lease = lease_of(cache, state.slots) if state and state.slots and cache is not None else None
-        if lease is not None and (lease.slot.batch, lease.slots.decoder.device) != (batch, tokens.device):
+        decoder, slots, _ = self.current()
+        tokens, cache = request.tokens, request.cache
+        if isinstance(decoder, str) or slots is None or decoder.device != tokens.device:
             return None
-        length = 0 if cache is None else int(cache.get_seq_length()) if lease is None else lease.length
-        positions, end = request.positions, length + count
-        if positions is None:
-            positions = torch.arange(length, end, device=tokens.device)[None]
-        if lease is not None and count == 1 and end <= lease.slot.capacity and lease.slot.is_ready(lease.starts, end):
-            before = torch.cuda.current_stream(tokens.device).record_event() if tokens.is_cuda else None
-            early = lease.slot.run(tokens, positions, lease.starts, end, 1)
-
-        now = self.current()
-        if isinstance(now.decoder, str) or now.slots is None or now.decoder.device != tokens.device:
+        found = _place_of(request, tokens.shape[1] + (0 if cache is None else int(cache.get_seq_length())))
+        if found is None:
             return None
-        starts, reach = self._read(request, end, before)
-        if starts is None:
-            return None
-        if lease is None or now is not state:
-            cache, early = DynamicCache(config=self.model.config) if cache is None else cache, None
-            if not can_lease(cache, now.decoder, batch):
+        place, reach = found
+        cache = DynamicCache(config=self.model.config) if cache is None else cache
+        if (lease := lease_of(cache, slots)) is None or lease.slot.batch != len(tokens):
+            if not can_lease(cache, decoder, len(tokens)):
                 return None
-            lease = Lease(cache, now.slots, batch, reach)
-        if early is None or starts != lease.starts or reach > lease.slot.capacity:
-            lease.make_room(reach)
-            lease.slot.follow_current_stream()
-            early = lease.slot.run(tokens, positions, starts, end, request.keep)
-        lease.starts, lease.length = starts, end
+            lease = Lease(cache, slots, len(tokens), reach)
+        lease.make_room(reach)
+        logits = lease.slot.run(tokens, request.positions, place, request.keep)
+        lease.length, self._last.lease = place.end, weakref.ref(lease)
         self.calls += 1
-        is_sparse = any(isinstance(block.mlp, Sparse) for block in now.decoder.blocks)
-        return (MoeCausalLMOutputWithPast if is_sparse else CausalLMOutputWithPast)(logits=early, **{_CACHE: cache})
+        output = MoeCausalLMOutputWithPast if decoder.has_experts else CausalLMOutputWithPast
+        return output(logits=logits, **{_CACHE: cache})
 
-    def _read(self, request: Request, end: int, before: torch.cuda.Event | None) -> tuple[list[int] | None, int]:
-        """Where each sequence starts, or None unless all padding is on the left; and the capacity that they need."""
-        given, (batch, count) = (request.mask, request.positions), request.tokens.shape
-        if before is None:
-            mask, positions = map(_on_host, given)
-        else:  # On the caller's stream the copies would wait for the whole step.
-            if self._aside is None or self._aside.device != request.tokens.device:
-                self._aside = torch.cuda.Stream(request.tokens.device)
-            self._aside.wait_event(before)
-            with torch.cuda.stream(self._aside):
-                mask, positions = map(_on_host, given)
-        reach = end if positions is None else max(end, int(positions.max()) + 1)
-        if positions is not None and (positions.min() < 0 or reach > end + _FARTHEST_JUMP):
-            return None, end
-        if mask is None:  # transformers may take a jump in the positions for the start of another text.
-            return [0] * batch if positions is None or count == 1 or (np.diff(positions) == 1).all() else None, reach
-        if mask.shape != (batch, end):
-            return None, end
-        seen = mask != 0
-        starts = seen.argmax(1)
-        return starts.tolist() if (starts + seen.sum(1) == end).all() else None, reach
+    def take_last_lease(self) -> Lease | None:
+        """That of this thread's last call, if the fused decoder served it."""
+        reference = vars(self._last).pop("lease", None)
+        return None if reference is None else reference()
+
+
+def _wants_only_logits(options: dict[str, Any], config: dict[str, Any]) -> bool:
+    """Logits and the cache, of causal attention. An option that the call leaves out comes from the config."""
+    for name, value in options.items():
+        if name not in _SERVED and not (value is None or value is False or (isinstance(value, dict) and not value)):
+            return False
+    if any(config.get(name) or config.get("_" + name) for name in _EXTRA_OUTPUTS):
+        return False
+    switches = "use_cache", "return_dict", "is_causal"
+    return all((config.get(name) if options.get(name) is None else options[name]) is not False for name in switches)
+
+
+def _place_of(request: Request, end: int) -> tuple[Place, int] | None:
+    """Where the tokens go and the capacity that this needs, or None unless all padding is on the left."""
+    (batch, count), mask, positions = request.tokens.shape, _on_host(request.mask), _on_host(request.positions)
+    positions = np.arange(end - count, end)[None] if positions is None else positions
+    reach = max(end, int(positions.max()) + 1)
+    if positions.min() < 0 or reach > end + _FARTHEST_JUMP:
+        return None
+    if mask is None and (np.diff(positions) != 1).any():  # transformers may take a jump for the start of another text.
+        return None
+    seen = np.ones((batch, end), bool) if mask is None else mask != 0
+    if seen.shape != (batch, end) or ((starts := seen.argmax(1)) + seen.sum(1) != end).any():
+        return None
+    return Place(starts.tolist(), end, np.broadcast_to(positions[:, -1], batch).tolist()), reach
 
 
 def _on_host(tensor: Tensor | None) -> Any:

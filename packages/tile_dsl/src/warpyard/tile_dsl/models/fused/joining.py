@@ -39,7 +39,7 @@ class Product:
     def __call__(self, x: Tensor) -> Tensor:
         weight, bias = self.parts[0]
         if len(self.parts) == 1 and self.gating is not None and isinstance(weight, QuantizedWeight):
-            return quantized_matmul(x, weight, bias, activation=self.gating.activation)  # type: ignore[no-any-return]
+            return quantized_matmul(x, weight, bias, activation=self.gating.activation)
         results = [
             quantized_matmul(x, weight, bias)
             if isinstance(weight, QuantizedWeight)

@@ -74,7 +74,6 @@ class Lease:
 
     def __init__(self, cache: DynamicCache, slots: Slots, batch: int, needed: int) -> None:
         self.slots, self.cache, self.length = slots, weakref.ref(cache), int(cache.get_seq_length())
-        self.starts: list[int] = []
         self._hold(slots.take(batch, needed))
         cache.layers += [DynamicLayer() for _ in slots.decoder.blocks[len(cache.layers) :]]
         self._layers = [weakref.ref(layer) for layer in cache.layers]
@@ -87,11 +86,16 @@ class Lease:
             layer.lease, layer.__class__ = self, _LEASED[type(layer)]
 
     def _hold(self, slot: Slot) -> None:
-        slot.follow_current_stream()
+        slot.drop_step_ahead()
         self.slot, self._give_back = slot, weakref.finalize(self, self.slots.give_back, slot)
+
+    @property
+    def is_running(self) -> bool:
+        return self._give_back.alive
 
     def make_room(self, needed: int) -> None:
         if needed > self.slot.capacity:
+            self.slot.drop_step_ahead()
             old, larger = self.slot.memory, Slot(self.slots.decoder, self.slot.batch, needed)
             for source, target in ((old.keys, larger.memory.keys), (old.values, larger.memory.values)):
                 target[..., : self.length, :] = source[..., : self.length, :]
@@ -99,7 +103,7 @@ class Lease:
             self._hold(larger)
 
     def end(self) -> None:
-        self.slot.follow_current_stream()
+        self.slot.drop_step_ahead()
         for index, reference in enumerate(self._layers):
             layer: Any = reference()
             if layer is None:
@@ -111,5 +115,5 @@ class Lease:
             if self.length:
                 layer.keys, layer.values = (
                     each[index, :, :, first : self.length].clone() for each in self.slot.memory[:2]
-                )  # type: ignore[index]
+                )
         self._give_back()

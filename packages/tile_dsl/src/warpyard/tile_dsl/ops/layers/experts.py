@@ -34,7 +34,7 @@ class Gating(NamedTuple):
 
 def gating_like(function: Any, limit: float = 7.0, alpha: float = 1.702) -> Gating | None:
     """The gating that computes what `function` does to gates and ups, if there is one. It is found by trying them."""
-    probe = torch.linspace(-3, 3, 64, device="cpu").pow(3).roll(11)[None]
+    probe = torch.linspace(-3, 3, 64, dtype=torch.float32, device="cpu").pow(3).roll(11)[None]
     expected = function(probe)
     for activation in ("silu", "gelu", "gelu_tanh", "clamped_silu"):
         for interleaved in (False, True):

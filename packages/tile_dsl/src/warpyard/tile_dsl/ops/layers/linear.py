@@ -108,7 +108,7 @@ class QuantLinear(PackedModule, torch.nn.Linear):
         return layer
 
     @property
-    def weight(self) -> Tensor:  # type: ignore[override]
+    def weight(self) -> Tensor:
         """The N x K values, read-only. They take no memory until something computes with them."""
         if torch.compiler.is_compiling():
             return packed_values(self.units, self.gains, self.order, self.form, list(self.shape), self.float_type)
@@ -123,7 +123,10 @@ class QuantLinear(PackedModule, torch.nn.Linear):
         if needs_operator((x, bias), {}):
             described = self.out_features, self.in_features, self.group_size, self.weight_dtype, False
             return _operator(x, self.units, self.gains, bias, *described, self.form, self.order)
-        return quantized_matmul(x, self.packed, bias)
+        weight = self.packed
+        if self._kept is None or not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
+            return quantized_matmul(x, weight, bias)
+        return self._kept.product(bias is not None and bias.data_ptr(), x, weight, bias)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
@@ -133,6 +136,6 @@ class QuantLinear(PackedModule, torch.nn.Linear):
         super().__setstate__(state)
         if "form" not in state:
             self.shape, self.float_type = (self.out_features, self.in_features), torch.float16
-            self.register_parameter("bias", vars(self).pop("bias", self._parameters.get("bias")))
-            form = _first_form(*self.shape, self.group_size, self.weight_dtype, vars(self).pop("_has_zeros"))
+            self.register_parameter("bias", self.__dict__.pop("bias", self._parameters.get("bias")))
+            form = _first_form(*self.shape, self.group_size, self.weight_dtype, self.__dict__.pop("_has_zeros"))
             self.share(form, {name: array for name in ARRAYS if (array := self._buffers.get(name)) is not None})

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from warpyard.core import ArgumentError, WarpyardError
 
+from ..calls import Repeater
 from ..lowbit.weight import QuantizedWeight
+from ..products.matmul import prepare
 from ..torch_ops.weights import describe
 
 ARRAYS = {
@@ -34,6 +36,14 @@ def from_bits(form: str, bits: Mapping[str, Tensor | None], settled: bool = Fals
     return weight if settled and all(map(Tensor.is_contiguous, held.values())) else replace(weight, settled=False)
 
 
+class _Kept(NamedTuple):
+    """What saves host time for as long as the arrays stay where they are."""
+
+    addresses: tuple[int, int]
+    weight: QuantizedWeight
+    product: Repeater
+
+
 class PackedModule(torch.nn.Module):
     """Its arrays are int32 buffers, which code that casts the floats of a model leaves alone."""
 
@@ -41,7 +51,7 @@ class PackedModule(torch.nn.Module):
     gains: Tensor
     order: Tensor | None
     _is_hf_initialized = True  # transformers must not draw random values for it.
-    _kept: tuple[tuple[int, int], QuantizedWeight] | None = None
+    _kept: _Kept | None = None
 
     def __init__(self, weight: QuantizedWeight, device: torch.device | None = None) -> None:
         torch.nn.Module.__init__(self)
@@ -55,10 +65,10 @@ class PackedModule(torch.nn.Module):
         """The weight. It shares this layer's memory, unless the layer has been joined with others."""
         buffers: Any = self._buffers
         kept, addresses = self._kept, (buffers["units"].data_ptr(), buffers["gains"].data_ptr())
-        if kept is not None and kept[0] == addresses:
-            return kept[1]
+        if kept is not None and kept.addresses == addresses:
+            return kept.weight
         weight = from_bits(self.form, {name: buffers[name] for name in ARRAYS}, settled=True)
-        self._kept = (addresses, weight) if weight.settled else None
+        self._kept = _Kept(addresses, weight, Repeater(prepare)) if weight.settled else None
         return weight
 
     def operands(self) -> tuple[list[Tensor], str]:

@@ -28,7 +28,7 @@ from ..lowbit.weight import QuantizedWeight
 from .linear import QuantLinear
 from .packed import PackedModule
 from .sites import QuantizationReport, check_request, layers_of, replace, upright, weight_names
-from .stored import READERS, Checkpoint, Reader, StoredWeight
+from .stored import READERS, Checkpoint, Reader, StoredWeight, Tensors
 
 VERSION = 1
 """Of a saved folder. Each weight in it has a version of its own."""
@@ -195,7 +195,10 @@ class WarpyardQuantizer(HfQuantizer):
             layer.register_buffer("room", room, persistent=False)
             layer._is_hf_initialized, self._stored[names[0]] = True, stored
             self._layers.append(names)
+        floats = dict(model.named_parameters())
         for name, entry in checkpoint.others.items():
+            if name in floats:
+                Tensors("", {name: entry}).check(name, None, tuple(floats[name].shape))
             if re.search(r"\.(qweight|weight_packed|weight_scale\w*|absmax|packed\.units)$", name):
                 raise ArtifactError(
                     f"{entry.key} is part of a quantised weight, but the model has no linear layer there"
@@ -239,7 +242,7 @@ class WarpyardQuantizer(HfQuantizer):
                 raise packed
             if packed is None and (shape := tuple(parameter.shape)) != self._shapes.get(name, shape):
                 raise ArtifactError(f"{name} has shape {shape} in the checkpoint, but must have {self._shapes[name]}")
-            is_missing = not getattr(parameter, "_is_hf_initialized", False) and not hasattr(model, "hf_device_map")
+            is_missing = not getattr(parameter, "_is_hf_initialized", False)
             if is_missing and model.can_generate() and not any(re.search(pattern, name) for pattern in optional):
                 raise ArtifactError(f"the checkpoint lacks the tensor {name}")
 

@@ -48,18 +48,22 @@ class Tensors:
         """The element type, as safetensors names it."""
         return str(self._slice(name).get_dtype())
 
-    def take(self, name: str, kinds: str | None = None, *shapes: tuple[int, ...]) -> Tensor:
+    def check(self, name: str, kinds: str | None, *shapes: tuple[int, ...]) -> None:
         """`kinds` has the allowed element types, with spaces between them."""
         kind, shape = self.kind(name), self.shape(name)
-        key, file = self.entries[name]
+        key = self.entries[name].key
         if kinds is not None and kind not in kinds.split():
             raise ArtifactError(f"{key} has type {kind}, but must have {' or '.join(kinds.split())}")
         if shapes and shape not in shapes:
             raise ArtifactError(
                 f"{key} has shape {shape}, but must have {' or '.join(map(str, dict.fromkeys(shapes)))}"
             )
+
+    def take(self, name: str, kinds: str | None = None, *shapes: tuple[int, ...]) -> Tensor:
+        self.check(name, kinds, *shapes)
         self.unread.discard(name)
-        return file.get_tensor(key).to(self.device)  # type: ignore[no-any-return]
+        key, file = self.entries[name]
+        return file.get_tensor(key).to(self.device)
 
     def ignore(self, *names: str) -> None:
         self.unread -= set(names)
@@ -147,7 +151,7 @@ def _stacked(experts: Sequence[dict[str, Any]]) -> dict[str, Any]:
     for name in {name for each in experts for name in each} - {"order"}:
         values = [each.get(name) for each in experts]
         if name in _PER_ROW and all(isinstance(each, Tensor) and each.shape == found[name].shape for each in values):
-            found[name] = torch.stack(values)  # type: ignore[arg-type]
+            found[name] = torch.stack(values)
         elif any(isinstance(each, Tensor) or each != values[0] for each in values):
             raise ArtifactError(f"the experts of one layer differ in their {name}")
     return found

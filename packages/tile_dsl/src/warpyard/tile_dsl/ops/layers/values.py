@@ -33,12 +33,12 @@ class Values(Tensor):
     """It has a shape, a type and a device but no memory: each operation on it dequantises the weight."""
 
     layer: PackedModule
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod
     def __new__(cls: Any, layer: PackedModule) -> Any:
         made = Tensor._make_wrapper_subclass(cls, layer.shape, dtype=layer.float_type, device=layer.units.device)
-        made.layer = layer  # type: ignore[attr-defined]
+        made.layer = layer
         return made
 
     def __repr__(self, **options: Any) -> str:
@@ -56,7 +56,7 @@ class Values(Tensor):
         raise UnsupportedError(_READ_ONLY)
 
     @classmethod
-    def __torch_dispatch__(cls, operator: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, operator: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         if operator is torch.ops.aten.detach.default:
             return Values(arguments[0].layer)
         named = dict(zip((each.name for each in operator._schema.arguments), arguments, strict=False)) | (options or {})

@@ -116,6 +116,10 @@ class RowKernel(RowScript):
     def compute(self, arrays: dict[str, GlobalTensor], summaries: void_p, eps: float32, offset: float32) -> None:
         rows, width = arrays["x"].shape
         self.attrs.blocks, self.attrs.warps = cdiv(rows, self.block_rows), self.warps
+        if self.form.has_weight and self.blockIdx.x == 0:
+            # In a decoding step the weight comes from DRAM, where it would queue behind those of the next product.
+            line = self.group_index(1) * (128 // self.form.dtype.nbytes)
+            self.prefetch_global(arrays["weight"], [0, min(line, width - 1)])
         self.dependent.wait()
         self.dependent.launch()
         own = Rows(self, [arrays["x"]], self.blockIdx.x * self.block_rows)
