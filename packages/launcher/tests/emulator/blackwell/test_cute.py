@@ -35,6 +35,7 @@ def ptx():
         ("copied_narrow", np.float16, 128, 16),
         ("pair", np.float16, 256, 96),
         ("pair_copied", np.float16, 256, 32),
+        ("pair_duplicated", np.float16, 128, 64),
     ],
 )
 def test_products(ptx, name, dtype, m, n):

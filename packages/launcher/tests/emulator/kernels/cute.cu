@@ -42,7 +42,10 @@ DEVICE void multiply(T* a, T* b, R* c) {
     if constexpr (!is_same_v<ToTensorMemory, FromShared>) {
       from_left.data() = base + 128;
       auto mover = make_utccp_copy(ToTensorMemory{}, from_left);
-      auto source = get_utccp_smem_desc_tensor<ToTensorMemory>(mover.get_slice(0).partition_S(left));
+      // A block with 64 rows keeps them twice in tensor memory.
+      auto rows = make_layout(make_shape(size<0, 0>(left), size<0, 0>(from_left) / size<0, 0>(left)), Stride<_1, _0>{});
+      auto repeated = left.compose(make_tile(make_tile(rows, _), _, _));
+      auto source = get_utccp_smem_desc_tensor<ToTensorMemory>(mover.get_slice(0).partition_S(repeated));
       if (elect_one_sync()) copy(mover, source, mover.get_slice(0).partition_D(from_left));
     }
     mma.accumulate_ = UMMA::ScaleOut::Zero;
@@ -87,6 +90,8 @@ PRODUCT(copied_narrow, 1, H, float, SM100_MMA_F16BF16_TS<H, H, float, 128, 16, M
 PRODUCT(pair, 2, H, float, SM100_MMA_F16BF16_2x1SM_SS<H, H, float, 256, 96, Major::K, Major::MN>, PlainK, PlainMN)
 PRODUCT(pair_copied, 2, H, float, SM100_MMA_F16BF16_2x1SM_TS<H, H, float, 256, 32, Major::K, Major::K>, PlainK, PlainK,
         SM100_UTCCP_128dp256bit_2cta)
+PRODUCT(pair_duplicated, 2, H, float, SM100_MMA_F16BF16_2x1SM_TS<H, H, float, 128, 64, Major::K, Major::K>, PlainK, PlainK,
+        SM100_UTCCP_2x64dp128bitlw0213_2cta)
 
 // Copies 32 rows of 16 bytes through registers, with an instruction that transposes bytes on one side.
 template <class Op, bool loads> DEVICE void turn(uint8_t* in, uint8_t* out) {
