@@ -101,7 +101,7 @@ def survey(shape: Shape, pool: torch.Tensor, count: int) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=100, help="the cost model was fitted to seeds below 100")
+    parser.add_argument("--seed", type=int, default=101, help="the cost model was fitted to seeds below 100")
     parser.add_argument("--count", type=int, default=40)
     parser.add_argument("--seconds", type=float, default=0.1, help="how long each shape is timed")
     parser.add_argument("--survey", type=Path)

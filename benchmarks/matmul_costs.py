@@ -39,7 +39,7 @@ def main() -> None:
 
     def misfit(logarithms: np.ndarray) -> np.ndarray:
         """What matters is the order within a shape, and most of all near its best time."""
-        parts = [0.05 * (logarithms - np.log(Rates()))]
+        parts = [0.2 * (logarithms - np.log(Rates()))]
         for estimate, (_, _, times) in zip(estimates(Rates(*np.exp(logarithms).tolist())), surveys, strict=True):
             errors, weights = np.log(estimate / times), (times.min() / times) ** 3
             parts.append(weights * (errors - 0.8 * np.average(errors, weights=weights)))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import pipelining_triton
 import torch
-from dense import normal
 from graph_timing import copies_needed, race
+from rows import normal
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from triton.runtime.errors import OutOfResources

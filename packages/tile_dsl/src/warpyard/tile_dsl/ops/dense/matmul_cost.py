@@ -44,8 +44,10 @@ class Rates(NamedTuple):
     """A launch."""
     team: float = 0.0202
     """Starting a cluster."""
-    power: float = 0.219
-    """By how much a busy device is slower than an idle one."""
+    power: float = 0.035
+    """More for a million multiply-adds on a busy device, whose clocks fall."""
+    traffic: float = 0.9
+    """The same for a megabyte fetched."""
 
 
 FITTED = Rates()
@@ -72,8 +74,9 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     missing = tile.halves * max(tile.run - m, 0) / tile.beside + max(columns - n, 0)
     fetched, megaproducts = rows / tile.beside + columns / tile.above, 1e-6 * rows * columns * tile.depth
     cold = columns / tile.above / (1 + (cdiv(m, rows) / rates.sharing) ** 3)
+    busy = blocks / multiprocessors
     step = _overlapped(
-        rates.product * megaproducts * (1 + rates.power * (blocks / multiprocessors) ** 2),
+        rates.product * megaproducts + (rates.power * megaproducts + rates.traffic * row_megabytes * fetched) * busy**2,
         rates.step + rates.fetch * row_megabytes * (fetched + 10 * missing) + rates.cold * row_megabytes * cold,
         (rates.arrival + rates.lockstep * (tile.team > 1)) * row_megabytes * (rows + columns),
         rates.cache * row_megabytes * (fetched + rates.far * cold) * blocks,
@@ -81,5 +84,6 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
         sharpness=8,
     )
     loop = _overlapped(rounds * cdiv(steps, pieces) * step, rates.memory * 2e-6 * (n + m) * k, sharpness=6)
+    loop *= 1 + missing / 1000  # Even where memory is the limit, rows that TMA makes up are not quite hidden.
     joining = (pieces > 1) * (rates.join + pieces * rates.partial * 1e-6 * rows * columns) + 0.1 * tile.splits
     return rates.start + (tile.team > 1) * rates.team + loop + rounds * rates.store * 1e-6 * rows * columns + joining
