@@ -76,7 +76,11 @@ def _int4_matmul(
     for depth in range(0, k, TILE_K):
         pairs = tl.load(w + depth // 2).to(tl.int8)
         codes = tl.interleave(pairs << 4 >> 4, pairs >> 4).to(tl.float16)
-        weights = codes * tl.load(s + columns * (k // 128) + depth // 128)[:, None]
+        if TILE_K <= 128:
+            weights = codes * tl.load(s + columns * (k // 128) + depth // 128)[:, None]
+        else:
+            scales = tl.load(s + columns[:, None] * (k // 128) + depth // 128 + tl.arange(0, TILE_K // 128)[None, :])
+            weights = tl.reshape(tl.reshape(codes, (TILE_N, TILE_K // 128, 128)) * scales[:, :, None], (TILE_N, TILE_K))
         a_tile = tl.load(a + depth)
         acc = tl.dot(weights, tl.trans(a_tile), acc) if TURNED else tl.dot(a_tile, tl.trans(weights), acc)
     tl.store(c + rows[:, None] * n + columns[None, :], (tl.trans(acc) if TURNED else acc).to(tl.float16))
@@ -99,8 +103,8 @@ def matmul() -> Schedules:
 
 def int4_matmul(m: int) -> Schedules:
     if m <= 16:
-        tiles = [(4, 16, 64, 128), (2, 16, 32, 128), (4, 16, 32, 128), (1, 16, 16, 128)]
-        schedules = [(warps, stages, *tile, turned) for warps, *tile in tiles for stages in (4, 8) for turned in (0, 1)]
+        tiles = [(4, 16, 64, 128), (4, 16, 32, 256), (4, 16, 64, 512), (4, 16, 32, 512), (8, 16, 64, 512)]
+        schedules = [(warps, stages, *tile, turned) for warps, *tile in tiles for stages in (3, 5) for turned in (0, 1)]
     else:
         tiles = [(8, 256, 128, 64), (8, 256, 128, 128), (8, 128, 128, 128), (4, 128, 128, 64), (8, 128, 256, 64)]
         schedules = [(warps, 3, *tile, turned) for warps, *tile in tiles for turned in (0, 1)]

@@ -20,9 +20,10 @@ class FlashAttention(td.Script):
         self, heads: int32, length: int32, size: int, q_ptr: ~float16, k_ptr: ~float16, v_ptr: ~float16, o_ptr: ~float16
     ):
         self.attrs.warps = self.warps
-        self.attrs.blocks = [cdiv(length, self.queries), heads]
-        head = self.blockIdx.y
-        first = max(self.gridDim.x - 1 - self.blockIdx.x, 0) * self.queries  # The longest causal rows start first.
+        self.attrs.blocks = heads * cdiv(length, self.queries)
+        # Blocks that run together share the keys of 16 heads in L2, and the longest causal rows start first.
+        head, place = self.grouped_order(heads, cdiv(length, self.queries), 16)
+        first = max(cdiv(length, self.queries) - 1 - place, 0) * self.queries
         q, k, v, o = [
             self.global_view(pointer, dtype=float16, shape=[heads, length, size])[head]
             for pointer in (q_ptr, k_ptr, v_ptr, o_ptr)

@@ -10,18 +10,7 @@ from warpyard.tile_dsl.utils import cdiv
 GROUP = 128
 
 
-@td.autotune(
-    "warps, tile_m, tile_n, groups",
-    [
-        (4, 16, 64, 2),
-        (4, 16, 64, 4),
-        (4, 16, 32, 4),
-        (8, 16, 64, 4),
-        (2, 16, 32, 2),
-        (8, 128, 256, 1),
-        (8, 256, 128, 1),
-    ],
-)
+@td.autotune("warps, tile_m, tile_n, groups", [(4, 16, 64, 4), (4, 16, 32, 4), (8, 128, 128, 1), (8, 256, 128, 1)])
 class Int4Matmul(td.Script):
     def __init__(self, warps: int, tile_m: int, tile_n: int, groups: int):
         super().__init__()

@@ -203,3 +203,18 @@ def test_equal_bits_under_contention(name):
     found = {(place, str(k.options.config)): differing(works, place, k) for place, k in choices(works[0])}
     assert found
     assert {choice: count for choice, count in found.items() if count} == {}
+
+
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(6, 60))])
+def test_random_loops_under_contention(script, seed):
+    loops = runpy.run_path(str(Path(__file__).parents[1] / "passes" / "test_random_loops.py"))
+    loop = loops["RandomLoop"](seed, "sm_90a")
+    kernel = loop.kernel(script, loop.stages)
+
+    def prepare(work):
+        held = [(values.astype("float32"), getattr(torch, values.dtype.name)) for _, values in loop.arrays.values()]
+        arrays = [torch.from_numpy(values).to("cuda", dtype) for values, dtype in held]
+        work.launch(kernel, loop.m, loop.n, loop.k, *arrays)
+        return tuple(each for each in arrays if each.numel())
+
+    assert differing([prepared(prepare) for _ in range(COPIES)], 0, kernel) == 0

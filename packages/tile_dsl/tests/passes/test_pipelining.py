@@ -91,6 +91,20 @@ def test_gathered_rows_are_copied_sixteen_bytes_at_a_time(product, target):
     assert "with cp.async" in said(variant) and "ld.global" not in variant.ptx and "cp.async.ca" not in variant.ptx
 
 
+def test_a_register_limit_that_leaves_no_room_for_a_producer(product):
+    a, b, c, variant = product(loop(before="self.attrs.max_registers = 255\n"), warps=8)
+    np.testing.assert_array_equal(c, a @ b.T)
+    assert "another warp would take registers" in said(variant)
+
+
+@pytest.mark.parametrize("other", ["sm_86", "sm_89", "sm_90", "sm_120"])
+def test_targets_without_wgmma_build(script, other):
+    kernel = script(PARAMETERS, loop("auto"), 4).using(target=other)
+    halves = np.empty((64, 64), np.float16)
+    variant = kernel.offline_call(64, 64, halves, halves, np.empty((64, 32), np.float32)).variant({})
+    assert "mma.sync" in variant.ptx and ("cp.async.bulk.tensor" in variant.ptx) == (other in ("sm_90", "sm_120"))
+
+
 def test_two_warps_do_without_wgmma(product):
     a, b, c, variant = product(loop(), warps=2)
     np.testing.assert_array_equal(c, a @ b.T)

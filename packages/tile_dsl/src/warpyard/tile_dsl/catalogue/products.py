@@ -37,7 +37,7 @@ def matmul(dtype: DataType) -> Any:
 
 
 def int4_matmul(dtype: DataType) -> Any:
-    @autotune("warps, tile_m, tile_n, groups", [(4, 16, 64, 2), (4, 16, 64, 4), (4, 16, 32, 4), (8, 128, 128, 1)])
+    @autotune("warps, tile_m, tile_n, groups", [(4, 16, 64, 4), (4, 16, 32, 4), (4, 64, 64, 2), (8, 128, 128, 1)])
     class Int4Matmul(Script):
         def __init__(self, warps: int, tile_m: int, tile_n: int, groups: int) -> None:
             super().__init__()

@@ -1,4 +1,4 @@
-"""The matrix product for sm_80 and later, with `cp.async` and `mma.sync`. It takes any strides and any alignment."""
+"""The matrix product for sm_80 and later, as a plain loop. It takes any strides and any alignment."""
 
 # mypy: disable-error-code="valid-type, operator"
 
@@ -6,30 +6,13 @@ from collections.abc import Mapping
 
 from ...dtypes import DataType, float32, int32, int64, void_p
 from ...program import GlobalTensor, RegisterTensor
-from ...surface import Class, Script
+from ...surface import Script
 from ...utils import cdiv
 from .matmul_split import Split, piece_count
 
-_DEPTH, _STAGES, _SWEEP = 32, 4, 8
+_DEPTH, _STAGES = 32, 4
 _SHORTEST = 16
 """The fewest steps that are worth a join."""
-
-
-class Operand(Class):
-    """A matrix of `extent` x K, and its stages, which keep the order that it has in global memory."""
-
-    def __init__(self, matrix: GlobalTensor, along_k: bool, extent: int):
-        self.matrix, self.along_k = matrix, along_k
-        shape = [_STAGES, extent, _DEPTH] if along_k else [_STAGES, _DEPTH, extent]
-        self.stages = self.shared_tensor(dtype=matrix.dtype, shape=shape)
-
-    def fetch(self, step: int32, first: int32) -> None:
-        offsets = [first, step * _DEPTH] if self.along_k else [step * _DEPTH, first]
-        self.copy_async(self.matrix, self.stages[step % _STAGES], offsets=offsets)
-
-    def load(self, step: int32) -> RegisterTensor:
-        stage = self.stages[step % _STAGES]
-        return self.load_shared(stage if self.along_k else stage.transpose())
 
 
 class PortableMatmul(Script):
@@ -76,27 +59,24 @@ class PortableMatmul(Script):
         work = Split(down * across, steps, slots, _SHORTEST, 1, threads, self.rows * self.columns // threads)
         self.attrs.blocks, self.attrs.warps = work.jobs, self.warps
         tile, start, stop = work.job(self.blockIdx.x)
-        strip, within = self.fast_divmod(tile, _SWEEP * across)
-        right_by, down_by = self.fast_divmod(within, min(down - strip * _SWEEP, _SWEEP))
-        row, column = (strip * _SWEEP + down_by) * self.rows, right_by * self.columns
-        left = Operand(self.matrix(a, m, k, a_pitch, a_step, self.a_along_k), self.a_along_k, self.rows)
-        right = Operand(self.matrix(b, n, k, b_pitch, b_step, self.b_along_k), self.b_along_k, self.columns)
-
+        i, j = self.grouped_order(down, across, index=tile)
+        row, column = i * self.rows, j * self.columns
+        left = self.matrix(a, m, k, a_pitch, a_step, self.a_along_k)
+        right = self.matrix(b, n, k, b_pitch, b_step, self.b_along_k)
         sums = self.register_tensor(dtype=float32, shape=[self.rows, self.columns], init=0.0)
-        ahead = _STAGES - 1
-        for coming in self.range(start, stop + ahead, unroll=1):
-            self.copy_async_wait_group(ahead - 1)
-            self.sync()
-            if coming < stop:
-                left.fetch(coming, row)
-                right.fetch(coming, column)
-            self.copy_async_commit_group()
-            if coming >= start + ahead:
-                self.dot(left.load(coming - ahead), right.load(coming - ahead).transpose(), sums, out=sums)
+        for step in self.range(start, stop, stages=_STAGES):
+            first = self.tile(left, row, self.rows, step, self.a_along_k)
+            sums = self.dot(first, self.tile(right, column, self.columns, step, self.b_along_k).transpose(), sums)
         work.join(sums, self.blockIdx.x, 0)
         if stop == steps:
             result = self.matrix(out, m, n, out_pitch, out_step, True)
             self.store_global(result, sums.to(self.dtype), offsets=[row, column])
+
+    def tile(self, matrix: GlobalTensor, first: int32, extent: int, step: int32, along_k: bool) -> RegisterTensor:
+        """`extent` x K, read in the order that it has in memory."""
+        if along_k:
+            return self.load_global(matrix, offsets=[first, step * _DEPTH], shape=[extent, _DEPTH])
+        return self.load_global(matrix, offsets=[step * _DEPTH, first], shape=[_DEPTH, extent]).transpose()
 
     def matrix(
         self, pointer: void_p, extent: int32, k: int32, pitch: int64, step: int64, along_k: bool

@@ -16,18 +16,17 @@ from ...instructions.shared import AllocateShared, FreeShared, load_shared
 from ...instructions.wgmma import RegisterBudget
 from ...program import Group, Instruction, Program, RegisterTensor, Scalar, SharedTensor, Var, add, current
 from ...program.cloning import Cloner
-from ...program.pressure import WARP_GROUP, initial_registers, register_pressure
+from ...program.pressure import WARP_GROUP
 from ...program.rewriting import surround, writing
 from ...program.slicing import Flow, copy_slice
 from ...program.statements import InGroup, Statement
 from .ahead import following
+from .budgets import check_registers, register_budgets
 from .loads import Load
 from .loops import DEPENDENT_LAUNCH, Obstacle, Pipeline, check_reads_may_move, check_repeatable
 from .waits import Waits
 
 _BARRIERS = Mbarrier()
-_BESIDES_TILES = 32
-"""Registers for addresses, counters and temporaries."""
 
 
 def _slice(flow: Flow, loads: Sequence[Load]) -> list[Statement]:
@@ -42,9 +41,7 @@ def check_producer(program: Program, flow: Flow, loads: Sequence[Load]) -> None:
     """Raises unless a warp of its own can run these loads."""
     if program.cluster != (1, 1, 1) or program.block_group.size > 1024 - 32:
         raise Obstacle("the block has no room for another warp, or is part of a cluster")
-    for each in flow.statements:
-        if isinstance(each, RegisterBudget):
-            raise Obstacle("the kernel shares out its registers itself", each.where)
+    check_registers(program)
     roots = {load.instruction for load in loads}
     steps = [each for each in _slice(flow, loads) if not isinstance(each, DEPENDENT_LAUNCH)]
     check_repeatable(steps)
@@ -171,22 +168,10 @@ class Producer:
                     add(FreeShared([], [each]))
             surround(self.program, last[0], [], freeing)
 
-    def _budgets(self) -> tuple[int, int] | None:
-        """Registers for a consumer and a producer thread, if an equal share would be too few for the first."""
-        threads, attributes = self.consumers.size, self.program.attributes
-        equal = initial_registers(threads + 32, attributes.get("min_blocks_per_sm", 1)) // 8 * 8
-        wanted = register_pressure(self.program).peak + _BESIDES_TILES
-        if not self.program.target.name.endswith("a") or threads % WARP_GROUP or "max_registers" in attributes:
-            return None
-        groups = threads // WARP_GROUP
-        options = [(min((equal * (groups + 1) - own) // groups // 8 * 8, 248), own) for own in (40, 24)]
-        best = options[0] if options[0][0] >= min(wanted, options[1][0]) else options[1]
-        return best if wanted > equal and best[0] > equal > best[1] else None
-
     def split(self) -> None:
         program = self.program
         self._release_memory()
-        budgets = self._budgets()
+        budgets = register_budgets(program)
         warps = Group(self.consumers.size, WARP_GROUP if budgets else 32)
         program.consumers = self.consumers
         program.warps = (self.consumers.size + warps.size) // 32
