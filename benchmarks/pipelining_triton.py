@@ -103,7 +103,7 @@ def matmul() -> Schedules:
 
 def int4_matmul(m: int) -> Schedules:
     if m <= 16:
-        tiles = [(4, 16, 64, 128), (4, 16, 32, 256), (4, 16, 64, 512), (4, 16, 32, 512), (8, 16, 64, 512)]
+        tiles = [(4, 16, 64, 128), (4, 16, 32, 256), (4, 16, 32, 512), (8, 16, 64, 512)]
         schedules = [(warps, stages, *tile, turned) for warps, *tile in tiles for stages in (3, 5) for turned in (0, 1)]
     else:
         tiles = [(8, 256, 128, 64), (8, 256, 128, 128), (8, 128, 128, 128), (4, 128, 128, 64), (8, 128, 256, 64)]
