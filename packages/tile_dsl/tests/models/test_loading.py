@@ -73,6 +73,7 @@ def test_only_one_float_weight_is_held_at_a_time(tiny, tmp_path, monkeypatch):
     assert held == [0] * 14
 
 
+@pytest.mark.full
 def test_without_warpyard_a_saved_folder_raises(tiny, tmp_path):
     for family, skip in [("llama", ()), ("mixtral", ["*_proj", "lm_head"])]:
         model = tiny(family)
@@ -138,11 +139,18 @@ def test_plain_weights_must_all_be_there(tiny, tmp_path, weights):
         models.load(tmp_path, weights)
 
 
-def test_quantising_leaves_a_shared_config_alone(tiny):
-    model = tiny()
-    config = model.config
-    ops.quantize_model(model, "int4")
-    assert not hasattr(config, "quantization_config") and model.config is model.model.layers[0].self_attn.config
+@pytest.mark.parametrize("part", ["", "model", "model.layers"])
+def test_a_float32_model_round_trips_whichever_part_was_quantised(tiny, tmp_path, part):
+    model = tiny(dtype=torch.float32)
+    ops.quantize_model(model.get_submodule(part), "int4")
+    model.save_pretrained(tmp_path)
+    held = {name: each for name, each in model.state_dict().items() if each.numel()}
+    torch.testing.assert_close(AutoModelForCausalLM.from_pretrained(tmp_path).state_dict(), held, rtol=0, atol=0)
+    unaware = copy.deepcopy(model.config)
+    del unaware.quantization_config
+    with pytest.raises(RuntimeError, match="mismatch"):
+        AutoModelForCausalLM.from_pretrained(tmp_path, config=unaware)
+    model.load_state_dict(model.state_dict())
 
 
 @torch.no_grad()

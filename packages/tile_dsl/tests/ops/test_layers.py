@@ -251,7 +251,18 @@ def test_the_weight_can_be_read_and_not_written():
     values = layer.packed.dequantize().bfloat16()
     assert (layer.weight.shape, layer.weight.dtype) == ((40, 128), torch.bfloat16)
     assert torch.equal(layer.weight.data[3:], values[3:]) and torch.equal(torch.cat([layer.weight.detach()]), values)
-    for write in (lambda w: w.mul_(2), lambda w: setattr(w, "data", values), lambda w: w.data.__setitem__(0, 1.0)):
+    with torch.enable_grad():
+        x = normal(2, 128, dtype=torch.bfloat16).requires_grad_()
+        found, expected = (torch.autograd.grad((x @ each.T).sum(), x)[0] for each in (layer.weight, values))
+    assert error(found, expected) < 1e-2 and layer.weight.T.reshape(-1).tolist() == values.T.reshape(-1).tolist()
+    with torch.inference_mode():
+        assert torch.equal(layer.weight.T.float() + 0, values.T.float())
+    for write in (
+        lambda w: w.mul_(2),
+        lambda w: w.T[:3].zero_(),
+        lambda w: setattr(w, "data", values),
+        lambda w: w.data.__setitem__(0, 1.0),
+    ):
         with pytest.raises(UnsupportedError, match="cannot be changed"):
             write(layer.weight)
 

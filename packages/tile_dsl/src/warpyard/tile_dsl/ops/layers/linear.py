@@ -18,7 +18,7 @@ from ..lowbit.weight import QuantizedWeight
 from ..products.matmul import quantized_matmul
 from ..torch_ops.common import needs_operator
 from .packed import ARRAYS, PackedModule, from_bits
-from .values import Values, packed_values
+from .values import packed_values, values_of
 
 _any_autocast = torch._C._is_any_autocast_enabled
 
@@ -74,6 +74,9 @@ _operator.register_autograd(_backward, setup_context=_remember)
 class QuantLinear(PackedModule, torch.nn.Linear):
     """x @ weight.T + bias for float16 or bfloat16 `x`. Gradients reach `x` and the bias; the weight is fixed."""
 
+    saves_empty_weight = False
+    """Whether its state dict has an empty `weight`, on which a loader that expects floats then fails."""
+
     def __init__(self, weight: QuantizedWeight, bias: Tensor | None = None) -> None:
         super().__init__(weight, None if bias is None else bias.device)
         if len(weight.shape) != 2:
@@ -112,7 +115,7 @@ class QuantLinear(PackedModule, torch.nn.Linear):
         """The N x K values, read-only. They take no memory until something computes with them."""
         if torch.compiler.is_compiling():
             return packed_values(self.units, self.gains, self.order, self.form, list(self.shape), self.float_type)
-        return Values(self)
+        return values_of(self)
 
     def forward(self, x: Tensor) -> Tensor:
         if _any_autocast() and torch.is_autocast_enabled(x.device.type):
@@ -131,6 +134,11 @@ class QuantLinear(PackedModule, torch.nn.Linear):
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
         return f"{sizes}, dtype={self.weight_dtype}, group_size={self.group_size}"
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.saves_empty_weight:
+            destination[prefix + "weight"] = self.units.new_empty(0, dtype=self.float_type)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

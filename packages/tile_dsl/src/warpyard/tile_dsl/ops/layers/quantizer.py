@@ -6,14 +6,13 @@ files hold packed lose their weights before it starts, and are read here once it
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import ConversionOps, WeightRenaming
 from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
@@ -102,8 +101,9 @@ class WarpyardQuantizer(HfQuantizer):
         return True
 
     def update_dtype(self, dtype: torch.dtype) -> torch.dtype:
-        """The kernels take 16-bit activations, and bfloat16 has the range of float32."""
-        return dtype if dtype in (torch.float16, torch.bfloat16) else torch.bfloat16
+        """The kernels take 16-bit activations, and bfloat16 has the range of float32. What we saved stays as it was."""
+        is_own = self.pre_quantized and self.quantization_config.source is None
+        return dtype if is_own or dtype in (torch.float16, torch.bfloat16) else torch.bfloat16
 
     def update_device_map(self, device_map: Any) -> Any:
         return {"": torch.cuda.current_device()} if device_map is None and torch.cuda.is_available() else device_map
@@ -211,7 +211,7 @@ class WarpyardQuantizer(HfQuantizer):
         model._keys_to_ignore_on_load_unexpected = self._ignored
         self._check_floats(model)
         layers, self._layers = self._layers, []
-        for names in logging.tqdm(layers, desc="Packing layers", disable=None if self.pre_quantized else True):
+        for names in logging.tqdm(layers, desc="Packing layers", disable=not self.pre_quantized):
             layer = model.get_submodule(names[0])
             if self.pre_quantized:
                 weights: list[Any] = self._read(layer, self._stored.pop(names[0]), model.dtype)
@@ -279,15 +279,22 @@ def _renaming(model: Any) -> Callable[[str], str]:
     return rename
 
 
-def adopt(module: torch.nn.Module, config: WarpyardConfig) -> None:
-    """Marks the outermost models of transformers in `module` as quantised, so that they are saved as such."""
-    if not isinstance(module, PreTrainedModel):
-        for child in module.children():
-            adopt(child, config)
-    elif any(isinstance(each, PackedModule) for each in module.modules()):
-        model: Any = module
-        shared, own = model.config, copy.copy(model.config)  # Other models may have been built from the same one.
-        for each in model.modules():
-            if vars(each).get("config") is shared:
-                each.config = own
-        model.config.quantization_config, model.hf_quantizer = config, WarpyardQuantizer(config)
+def adopt(module: Any, config: WarpyardConfig) -> None:
+    """Has the model of transformers that `module` is, holds or belongs to saved as a quantised one."""
+    marked = _mark(module, config)
+    if marked and not all(isinstance(each, PreTrainedModel) and each.base_model is not each for each in marked):
+        for each in module.modules():  # The whole model is out of reach, and will be saved without our quantiser.
+            if isinstance(each, QuantLinear):
+                each.saves_empty_weight = True
+
+
+def _mark(module: Any, config: WarpyardConfig) -> list[Any]:
+    """Gives the outermost modules that have a config. A model that another tool has quantised keeps its own."""
+    if not isinstance(shared := vars(module).get("config"), PreTrainedConfig):
+        return [each for child in module.children() for each in _mark(child, config)]
+    is_free = isinstance(getattr(shared, "quantization_config", None) or config, WarpyardConfig)
+    if is_free and any(isinstance(each, PackedModule) for each in module.modules()):
+        shared.quantization_config = config
+        if isinstance(module, PreTrainedModel):
+            module.hf_quantizer = WarpyardQuantizer(config)
+    return [module]

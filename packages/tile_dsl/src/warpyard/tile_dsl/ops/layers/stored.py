@@ -98,6 +98,10 @@ class Reader:
 class OwnReader(Reader):
     """What `save_pretrained` writes."""
 
+    def is_packed(self, tensors: Tensors) -> bool:
+        is_emptied = "weight" in tensors and tensors.shape("weight") == (0,)
+        return is_emptied or any(name.startswith(PREFIX) for name in tensors.entries)
+
     def read(self, tensors: Tensors, shape: tuple[int, ...]) -> QuantizedWeight:
         tensors.ignore("weight")
         names = [name for name in tensors.entries if name.startswith(PREFIX)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -29,20 +30,34 @@ def packed_values(
 packed_values.register_fake(lambda units, gains, order, form, shape, dtype: units.new_empty(shape, dtype=dtype))
 
 
-class Values(Tensor):
-    """It has a shape, a type and a device but no memory: each operation on it dequantises the weight."""
+def values_of(layer: PackedModule) -> Tensor:
+    dtype = layer.float_type
+    return Values(lambda: layer.packed.dequantize().to(dtype), layer.shape, dtype, layer.units.device)
 
-    layer: PackedModule
+
+class Values(Tensor):
+    """It has a shape, a type and a device but no memory: each operation on it calls `compute`.
+
+    A write would be lost, so it is refused, also through a view.
+    """
+
+    compute: Callable[[], Tensor]
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod
-    def __new__(cls: Any, layer: PackedModule) -> Any:
-        made = Tensor._make_wrapper_subclass(cls, layer.shape, dtype=layer.float_type, device=layer.units.device)
-        made.layer = layer
+    def __new__(cls: Any, compute: Callable[[], Tensor], shape: Any, dtype: torch.dtype, device: torch.device) -> Any:
+        made = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+        made.compute = compute
         return made
 
     def __repr__(self, **options: Any) -> str:
-        return f"the values of {self.layer.packed}"
+        return repr(self.compute())
+
+    def numpy(self, **options: Any) -> Any:
+        return self.compute().numpy(**options)
+
+    def tolist(self) -> Any:
+        return self.compute().tolist()
 
     @property
     def data(self) -> Tensor:
@@ -58,12 +73,13 @@ class Values(Tensor):
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         if operator is torch.ops.aten.detach.default:
-            return Values(arguments[0].layer)
+            return Values(arguments[0].compute, arguments[0].shape, arguments[0].dtype, arguments[0].device)
         named = dict(zip((each.name for each in operator._schema.arguments), arguments, strict=False)) | (options or {})
         for each in operator._schema.arguments:
             if each.alias_info is not None and each.alias_info.is_write and isinstance(named.get(each.name), Values):
                 raise UnsupportedError(_READ_ONLY)
-        arguments, options = tree_map_only(
-            Values, lambda each: each.layer.packed.dequantize().to(each.dtype), (arguments, options or {})
-        )
-        return operator(*arguments, **options)
+        arguments, options = tree_map_only(Values, lambda each: each.compute(), (arguments, options or {}))
+        found = operator(*arguments, **options)
+        if not operator.is_view:
+            return found
+        return tree_map_only(Tensor, lambda view: Values(view.contiguous, view.shape, view.dtype, view.device), found)
