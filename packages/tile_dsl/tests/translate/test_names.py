@@ -80,6 +80,7 @@ AGREED = {
     "a parameter that is not read again": "t = self.twice(t) + self.twice(i * 0.5)",
     "a part that is put back": "row = t[1:3]\nrow += 5\nt[1:3] = row\nt[2:] *= 2\nlow = t[:2]\nt[2:] = low",
     "integer tiles and floats": "t = i * 0.5 + (i > 1) * 3 + i**0.5 * 0 + 1 / (i * 0 + 4) + (i > 2) * (n * 0.25)",
+    "an integer tile that a branch makes a float": "if n > 2:\n    i = t\nt = i",
     "wide constants": "t = (i * 2**40) // 2**39 + i.to(int8) // 300 if KERNEL else i * 2",
     "a constant that a loop changes": "x = 0\nfor k in range(n):\n    x += k * 0.5\no[0] = x",
     "items": """
@@ -183,7 +184,7 @@ REFUSED = {
     "a, b = [1], [2]\nif n > 9:\n    a = b\nb[0] = 3": "depends on run-time values",
     "u = t + 1\nif n > 9:\n    u = t\nu += 1": "depends on run-time values",
     "u = t if n > 9 else t + 1\nu[0] = 1": "depends on run-time values",
-    "if n > 9:\n    i = t\nt = i": "cannot become",
+    "if n > 9:\n    i = i.to(float32)\nt = i": "cannot become",
     "i *= 0.5": "cannot hold",
     "o[0] = {5: 1}.get(n, 0)": "cannot be a key",
     "a = [k for k in range(10**9)]": "unrolls to more than",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dtypes import DataType, boolean, float32, float64
@@ -16,12 +16,16 @@ from ..program import (
     instruction,
     scalar,
 )
-from .elementwise import elementwise, like
+from .elementwise import as_integers, elementwise, like
 
 _MODULAR = ("add", "sub", "mul", "and", "or", "xor")
 """The low bits of their result depend on the low bits of their operands alone."""
 _CHOOSING = ("min", "max")
 _KINDS = {"bool": 0, "int": 1, "uint": 1, "float": 2}
+
+
+def _breadth(dtype: DataType) -> tuple[int, int]:
+    return _KINDS[dtype.kind], dtype.nbits
 
 
 def _beside(dtype: DataType, value: Any, op: str) -> Any:
@@ -58,12 +62,59 @@ def _beside(dtype: DataType, value: Any, op: str) -> Any:
 
 def _together(op: str, *operands: Any) -> Sequence[Any]:
     tiles = [each.dtype for each in operands if isinstance(each, RegisterTensor)]
-    widest = max(tiles, key=lambda dtype: (_KINDS[dtype.kind], dtype.nbits), default=None)
+    widest = max(tiles, key=_breadth, default=None)
     return operands if widest is None else [_beside(widest, each, op) for each in operands]
+
+
+def _promoting(compute: Callable[..., Scalar], operands: Sequence[Any], out: Any) -> Any:
+    """`elementwise`, where a number may give the result another type than the tiles alone would."""
+    tiles = [each for each in operands if isinstance(each, RegisterTensor)]
+    own = [tile.former or tile.dtype for tile in tiles]
+    if not tiles or (len(tiles) == len(operands) and not any(tile.former for tile in tiles)):
+        return elementwise(compute, operands, out)
+    former = max(own, key=_breadth)
+    if former.is_integer() and former.nbits >= 32 and (current().exact or getattr(out, "dtype", None) == former):
+        operands = [scalar.cast(x, float64) if _is_fraction(x) else x for x in operands]
+
+    def fitted(*values: Any) -> Scalar:
+        value = compute(*values)
+        return scalar.cast(value, former) if getattr(out, "dtype", None) == former != boolean else value
+
+    result = elementwise(fitted, operands, out)
+    if out is None:
+        result.former = None if result.dtype == former else former
+    return result
+
+
+def _is_fraction(value: Any) -> bool:
+    return scalar.is_value(value) and not scalar.is_integral(scalar.wrap(value).dtype)
+
+
+def _in_place(tile: RegisterTensor, op: str, operand: Any) -> Any:
+    """The right side of `tile += operand`. NumPy refuses a float there beside integers, and Tilus truncates it."""
+    number = scalar.constant(operand)
+    floats = operand.dtype.is_float() if isinstance(operand, RegisterTensor) else _is_fraction(operand)
+    if not tile.dtype.is_integer() or not floats:
+        return operand
+    if not scalar.is_number(number):
+        current().program.warn(
+            f"this result is truncated to fit the {tile.dtype} tile, where NumPy would refuse; "
+            f"write `x = x + y` for `x += y` to get floats, or convert y to {tile.dtype}",
+            current().where,
+        )
+        return operand
+    if not float(number).is_integer():
+        raise ScriptError(f"the result is a float, which {tile!r} cannot hold; write `x = x + y`, not `x += y`")
+    return operand if op == "pow" else int(number)
 
 
 @instruction
 def _binary(op: str, left: Any, right: Any, out: Any = None) -> Any:
+    if out is not None and out is left:
+        right = _in_place(checks.tile(out, "out"), op, right)
+    elif op in scalar.BITWISE:
+        left = as_integers(left)
+    right = as_integers(right) if op in scalar.BITWISE else right
     tiles = [each for each in (left, right) if isinstance(each, RegisterTensor)]
     keeps = op in ("pow", "shl", "shr")
     if op == "div" and type(left) is int and left == 1:  # Nobody means `1 / x` to be zero.
@@ -74,21 +125,19 @@ def _binary(op: str, left: Any, right: Any, out: Any = None) -> Any:
     def compute(a: Any, b: Any) -> Scalar:
         value = scalar.binary(op, a, b)
         if out is not None and out is left:
-            if _KINDS[value.dtype.kind] > _KINDS[out.dtype.kind]:
-                raise ScriptError(
-                    f"the result is {value.dtype}, which {out!r} cannot hold; write `x = x + y`, not `x += y`"
-                )
+            if out.dtype == boolean and value.dtype.is_float():
+                raise ScriptError(f"the result is a float, which {out!r} cannot hold; write `x = x + y`, not `x += y`")
             return scalar.cast(value, out.dtype)
         if keeps and len(tiles) == 1 and _KINDS[value.dtype.kind] == _KINDS[tiles[0].dtype.kind]:
             return scalar.cast(value, tiles[0].dtype)
         return value
 
-    return elementwise(compute, [left, right], out)
+    return (elementwise if op in scalar.COMPARISONS else _promoting)(compute, [left, right], out)
 
 
 @instruction
 def _unary(op: str, x: Any, out: Any = None) -> Any:
-    return elementwise(lambda a: scalar.unary(op, a), [x], out)
+    return elementwise(lambda a: scalar.unary(op, a), [as_integers(x) if op == "invert" else x], out)
 
 
 _FUNCTIONS = {
@@ -178,14 +227,14 @@ def fma(a: Any, b: Any, c: Any, *, out: Any = None) -> Any:
         x, y, z = map(scalar.wrap, values)
         return scalar.function("fma", *values) if any(each.dtype.is_float() for each in (x, y, z)) else x * y + z
 
-    return elementwise(compute, _together("add", a, b, c), out)
+    return _promoting(compute, _together("add", a, b, c), out)
 
 
 @instruction
 def clip(x: Any, min: Any, max: Any, *, out: Any = None) -> Any:
     """`x` held between `min` and `max`, which may be numbers, scalars or tiles."""
     operands = _together("min", checks.tile(x), min, max)
-    return elementwise(lambda a, low, high: scalar.binary("min", scalar.binary("max", a, low), high), operands, out)
+    return _promoting(lambda a, low, high: scalar.binary("min", scalar.binary("max", a, low), high), operands, out)
 
 
 @instruction

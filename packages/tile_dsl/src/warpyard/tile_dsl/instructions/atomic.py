@@ -14,7 +14,7 @@ from ..dtypes import DataType
 from ..program import Code, Effect, GlobalTensor, RegisterTensor, ScriptError, SharedTensor, add, checks, namespace
 from ..program.effects import MEMORY
 from ..program.scalar import is_value
-from .elementwise import register_tensor
+from .elementwise import as_integers, converted, register_tensor
 from .scatter import ByElement
 
 _INTEGERS = {dtypes.int32: "s32", dtypes.uint32: "u32", dtypes.int64: "s64", dtypes.uint64: "u64"}
@@ -118,13 +118,13 @@ def _apply(
     memory = checks.tensor(dst, kind, "dst")
     shape = memory.shape if indices is None else indices.shape
     filled = [register_tensor(dtype=memory.dtype, shape=shape, init=x) if is_value(x) else x for x in operands]
-    tiles = [checks.tile(operand, "an operand of an atomic") for operand in filled]
+    tiles = [converted(checks.tile(operand, "an operand of an atomic"), memory) for operand in filled]
     if memory.dtype not in _TYPES[op]:
         raise ScriptError(f"atomic {op} works on {', '.join(map(str, _TYPES[op]))}, not on {memory.dtype}")
     if memory.dtype == dtypes.bfloat16 or scope == "cluster":
         checks.capability(90, "an atomic on bfloat16 or with cluster scope")
     result = checks.result(output, memory.dtype, tiles[0].shape)
-    atomic = Atomic(memory, dim, indices, [memory, *tiles], [memory, result])
+    atomic = Atomic(memory, dim, as_integers(indices), [memory, *tiles], [memory, result])
     atomic.op = op
     atomic.sem = checks.choice(sem, ("relaxed", "acquire", "release", "acq_rel"), "sem")
     atomic.scope = checks.choice(scope or default_scope, ("cta", "cluster", "gpu", "sys"), "scope")

@@ -205,7 +205,9 @@ def _atom(operand: DataType, total: DataType, m: int, n: int, k: int) -> AtomicM
 @instruction
 def dot(a: Any, b: Any, c: Any = None, *, acc_dtype: DataType | None = None, out: Any = None) -> RegisterTensor:
     """`a @ b + c`, on tensor cores where types and shapes allow. Without `c`, the sum has the type `acc_dtype`."""
-    checks.same_dtype(checks.tile(a, "a"), checks.tile(b, "b"))
+    if checks.tile(a, "a").dtype != checks.tile(b, "b").dtype:
+        a, b = (cast(x, x.former) if x.former is not None and x.former.is_float() else x for x in (a, b))
+    checks.same_dtype(a, b)
     if a.rank != 2 or b.rank != 2 or a.shape[1] != b.shape[0]:
         raise ScriptError(f"dot multiplies (m, k) by (k, n), not {a!r} by {b!r}")
     (m, k), n = a.shape, b.shape[1]

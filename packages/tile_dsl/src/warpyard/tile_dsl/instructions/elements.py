@@ -27,7 +27,7 @@ from ..program import (
     scalar,
 )
 from ..program.effects import ordering
-from .elementwise import like, register_tensor
+from .elementwise import converted, like, register_tensor
 from .global_memory import store_global
 from .indexing import ReadElements
 from .shared import store_shared
@@ -85,7 +85,9 @@ def _may_be(a: MemoryTensor, b: MemoryTensor) -> bool:
 def _item(tensor: Tensor) -> Scalar:
     _single(tensor, "item()")
     if isinstance(tensor, RegisterTensor):
-        return add(ReadElements(tensor)).variables[0]
+        (var,) = add(ReadElements(tensor)).variables
+        var.former = tensor.former
+        return var
     assert isinstance(tensor, MemoryTensor)
     if tensor.rank == 0 and any(_may_be(tensor, other) for other in tensor.root.assigned[tensor.age :]):
         current().program.warn(
@@ -100,6 +102,8 @@ def _item(tensor: Tensor) -> Scalar:
 def _store_item(tensor: MemoryTensor, key: Any, value: Any) -> None:
     view = tensor[key]
     if view.rank == 0:
+        if isinstance(value, RegisterTensor) and value.former is not None:
+            value = converted(value, view)
         add(StoreElement(view, like(value.item() if isinstance(value, Tensor) else value, view.dtype)))
         view.root.assigned += [view] * (tensor.rank > 0)
         return

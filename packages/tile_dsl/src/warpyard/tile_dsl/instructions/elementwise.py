@@ -182,7 +182,35 @@ def elementwise(compute: Callable[..., Any], operands: Sequence[Any], out: Any =
     elements = [arg for arg, operand in zip(args, operands, strict=True) if isinstance(operand, RegisterTensor)]
     value = scalar.wrap(compute(*args))
     shape = broadcast_shape(tiles if out is None else [*tiles, checks.tile(out, "out")])
+    for tile in tiles:
+        note_widening(tile, value.dtype)
     return add(Map(checks.result(out, value.dtype, shape), tiles, elements, value)).outputs[0]
+
+
+def note_widening(tile: RegisterTensor, dtype: DataType) -> None:
+    if tile.wrapped_at is not None and dtype.nbits > tile.dtype.nbits:
+        current().program.warn(
+            f"this result wraps around in {tile.dtype} before it is widened, where NumPy's would not; convert the "
+            f"operand with .to(int32) first, and the result with .to({tile.dtype}) if it should wrap",
+            tile.wrapped_at,
+        )
+
+
+def converted(tile: RegisterTensor, target: Tensor) -> RegisterTensor:
+    """`tile`, to be written to `target`. They must have one type, unless a number changed that of `tile`.
+
+    So `integers * 2.0` can be stored among integers, as in Tilus, and is truncated there, as in NumPy.
+    """
+    if tile.former is None and tile.dtype != getattr(target, "former", None):
+        checks.same_dtype(target, tile)
+    return tile if tile.dtype == target.dtype else cast(tile, target.dtype)
+
+
+def as_integers(value: Any) -> Any:
+    """For indices and bitwise operators: a tile of integers that a number made a float is one of integers again."""
+    if isinstance(value, RegisterTensor) and value.former is not None and value.dtype.is_float():
+        return value if value.former.is_float() else cast(value, int32 if value.former == boolean else value.former)
+    return value
 
 
 def like(value: Any, dtype: DataType) -> Any:
@@ -194,7 +222,7 @@ def like(value: Any, dtype: DataType) -> Any:
 def assign(dst: Any, src: Any) -> None:
     """Writes a tile, a scalar or a number into the tile `dst`, in place: every name for `dst` sees it."""
     if isinstance(src, Tensor):
-        checks.same_dtype(checks.tile(dst, "dst"), src)
+        src = converted(checks.tile(src, "src"), checks.tile(dst, "dst"))
     if src is not dst:
         elementwise(lambda a: a, [like(src, checks.tile(dst, "dst").dtype)], dst)
 
@@ -306,13 +334,10 @@ def cast(x: Any, dtype: DataType) -> Any:
         return scalar.cast(x, dtype)
     x = checks.tile(x)
     if x.dtype == dtype:
+        x.wrapped_at = None  # It is meant to have this type.
         return x
-    if x.wrapped_at is not None and dtype.nbits > x.dtype.nbits:
-        current().program.warn(
-            f"this result wraps around in {x.dtype} before it is widened, where NumPy's would not; convert the "
-            f"operand with .to(int32) first, and the result with .to({x.dtype}) if it should wrap",
-            x.wrapped_at,
-        )
+    current().truncates |= x.former is not None and x.dtype == float32 and dtype.is_integer() and dtype.nbits >= 32
+    note_widening(x, dtype)
     if all(each.nbits >= 16 or each == boolean for each in (x.dtype, dtype)):
         return elementwise(lambda a: scalar.cast(a, dtype), [x])
     return add(Cast([x], [RegisterTensor(dtype, x.shape)])).outputs[0]

@@ -29,7 +29,7 @@ from ..program import (
     scalar,
 )
 from ..program.host import host_expression
-from .elementwise import Map, index_variables, like, traced
+from .elementwise import Map, converted, index_variables, like, traced
 from .indexed import Indices, LoadIndexed, StoreIndexed, split_offsets
 from .layouts import annotate_layout
 
@@ -246,7 +246,7 @@ def store_global(dst: Any, src: Any, *, offsets: Sequence[Any], dims: Any = None
 
     Where a tile of indices names one row twice, each element there comes from either.
     """
-    checks.same_dtype(checks.tensor(dst, GlobalTensor, "dst"), checks.tile(src, "src"))
+    src = converted(checks.tile(src, "src"), checks.tensor(dst, GlobalTensor, "dst"))
     hint = _STORE_HINTS[checks.choice(cache, list(_STORE_HINTS), "cache")]
     offsets, indices = split_offsets(dst, src.shape, offsets, dims)
     store = StoreIndexed(dst, src, offsets, dims, indices) if indices else StoreGlobal(src, dst, offsets, dims, hint)

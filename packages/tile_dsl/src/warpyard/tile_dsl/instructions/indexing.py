@@ -31,7 +31,7 @@ from ..program import (
     instruction,
     scalar,
 )
-from .elementwise import Declare, Map, broadcast_to, index_variables, like
+from .elementwise import Declare, Map, broadcast_to, converted, index_variables, like
 from .shapes import reshape
 
 SMALL = 32
@@ -72,7 +72,7 @@ def parse_key(tensor: Tensor, key: Any) -> tuple[list[Scalar], list[Any], list[i
 
 
 def _position(value: Any, extent: Any) -> Scalar:
-    return scalar.index(value + extent if isinstance(value, int) and value < 0 else value)
+    return scalar.index(value + extent if scalar.is_number(value) and value < 0 else value)
 
 
 def _slice(tensor: Tensor, part: slice, extent: Any) -> tuple[Scalar, Any]:
@@ -254,7 +254,7 @@ def _insert(tile: RegisterTensor, key: Any, value: Any) -> None:
     if isinstance(value, Tensor) and value.size == 1:
         value = value.item()
     if isinstance(value, Tensor):
-        checks.same_dtype(tile, checks.tile(value, "the value"))
+        value = converted(checks.tile(value, "the value"), tile)
         shape = tuple(lengths[axis] for axis in kept)
         part = reshape(value if value.shape == shape else broadcast_to(value, shape), lengths)
         add(Insert(tile, part, starts, writes=True))
@@ -274,7 +274,7 @@ def concat(tiles: Sequence[Any], dim: int = 0) -> RegisterTensor:
     parts = [checks.tile(part) for part in checks.sequence(tiles, "tiles")]
     if not parts:
         raise ScriptError("concat needs at least one tile")
-    first = parts[0]
+    first = next((part for part in parts if part.former is not None), parts[0])
     (axis,), shape, start = checks.axes(dim, first.rank), list(first.shape), 0
     if any(
         part.shape[:axis] + part.shape[axis + 1 :] != first.shape[:axis] + first.shape[axis + 1 :] for part in parts
@@ -282,8 +282,8 @@ def concat(tiles: Sequence[Any], dim: int = 0) -> RegisterTensor:
         raise ScriptError(f"{', '.join(map(repr, parts))} differ on an axis other than {axis}")
     shape[axis] = sum(part.shape[axis] for part in parts)
     result = add(Declare([], [RegisterTensor(first.dtype, shape)])).outputs[0]
-    for part in parts:
-        checks.same_dtype(result, part)
+    result.former = first.former
+    for part in [converted(part, result) for part in parts]:
         add(Insert(result, part, [scalar.wrap(start * (a == axis)) for a in range(first.rank)], writes=True))
         start += part.shape[axis]
     return result

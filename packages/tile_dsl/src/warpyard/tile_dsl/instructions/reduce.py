@@ -142,7 +142,10 @@ def reduce(op: str, x: Any, dim: Any, keepdim: bool, out: Any) -> RegisterTensor
     axes = list(range(tile.rank)) if dim is None else checks.axes(dim, tile.rank)
     shape = [1 if axis in axes else n for axis, n in enumerate(tile.shape) if keepdim or axis not in axes]
     if tile.dtype.nbits >= 32 or (tile.dtype == boolean and op != "add"):
-        return add(Reduce(op, tile, checks.result(out, tile.dtype, shape), axes)).outputs[0]
+        if out is None or tile.former is None:
+            return add(Reduce(op, tile, checks.result(out, tile.dtype, shape), axes)).outputs[0]
+        assign(checks.result(out, checks.tile(out).dtype, shape), reduce(op, tile, axes, keepdim, None))
+        return out
     result = reduce(op, cast(tile, float32 if tile.dtype.is_float() else int32), axes, keepdim, None)
     result = result if tile.dtype == boolean else cast(result, tile.dtype)
     if op in ("add", "mul") and tile.dtype.kind in ("int", "uint") and result.size < tile.size:

@@ -19,6 +19,7 @@ from ..program import (
     ScriptError,
     add,
     checks,
+    current,
     distribution,
     instruction,
 )
@@ -144,17 +145,22 @@ class Scan(Instruction):
 
 @instruction
 def scan(x: Any, dim: int, *, op: str, exclusive: bool = False, out: Any = None) -> RegisterTensor:
-    """Types narrower than 32 bits accumulate in 32."""
+    """Types narrower than 32 bits accumulate in 32. A running sum of booleans is int32."""
     dtype, op = checks.tile(x).dtype, checks.choice(op, _OPERATIONS, "op")
     (axis,) = checks.axes(checks.integer(dim, "dim"), x.rank)
     if dtype.is_float() and op in ("and", "or", "xor"):
         raise ScriptError(f"a scan with {op!r} needs integers, not {dtype}")
     working = dtype if dtype.nbits >= 32 else float32 if dtype.is_float() else int32
     identity = const(identity_of(op, working if dtype.is_float() else dtype).value, working)
-    result = cast(add(Scan(op, cast(x, working), axis, bool(exclusive), identity)).outputs[0], dtype)
+    result = add(Scan(op, cast(x, working), axis, bool(exclusive), identity)).outputs[0]
+    if dtype.kind == "bool" and op == "add":  # It counts, as `sum` does.
+        result.former = dtype
+    elif working != dtype:
+        result = cast(result, dtype)
+        result.wrapped_at = current().where if op in ("add", "mul") and dtype.is_integer() else None
     if out is None:
         return result
-    assign(checks.result(out, dtype, x.shape), result)
+    assign(checks.result(out, checks.tile(out).dtype if result.former else dtype, x.shape), result)
     return out
 
 

@@ -23,6 +23,7 @@ from ..program import (
     instruction,
 )
 from ..program.scalar import conjunction, constant, index, is_integral, wrap
+from .elementwise import as_integers, converted
 from .indexed import Indices, LoadIndexed, StoreIndexed
 
 
@@ -110,7 +111,8 @@ def store_global_scatter(dst: Any, *, dim: int, indices: Any, values: Any) -> No
 
     Among duplicate indices any one wins. Whole rows, whose indices were broadcast, move 16 bytes at a time.
     """
-    by_axis = _by_axis(checks.tensor(dst, GlobalTensor, "dst"), dim, indices, checks.tile(values, "values"))
+    values = converted(checks.tile(values, "values"), checks.tensor(dst, GlobalTensor, "dst"))
+    by_axis = _by_axis(dst, dim, as_integers(indices), values)
     add(StoreIndexed(dst, values, [0] * dst.rank, None, by_axis))
 
 
@@ -118,7 +120,8 @@ def store_global_scatter(dst: Any, *, dim: int, indices: Any, values: Any) -> No
 def store_shared_scatter(dst: Any, *, dim: int, indices: Any, values: Any) -> None:
     """`store_global_scatter` for a shared tensor, whose bounds are not checked."""
     memory = checks.tensor(dst, SharedTensor, "dst")
-    add(Scatter(memory, dim, checks.tile(indices, "indices"), [checks.tile(values, "values")], [memory]))
+    values = converted(checks.tile(values, "values"), memory)
+    add(Scatter(memory, dim, as_integers(checks.tile(indices, "indices")), [values], [memory]))
 
 
 @instruction
@@ -129,7 +132,8 @@ def gather(src: Any, *, dim: int, indices: Any, out: Any = None) -> RegisterTens
     """
     if not isinstance(src, MemoryTensor):
         raise ScriptError(f"gather reads a global or shared tensor, not {src!r}; store a tile to shared memory first")
-    tile = checks.result(out, src.dtype, checks.tile(indices, "indices").shape)
+    indices = as_integers(checks.tile(indices, "indices"))
+    tile = checks.result(out, src.dtype, indices.shape)
     if isinstance(src, GlobalTensor):
         add(LoadIndexed(src, tile, [0] * src.rank, None, _by_axis(src, dim, indices, tile)))
     else:

@@ -23,6 +23,7 @@ from ..program import (
     distribution,
     instruction,
 )
+from .elementwise import converted
 from .layouts import annotate_layout, root_layout
 
 
@@ -198,5 +199,5 @@ def load_shared(
 @instruction
 def store_shared(dst: Any, src: Any, *, offsets: Any = None, dims: Any = None) -> None:
     """Writes a tile to a shared tensor, or to the part of it at `offsets`. Other threads see it after a `sync`."""
-    checks.same_dtype(checks.tensor(dst, SharedTensor, "dst"), checks.tile(src, "src"))
+    src = converted(checks.tile(src, "src"), checks.tensor(dst, SharedTensor, "dst"))
     add(StoreShared([src], [_window(dst, src.shape, offsets, dims)]))

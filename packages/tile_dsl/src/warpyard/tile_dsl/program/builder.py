@@ -142,6 +142,10 @@ class Builder:
         self.polling = False
         """Whether this is inside a `while`, where a read of memory may be waiting for another thread's write."""
         self.doubts: list[tuple[Scalar, Any, str, Where | None]] = []
+        self.truncates = False
+        """Whether a float32 tile with a `former` type went back to integers, which may have had more digits."""
+        self.exact = False
+        """Whether an integer tile and a float are therefore computed in float64, as in NumPy."""
         self._count = 0
 
     @contextmanager
@@ -185,6 +189,8 @@ class Builder:
         statement.where = self.where
         if self.scope.group is not None:
             statement.group = self.scope.group
+        if isinstance(statement, Instruction):
+            _inherit(statement)
         self.check(statement)
         self.scope.body.append(statement)
         return statement
@@ -232,6 +238,15 @@ class Builder:
         if isinstance(value, Var) and not (value.name and value.values):  # Nothing can assign to it.
             return value
         return self.declare("", value)
+
+
+def _inherit(instruction: Instruction) -> None:
+    """A new tile has the history of those of its type that it is made from."""
+    for tile in instruction.outputs:
+        if isinstance(tile, RegisterTensor) and tile.scope is None:
+            alike = [x for x in instruction.inputs if isinstance(x, RegisterTensor) and x.dtype == tile.dtype]
+            tile.former = tile.former or next((x.former for x in alike if x.former), None)
+            tile.wrapped_at = tile.wrapped_at or next((x.wrapped_at for x in alike if x.wrapped_at), None)
 
 
 def building() -> bool:

@@ -22,6 +22,7 @@ MAX_DEPTH = 40
 """To which an expression is followed by plain recursion."""
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
 BITWISE = frozenset({"and", "or", "xor", "shl", "shr", "invert"})
+_KEEPING_WHOLE = frozenset({"add", "sub", "mul", "floordiv", "mod", "neg", "abs", "min", "max", "select", "cast"})
 PACKED = frozenset({"add", "sub", "mul", "fma", "min", "max", "neg", "abs"})
 """What the hardware does on two 16-bit floats at once. All else on them is computed in float32 and rounded."""
 
@@ -136,7 +137,7 @@ class Const(Scalar):
 class Var(Scalar):
     """A named scalar. `values` is all that is ever assigned to it; one with none is described by `fact` or `span`."""
 
-    __slots__ = ("declared", "fact", "name", "scope", "span", "values")
+    __slots__ = ("declared", "fact", "former", "name", "scope", "span", "values")
 
     def __init__(self, name: str, dtype: Any, value: Scalar | None = None, fact: Fact | None = None) -> None:
         super().__init__("var", (), dtype)
@@ -144,6 +145,8 @@ class Var(Scalar):
         self.scope: Any = None
         self.declared = False
         """Whether the user named its type."""
+        self.former: Any = None
+        """The type that it has in Tilus, where a variable keeps its first one."""
         self.values: list[Scalar] = [] if value is None else [value]
         self.span: tuple[Scalar, Scalar, Scalar] | None = None
         """The (start, stop, step) that a loop variable or block index runs over."""
@@ -237,11 +240,32 @@ def is_whole(value: Scalar) -> bool:
     return origin(value).op in ("ceil", "floor", "trunc")
 
 
+def as_integer(value: Scalar) -> Scalar:
+    """For indices and bitwise operators: a float that is an integer in Python, or in Tilus, as that integer."""
+    if is_integral(value.dtype) or is_pointer(value.dtype):
+        return value
+    leaves: list[Scalar] = []
+    pending, seen = [value], set()
+    while pending:
+        node = pending.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        if is_whole(node) or (isinstance(node, Var) and node.former is not None and is_integral(node.former)):
+            leaves.append(node)
+        elif isinstance(node, Var) and len(node.values) == 1:
+            pending += node.values
+        elif node.op in _KEEPING_WHOLE:
+            pending += (arg for arg in node.args if not is_integral(arg.dtype))
+        elif not (isinstance(node, Const) and node.value.is_integer()):
+            return value
+    wide = any(limits(getattr(leaf, "former", None) or int32)[1] >= 2**31 for leaf in leaves)
+    return cast(value, int64 if wide else int32) if leaves else value
+
+
 def index(value: Any, what: str = "an index") -> Scalar:
     """`value` as a signed integer scalar of at least 32 bits."""
-    scalar = wrap(value)
-    if is_whole(scalar):
-        return cast(scalar, int32)
+    scalar = as_integer(wrap(value))
     if not is_integral(scalar.dtype):
         raise ScriptError(f"{what} must be an integer, not {scalar.dtype}")
     return cast(scalar, int32 if limits(scalar.dtype)[1] < 2**31 else int64)
@@ -363,6 +387,8 @@ def _noting_meant(result: Scalar, a: Scalar, b: Scalar) -> Scalar:
 
 def binary(op: str, left: Any, right: Any) -> Scalar:
     a, b = wrap(left), wrap(right)
+    if op in BITWISE and not (is_integral(a.dtype) and is_integral(b.dtype)):
+        left, right = a, b = as_integer(a), as_integer(b)
     return _noting_meant(_binary(op, a, b, left, right), a, b)
 
 

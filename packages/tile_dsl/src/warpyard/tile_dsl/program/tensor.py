@@ -101,6 +101,8 @@ class RegisterTensor(Tensor):
         """The instructions that use it, once layout inference has begun."""
         self.wrapped_at: Where | None = None
         """Where it was summed in a narrow integer type, which NumPy would have widened."""
+        self.former: DataType | None = None
+        """The type that it has in Tilus, where a number beside a tile takes the tile's. See `converted`."""
         self.threads = 0
         """A layout must repeat after this many threads for every group that uses the tile to see all of it."""
 

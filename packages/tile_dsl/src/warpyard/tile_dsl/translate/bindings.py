@@ -106,6 +106,7 @@ def rebind(held: Any, name: str, value: Any, outer: bool) -> Any:
             dtype = type_after(name, held.dtype, held.declared, value)
             var = state.declare(name, value, dtype)
             var.declared = held.declared and dtype == held.dtype
+            var.former = held.former or held.dtype
             var.meant = held.meant if held.meant is not None and scalar.wrap(value).meant == held.meant else None
             return var
     return bind(name, value)

@@ -64,6 +64,7 @@ def merge(state: Translation, test: Scalar, yes: Arm, no: Arm) -> Any:
             if form is None:
                 return a
             result = register_tensor(*form)
+            result.former = getattr(a, "former", None) or getattr(b, "former", None)
         for body, value in zip(branch.bodies, (a, b), strict=True):
             with state.nested(body):
                 if isinstance(result, RegisterTensor):

@@ -92,6 +92,9 @@ def form_for(a: Any, b: Any) -> Form:
         tile, other = (a, b) if isinstance(a, RegisterTensor) else (b, a)
         if is_alike(tile, other) or fills(tile, other):
             return Cell(tile.dtype, tile.shape)
+        if isinstance(other, RegisterTensor) and tile.shape == other.shape:
+            if (tile.former or tile.dtype) == (other.former or other.dtype):
+                return Cell(scalar.common_type(tile.dtype, other.dtype), tile.shape)
     elif type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b):
         return None
     elif scalar.is_value(a) and scalar.is_value(b):
@@ -110,6 +113,8 @@ def joined(a: Form, b: Form) -> Form:
         return b if a is None else a
     if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
         return list(map(joined, a, b))
+    if isinstance(a, Cell) and isinstance(b, Cell) and None not in (a.shape, b.shape):
+        return a if a.dtype.is_float() and not b.dtype.is_float() else b
     if isinstance(a, Cell) and isinstance(b, Cell) and b.shape is None:
         return a if a.shape is not None or holds(a.dtype, Var("", b.dtype)) else b
     return b

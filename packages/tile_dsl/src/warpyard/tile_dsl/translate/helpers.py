@@ -79,7 +79,9 @@ def _parameter(function: Callable[..., Any], name: str, value: Any) -> Any:
             value = value.item()
         if scalar.is_typed(value):
             dtype = type_after(name, annotation, True, value)
-            return bind(name, scalar.cast(value, dtype), dtype)
+            var = bind(name, scalar.cast(value, dtype), dtype)
+            var.former = annotation
+            return var
         if scalar.is_number(value):
             return bind(name, value, annotation)
         problem = f"a scalar of type {annotation}"

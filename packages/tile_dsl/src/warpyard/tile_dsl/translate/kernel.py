@@ -115,16 +115,20 @@ def translate(
     assertions on run-time values are compiled.
     """
     hints: Hints = {}
+    exact = False
     for _ in range(MAX_ATTEMPTS):
         script, arguments = begin()
         program = Program(type(script).__name__, target, debug_block=type(script).debug_block, wide=wide)
         state = Translation(program, hints, checking)
+        state.exact = exact
         try:
             _attempt(script, arguments, state)
         except ScriptError as error:
             if not state.outdated or isinstance(error, TooLongError):
                 raise
-        if not state.outdated:
+        if state.truncates and not exact:
+            exact, hints = True, {}
+        elif not state.outdated:
             break
     else:
         raise ScriptError("the types of the variables that loops change do not settle; annotate them", program.where)

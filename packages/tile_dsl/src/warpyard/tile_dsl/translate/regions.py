@@ -67,7 +67,7 @@ class Region:
                 self._entangle(name, value, made)
             return made
         if isinstance(form, Cell) and isinstance(value, RegisterTensor):
-            return self.state.copy_of(value, name)
+            return self.state.copy_of(value, name, form.dtype)
         if not isinstance(form, Cell) or not scalar.is_value(value):
             return value
         if form.shape is not None:
@@ -75,6 +75,7 @@ class Region:
         dtype = form.dtype if holds(form.dtype, value) else type_for(value, Var("", form.dtype))
         var = self.state.declare(name, value, dtype)
         var.declared = isinstance(value, Var) and value.declared and value.dtype == dtype
+        var.former = (value.former or value.dtype) if isinstance(value, Var) else None
         return var
 
     def _entangle(self, name: str, *values: Any) -> None:
@@ -96,7 +97,7 @@ class Region:
         if isinstance(form, list):
             return (alone or not held) and all(map(self._can_carry, self._items(held), form))
         if form is None or type(held) is RegisterTensor:
-            return form is None or alone
+            return form is None or (alone and held.dtype == form.dtype)
         return alone and isinstance(held, Var) and bool(held.name and held.values) and Cell(held.dtype) == form
 
     def _writes(self, held: Any, value: Any, form: Form, name: str, replaced: set[int]) -> Iterator[Write]:

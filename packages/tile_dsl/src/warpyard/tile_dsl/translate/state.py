@@ -6,7 +6,7 @@ import inspect
 from collections import Counter
 from typing import Any, Literal, NamedTuple
 
-from ..instructions.elementwise import assign
+from ..instructions.elementwise import assign, cast
 from ..program import Builder, Instruction, Program, RegisterTensor, ScriptError, Where, current
 from ..program.statements import Statement
 from .census import Census, Container, Slot, is_fixed
@@ -118,11 +118,19 @@ class Translation(Builder):
             self.copies[written] = why
         return target
 
-    def copy_of(self, tile: RegisterTensor, name: str) -> RegisterTensor:
+    def copy_of(self, tile: RegisterTensor, name: str, dtype: Any = None) -> RegisterTensor:
+        """A `dtype` counts only if it is wider than the tile's, as that of the tile times a number may be."""
         made = RegisterTensor(tile.dtype, tile.shape)
         made.name = tile.name
+        if dtype is not None and dtype != tile.dtype and _widens(tile.dtype, dtype):
+            made.dtype, made.former = dtype, tile.former or tile.dtype
+            return self.copy(made, cast(tile, dtype), Copy("enters", name))
         self.successors.append((tile, made))
         return self.copy(made, tile, Copy("enters", name))
+
+
+def _widens(own: Any, other: Any) -> bool:
+    return (other.is_float(), other.nbits) > (own.is_float(), own.nbits)
 
 
 def translation() -> Translation:
