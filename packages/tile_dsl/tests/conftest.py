@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from warpyard import launcher
+from warpyard.launcher.frontends import devices
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +26,20 @@ def run():
 def checked(monkeypatch):
     """The emulator then also reports races and the use of values that nothing wrote."""
     monkeypatch.setenv("WARPYARD_CHECK", "1")
+
+
+@pytest.fixture
+def aim(monkeypatch):
+    """Chooses a target, by default one with tensor memory. Kernels run on a card that has it, else on the emulator."""
+    own = devices.named().target.name
+
+    def choose(target="sm_103a" if own == "sm_103a" else "sm_100a"):
+        monkeypatch.setenv("WARPYARD_TARGET", target)
+        if own != target:
+            monkeypatch.setenv("WARPYARD_DEVICE", "emulator")
+        return target
+
+    return choose
 
 
 @pytest.fixture

@@ -2,28 +2,11 @@ import numpy as np
 import pytest
 
 from warpyard import launcher
-from warpyard.launcher.frontends import devices
-
-
-@pytest.fixture
-def aim(monkeypatch):
-    """Chooses the target. Kernels then run on the card if it has that target, and else on the emulator."""
-    own = devices.named().target.name
-
-    def choose(target):
-        monkeypatch.setenv("WARPYARD_TARGET", target)
-        if own != target:
-            monkeypatch.setenv("WARPYARD_DEVICE", "emulator")
-
-    choose.own = own
-    return choose
 
 
 @pytest.fixture(autouse=True)
 def target(aim):
-    chosen = "sm_103a" if aim.own == "sm_103a" else "sm_100a"
-    aim(chosen)
-    return chosen
+    return aim()
 
 
 @pytest.fixture

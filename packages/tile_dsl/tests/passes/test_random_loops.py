@@ -173,3 +173,9 @@ def test_on_hopper(script, seed):
 def test_on_ampere(script, seed, monkeypatch):
     monkeypatch.setenv("WARPYARD_TARGET", "sm_80")
     compare(script, seed, "sm_80")
+
+
+@pytest.mark.blackwell
+@pytest.mark.parametrize("seed", seeds(range(28, 32), 150))
+def test_on_blackwell(script, seed, aim):
+    compare(script, seed, aim())

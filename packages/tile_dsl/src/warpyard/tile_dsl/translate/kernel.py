@@ -20,7 +20,12 @@ from .regions import check_entangled
 from .state import Hints, TooLongError, Translation
 
 MAX_ATTEMPTS = 24
-_OPTIONAL = {"dependent_launch": (0, 1), "min_blocks_per_sm": (1, 32), "max_registers": (24, 255)}
+_OPTIONAL = {
+    "dependent_launch": (0, 1),
+    "min_blocks_per_sm": (1, 32),
+    "max_registers": (24, 255),
+    "tensor_memory": (0, 1),
+}
 
 
 class Attributes:

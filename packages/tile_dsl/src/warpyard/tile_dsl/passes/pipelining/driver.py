@@ -22,8 +22,9 @@ from .producer import Consumer, Producer, check_producer
 from .products import Lowering, Product, accumulate_in_place, arrange_products, remove_unread
 from .results import OUTLET_BYTES
 from .stages import SLACK, bytes_taken, choose_stages, padded, shared_in_use
+from .tensor_core import TensorCore
 from .tensor_maps import check_copy, check_window
-from .units import unit_of
+from .units import ProductUnit, WarpGroups
 
 _SMALL = 16
 """Bytes a thread up to which a tile can wait in registers."""
@@ -49,6 +50,12 @@ def _find(program: Program, loops: list[Loop]) -> list[Pipeline]:
         for loop in (each.loop, *flow.loops_around(each.loop)):
             loop.unroll = loop.unroll or 1
     return found[::-1]
+
+
+def _unit_of(program: Program) -> ProductUnit | None:
+    if program.target.has_tensor_memory and program.attributes.get("tensor_memory", True):
+        return TensorCore(program)
+    return WarpGroups() if program.target.name == "sm_90a" else None
 
 
 def _check_tma(program: Program, load: Load) -> None:
@@ -128,7 +135,7 @@ def _sink_reads(flow: Flow, loop: Loop) -> None:
 
 class _Rewrite:
     def __init__(self, program: Program, pipelines: list[Pipeline]) -> None:
-        self.program, self.pipelines, self.unit = program, pipelines, unit_of(program.target)
+        self.program, self.pipelines, self.unit = program, pipelines, _unit_of(program)
         self.flow = flow = Flow(program.body)
         self.products: dict[Pipeline, list[Product]] = {}
         turned: dict[RegisterTensor, bool] = {}
@@ -180,6 +187,8 @@ class _Rewrite:
         producer = Producer(program, streams + [(load, [[load]], 1) for load in self.early]) if streams else None
         for each in self.pipelines:
             self._rewrite(each, producer)
+        if self.unit is not None:
+            self.unit.finish()
         if producer is not None:
             taken: dict[Statement, Load] = {load.instruction: load for load in self.early}
             rewrite(program.body, lambda each: producer.take_at_once(taken[each]) if each in taken else [each])
@@ -202,7 +211,7 @@ class _Rewrite:
         started = [each for each in started if each in loop.instructions]
         overlap(program, loop, feed, self.unit, started)
         loop.stages = pipeline.stages or 1
-        program.note(self._summary(pipeline, bool(started)), loop.where)
+        program.note(self._summary(pipeline, bool(self.products[pipeline])), loop.where)
 
     def _start_products(self, pipeline: Pipeline) -> list[Instruction]:
         if self.unit is None:

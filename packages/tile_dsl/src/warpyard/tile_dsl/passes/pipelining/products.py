@@ -107,7 +107,9 @@ def arrange_products(
             chosen = next((each for each in options if turned.setdefault(total, each.turned) == each.turned), None)
             if chosen is None:
                 raise Obstacle("another product needs the same result transposed")
-            found.append(Product(dot, (right, left) if chosen.turned else (left, right), chosen))
+            operands = (right, left) if chosen.turned else (left, right)
+            unit.admit(pipeline.loop, dot, *operands, chosen)
+            found.append(Product(dot, operands, chosen))
         except Obstacle as obstacle:
             program.note(f"this dot uses mma.sync, not {unit.name}: {obstacle}", dot.where)
     return found
@@ -123,7 +125,9 @@ class Lowering:
         self.started: list[Instruction] = []
         with writing(program, pipeline.loop) as self.before:
             self._park(list(dict.fromkeys(each.source for product in products for each in product.parked)))
+            unit.enter(pipeline)
         with writing(program, pipeline.loop) as self.after:
+            unit.leave()
             if self.parks:
                 sync()
             for park in self.parks.values():
@@ -164,7 +168,8 @@ class Lowering:
             if not from_zero:
                 assign(total, addend)
             b = self._in_shared(product.operands[1])
-            self.started.append(self.unit.start(a, b, total, not from_zero, product.arrangement.turned))
+            if started := self.unit.start(dot, a, b, not from_zero, product.arrangement.turned):
+                self.started.append(started)
         return instead
 
 

@@ -1,6 +1,6 @@
 """The asynchronous matrix units. A target with none keeps its dots, which then read their operands by `ldmatrix`.
 
-To add a unit, implement `ProductUnit` and list it in `_UNITS`. The feeds and the placing of waits need no change.
+To add a unit, implement `ProductUnit` and have `driver._unit_of` give it. The feeds and the waits need no change.
 """
 
 from __future__ import annotations
@@ -9,15 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from warpyard.core import Target
-
 from ...instructions.ordering import Commit
 from ...instructions.wgmma import Mma, ProductFence, WaitForProducts, multiplies
 from ...layout.descriptors import K_BYTES
 from ...program import Group, Instruction, RegisterTensor, add, current
 from ...program.pressure import WARP_GROUP
+from ...program.statements import Loop
 from .loads import Load
-from .loops import Obstacle
+from .loops import Obstacle, Pipeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +43,11 @@ class Operand:
         return self.source.shape[self.k_axis]
 
     @property
+    def is_readable(self) -> bool:
+        """Whether a unit can read it from its stage."""
+        return self.load is not None and (self.load.order[-1] == self.k_axis or self.source.dtype.nbits == 16)
+
+    @property
     def nbytes(self) -> int:
         return self.source.size * self.source.dtype.nbits // 8
 
@@ -63,8 +67,20 @@ class ProductUnit(Protocol):
     def arrangements(self, left: Operand, right: Operand, total: RegisterTensor, group: Group) -> list[Arrangement]:
         """The ways to run it, best first. Raises `Obstacle` if there is none."""
 
-    def start(self, a: Any, b: Any, total: RegisterTensor, accumulate: bool, turned: bool) -> Instruction:
-        """Adds the one instruction that starts total (+)= a b^T."""
+    def admit(self, loop: Loop, dot: Instruction, a: Operand, b: Operand, arrangement: Arrangement) -> None:
+        """Sets aside what the dot needs in the chosen arrangement. Raises `Obstacle` if there is too little."""
+
+    def enter(self, pipeline: Pipeline) -> None:
+        """Adds what goes before a loop. The calls that follow are for that loop."""
+
+    def leave(self) -> None:
+        """Adds what goes after it."""
+
+    def finish(self) -> None:
+        """Completes the kernel, when all its loops have been rewritten."""
+
+    def start(self, dot: Instruction, a: Any, b: Any, accumulate: bool, turned: bool) -> Instruction | None:
+        """Adds the one instruction that starts the dot's result (+)= a b^T. Or does it all, and gives `None`."""
 
     def issue(self, started: Instruction) -> None:
         """Adds that instruction again, with the fences and commits around it."""
@@ -73,17 +89,12 @@ class ProductUnit(Protocol):
         """Adds a wait for the `finished` products, after which `pending` later ones may still run."""
 
 
-class WarpGroups:
+class WarpGroups(ProductUnit):
     """Hopper's `wgmma`. The second operand comes from shared memory; the first may be in registers."""
 
     name = "wgmma"
     _MOST_KEPT = 32
     """Registers a thread for an operand that stays in them throughout the loop."""
-
-    @staticmethod
-    def _is_readable(operand: Operand) -> bool:
-        load = operand.load
-        return load is not None and (load.order[-1] == operand.k_axis or operand.source.dtype.nbits == 16)
 
     def arrangements(self, left: Operand, right: Operand, total: RegisterTensor, group: Group) -> list[Arrangement]:
         dtype, band = left.source.dtype, 64 * (group.size // WARP_GROUP)
@@ -96,9 +107,9 @@ class WarpGroups:
         if not sides:
             raise Obstacle(f"on {group.size // 32} warps, it needs one side of the result to be a multiple of {band}")
         found = [
-            Arrangement(turned, (self._is_readable(a) or self._is_parked(a, group), True))
+            Arrangement(turned, (a.is_readable or self._is_parked(a, group), True))
             for turned, a, b in sorted(sides, key=lambda side: side[2].invariant)
-            if self._is_readable(b) or b.invariant
+            if b.is_readable or b.invariant
         ]
         if not found:
             along_k = "" if dtype.nbits == 16 else ", and contiguous along K"
@@ -109,8 +120,8 @@ class WarpGroups:
         is_crowded = group.size > 2 * WARP_GROUP or operand.nbytes > 4 * self._MOST_KEPT * group.size
         return operand.invariant and is_crowded
 
-    def start(self, a: Any, b: Any, total: RegisterTensor, accumulate: bool, turned: bool) -> Instruction:
-        return add(Mma(a, b, total, accumulate, current().group.size // WARP_GROUP, turned))
+    def start(self, dot: Instruction, a: Any, b: Any, accumulate: bool, turned: bool) -> Instruction:
+        return add(Mma(a, b, dot.outputs[0], accumulate, current().group.size // WARP_GROUP, turned))
 
     def issue(self, started: Instruction) -> None:
         add(ProductFence())
@@ -120,10 +131,3 @@ class WarpGroups:
     def wait(self, finished: Sequence[Instruction], pending: int) -> None:
         # The operands too, or the C++ compiler would think their registers free as soon as the product has started.
         add(WaitForProducts(pending)).pinned = [tile for each in finished for tile in each.tiles]
-
-
-_UNITS: dict[str, ProductUnit] = {"sm_90a": WarpGroups()}
-
-
-def unit_of(target: Target) -> ProductUnit | None:
-    return _UNITS.get(target.name)
