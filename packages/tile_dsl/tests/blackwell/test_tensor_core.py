@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from warpyard import tile_dsl as td
-from warpyard.core import CompileError
+from warpyard.core import CompileError, DeviceError
 from warpyard.tile_dsl import bfloat16, float8_e4m3, float8_e5m2, float16, float32, int8, int32, tfloat32, uint8, void_p
 from warpyard.tile_dsl.layout import Tcgen05SwizzleMode, generate_canonical_layout
 
@@ -135,8 +135,8 @@ def test_sm_103a_has_products_of_floats_alone(aim):
         check(32, 32, (int8, int8, int32))
 
 
-def test_a_kernel_that_exits_with_loads_in_flight(script, run, rng):
-    """Each turn starts the loads of the next, even the last."""
+def test_a_kernel_waits_for_the_loads_that_its_script_leaves_in_flight(script, run, rng, monkeypatch):
+    """Each turn starts the loads of the next, even the last. If those cannot finish, the kernel cannot either."""
     body = """\
         a = self.global_view(a_ptr, dtype=float16, shape=[128, k])
         staged = self.shared_tensor(dtype=float16, shape=[2, 128, 32])
@@ -146,7 +146,7 @@ def test_a_kernel_that_exits_with_loads_in_flight(script, run, rng):
             for step in range(-1, k // 32):
                 ahead = (step + 1) % 2
                 with self.single_thread():
-                    self.mbarrier.arrive_and_expect_tx(filled[ahead], 128 * 64)
+                    self.mbarrier.arrive_and_expect_tx(filled[ahead], 128 * 64 + missing * (32 * step + 32 == k))
                 self.tma.global_to_shared(src=a, dst=staged[ahead], offsets=[0, 32 * step + 32], mbarrier=filled[ahead])
                 if step >= 0:
                     self.mbarrier.wait(filled[step % 2], step // 2, sem="relaxed")
@@ -158,6 +158,11 @@ def test_a_kernel_that_exits_with_loads_in_flight(script, run, rng):
         self.store_global(d, self.tcgen05.load(total), offsets=[0, 0])
         self.tcgen05.dealloc(total)
     """
-    a, d = rng.integers(-3, 4, (128, 96)).astype(np.float16), np.zeros((128, 16), np.float32)
-    run(script("k: int32, a_ptr: ~float16, d_ptr: ~float32", body, warps=4), 96, a, d)
-    np.testing.assert_array_equal(d, a.astype(np.float32) @ a[:16].T)
+    kernel = script("k: int32, missing: int32, a_ptr: ~float16, d_ptr: ~float32", body, warps=4)
+    for k in (32, 64, 96):
+        a, d = rng.integers(-3, 4, (128, k)).astype(np.float16), np.zeros((128, 16), np.float32)
+        run(kernel, k, 0, a, d)
+        np.testing.assert_array_equal(d, a.astype(np.float32) @ a[:16].T)
+    monkeypatch.setenv("WARPYARD_DEVICE", "emulator")
+    with pytest.raises(DeviceError, match="deadlock"):
+        kernel(96, 16, a, d)

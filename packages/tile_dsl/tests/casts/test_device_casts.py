@@ -88,6 +88,18 @@ def test_fp8_without_the_hardware_conversions(dtype):
     check_every_code(RoundTrip(dtype).using(target="sm_80"), dtype)
 
 
+@pytest.mark.blackwell
+@pytest.mark.parametrize(
+    "dtype", [td.float4_e2m1, td.float6_e2m3, pytest.param(td.float6_e3m2, marks=pytest.mark.full)], ids=str
+)
+def test_blackwell_converts_narrow_floats_itself(dtype, aim):
+    aim()
+    check_every_code(RoundTrip(dtype), dtype)
+    ptx = RoundTrip(dtype).variant(*[launcher.empty(4 * COUNT, "float32")] * 5).ptx
+    pair = dtype.name.partition("_")[2] + "x2"
+    assert f"cvt.rn.f16x2.{pair}" in ptx and f"cvt.rn.satfinite.{pair}.f32" in ptx
+
+
 class CastToEach(td.Script):
     """Row k of the result, 8 bytes an element, starts with the values cast to type k."""
 
@@ -114,8 +126,10 @@ def cast_on_device(codes, src, targets, target=None):
     return [casts.unpack(row, dst.nbits, len(codes)) for row, dst in zip(results.numpy(), targets, strict=True)]
 
 
-@pytest.mark.parametrize("target", [None, "sm_80"])
-def test_narrowing_picks_the_nearest_value_and_on_a_tie_the_even_code(target):
+@pytest.mark.parametrize("target", [None, "sm_80", pytest.param("sm_100a", marks=pytest.mark.blackwell)])
+def test_narrowing_picks_the_nearest_value_and_on_a_tie_the_even_code(target, aim):
+    if target == "sm_100a":
+        target = aim()
     types = [dtype for dtype in dtypes.NARROW_TYPES if dtype.is_float()]
     grids = [table[np.isfinite(table) & ~np.signbit(table)] for table in map(values_of, types)]
     ties = np.unique(np.concatenate([(grid[1:] + grid[:-1]) / 2 for grid in grids])).astype(np.float32)

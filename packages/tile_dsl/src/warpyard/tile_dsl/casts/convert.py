@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from warpyard.tile_dsl import dtypes
 from warpyard.tile_dsl.casts.codec import bits_of, decode, saturation_code
+from warpyard.tile_dsl.casts.native import GENERATIONS, Native, narrow_pair
 from warpyard.tile_dsl.casts.widen import unpack_pair
 from warpyard.tile_dsl.casts.words import Words, hex32
 from warpyard.tile_dsl.dtypes import DataType
@@ -31,8 +32,8 @@ def _ctype(dtype: DataType) -> str:
 class _Cast:
     """The statements that cast `count` elements from the words `in` to the words `out`."""
 
-    def __init__(self, src: DataType, dst: DataType, count: int, has_fp8: bool) -> None:
-        self.src, self.dst, self.count, self.has_fp8 = src, dst, count, has_fp8
+    def __init__(self, src: DataType, dst: DataType, count: int, native: Native) -> None:
+        self.src, self.dst, self.count, self.native = src, dst, count, native
         self.code = Words(count * src.nbits)
 
     def pair_at(self, index: int) -> tuple[int, int]:
@@ -51,8 +52,8 @@ class _Cast:
             return f"__uint_as_float(in[{index}])"
         half, word = src, f"in[{index // 2}]"
         if src.nbits <= 8:
-            half = dtypes.float16 if src.nbits == 8 else dtypes.bfloat16
-            word = unpack_pair(code, src, half, *self.pair_at(index), self.has_fp8)
+            half = dtypes.float16 if src.nbits == 8 or src in self.native else dtypes.bfloat16
+            word = unpack_pair(code, src, half, *self.pair_at(index), self.native)
         if half == dtypes.float16:
             return code.ptx("cvt.f32.f16", f"(unsigned short)({word} >> {index % 2 * 16})", ctype="float", takes="h")
         return f"__uint_as_float({word} & 0xffff0000u)" if index % 2 else f"__uint_as_float({word} << 16)"
@@ -111,12 +112,11 @@ class _Cast:
         """Two results side by side."""
         src, dst = self.src, self.dst
         if dst.nbits == 16 and src in dtypes.NARROW_TYPES:
-            return unpack_pair(self.code, src, dst, first, second, self.has_fp8)
+            return unpack_pair(self.code, src, dst, first, second, self.native)
         operands = self.single(second), self.single(first)
         if dst.nbits == 16:
             return self.code.ptx(f"cvt.rn.{dst.short_name}x2.f32", *operands, takes="f")
-        opcode = f"cvt.rn.satfinite.{dst.short_name.removeprefix('f8')}x2.f32"
-        return f"(unsigned){self.code.ptx(opcode, *operands, ctype='unsigned short', takes='f')}"
+        return narrow_pair(self.code, dst, *operands[::-1])
 
     def pieces(self) -> list[tuple[str, int]]:
         """The output stream as (bits, how many)."""
@@ -124,7 +124,7 @@ class _Cast:
         if self.src == self.dst:
             total = self.count * width
             return [(self.code.field(at, n := min(32, total - at), False), n) for at in range(0, total, 32)]
-        if self.dst.is_any_float16() or (self.dst.is_float() and width == 8 and self.has_fp8):
+        if self.dst.is_any_float16() or self.dst in self.native:
             pieces = [(self.pair(index, index + 1), 2 * width) for index in range(0, self.count - 1, 2)]
             if self.count % 2:
                 pieces.append((f"({self.pair(self.count - 1, self.count - 1)} & {hex32((1 << width) - 1)})", width))
@@ -144,8 +144,15 @@ class _Cast:
 
 
 def _body(src: DataType, dst: DataType, count: int, indent: str) -> list[str]:
-    old, new = ([indent + line for line in _Cast(src, dst, count, has_fp8).lines()] for has_fp8 in (False, True))
-    return old if old == new else ["#if __CUDA_ARCH__ >= 890", *new, "#else", *old, "#endif"]
+    def lines(native: Native) -> list[str]:
+        return [indent + line for line in _Cast(src, dst, count, native).lines()]
+
+    older, branches = lines(()), list[str]()
+    fallback = older
+    for test, native in reversed(GENERATIONS.items()):
+        if (newer := lines(native)) != older:
+            older, branches = newer, [f"#elif {test}", *newer, *branches]
+    return [branches[0].replace("#elif", "#if"), *branches[1:], "#else", *fallback, "#endif"] if branches else fallback
 
 
 @cache

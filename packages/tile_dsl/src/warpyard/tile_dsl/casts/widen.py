@@ -1,8 +1,9 @@
 """Every type of 1 to 8 bits to float16 or bfloat16, two elements at a time, by bit operations."""
 
 from warpyard.tile_dsl.casts.codec import bits_of
+from warpyard.tile_dsl.casts.native import Native, widen_pair
 from warpyard.tile_dsl.casts.words import Words, both_halves, hex32
-from warpyard.tile_dsl.dtypes import DataType, float8_e4m3, float16
+from warpyard.tile_dsl.dtypes import DataType, float8_e5m2, float16
 
 
 def _fma(code: Words, dst: DataType, *operands: str | int) -> str:
@@ -60,11 +61,11 @@ def _floats(code: Words, src: DataType, dst: DataType, starts: tuple[int, int]) 
     return _fma(code, dst, code.and_xor(word, sign, magnitude), scale, sign)
 
 
-def unpack_pair(code: Words, src: DataType, dst: DataType, first: int, second: int, has_fp8: bool) -> str:
-    """Elements `first` and `second` of the stream as one word of two `dst`. `has_fp8` means sm_89 or later."""
+def unpack_pair(code: Words, src: DataType, dst: DataType, first: int, second: int, native: Native) -> str:
+    """Elements `first` and `second` of the stream as one word of two `dst`."""
     starts = first * src.nbits, second * src.nbits
-    if has_fp8 and (src, dst) == (float8_e4m3, float16):
-        return code.ptx("cvt.rn.f16x2.e4m3x2", f"(unsigned short)(in[{first // 4}] >> {starts[0] % 32})", takes="h")
+    if src in native and src != float8_e5m2 and dst == float16:  # That one is a float16 with its low byte cut off.
+        return widen_pair(code, src, starts)
     if src.is_float():
         return _floats(code, src, dst, starts)
     return (_integers if src.nbits <= dst.mantissa_nbits else _bytes_to_bfloat16)(code, src, dst, starts)

@@ -32,9 +32,13 @@ class Words:
     def ptx(self, opcode: str, *operands: str | int, ctype: str = "unsigned", takes: str = "r", tail: str = "") -> str:
         """One instruction. `takes` is the constraint of its operands, and `tail` is text after them."""
         places = ", ".join(f"%{at}" for at in range(len(operands) + 1))
+        return self.asm(f"{opcode} {places}{tail};", *operands, ctype=ctype, takes=takes)
+
+    def asm(self, text: str, *operands: str | int, ctype: str = "unsigned", takes: str = "r") -> str:
+        """Any PTX, in which `%0` is the result."""
         inputs = ", ".join(f'"{takes}"({hex32(x) if isinstance(x, int) else x})' for x in operands)
         result = f'"={_CONSTRAINTS.get(ctype, "l")}"(@)'
-        return self._define(f'{ctype} @; asm("{opcode} {places}{tail};" : {result} : {inputs});')
+        return self._define(f'{ctype} @; asm("{text}" : {result} : {inputs});')
 
     def and_xor(self, value: str, mask: int, other: str | int) -> str:
         """`value & mask ^ other` as one instruction; 0x6a is that formula on the columns 0xf0, 0xcc and 0xaa."""

@@ -12,6 +12,7 @@ from .debug_prints import print_results
 from .facts import derive_facts
 from .group_barriers import assign_group_barriers
 from .index_tiles import find_broadcast_indices
+from .last_loads import await_last_loads
 from .launch import SharedMemoryError, complete_launch
 from .loop_counters import protect_loop_counters
 from .mbarriers import place_mbarriers
@@ -40,9 +41,10 @@ PASSES: list[Callable[[Program], None]] = [
     complete_tensor_memory,
     pin_product_registers,
     balance_register_budgets,
-    # These four share out the shared memory, from the bottom up.
+    # These five share out the shared memory, from the bottom up.
     allocate_shared,
     place_mbarriers,
+    await_last_loads,
     grant_scratch,
     assign_group_barriers,
     protect_loop_counters,
