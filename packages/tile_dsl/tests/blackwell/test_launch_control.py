@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from warpyard import tile_dsl as td
-from warpyard.core import CompileError
+from warpyard.core import CompileError, DeviceError
 from warpyard.launcher.frontends import devices
 from warpyard.tile_dsl import int32
+from warpyard.tile_dsl.passes import order
 
 pytestmark = pytest.mark.blackwell
 
@@ -14,9 +15,9 @@ pytestmark = pytest.mark.blackwell
 class Stealing(td.Script):
     """One warp asks for work and two do it. They free an answer only in their own block."""
 
-    def __init__(self, team, stages):
+    def __init__(self, team, stages, all_ask=True):
         super().__init__()
-        self.team, self.stages = team, stages
+        self.team, self.stages, self.all_ask = team, stages, all_ask
 
     def __call__(self, clusters: int32, multicast: td.boolean, log_ptr: ~int32):
         self.attrs.warps = 3
@@ -28,18 +29,19 @@ class Stealing(td.Script):
         rank = self.cluster.blockRank
         self.cluster.sync()
         with self.single_warp():
-            turn = 0
-            while True:
-                stage, phase = turn % self.stages, turn // self.stages
-                self.mbarrier.wait(freed[stage], phase + 1)
-                if rank == 0:
-                    self.mbarrier.arrive_and_expect_tx_multicast(landed[stage], 16, (1 << self.team) - 1)
-                    self.clc.try_cancel(answers[stage], landed[stage], multicast)
-                self.mbarrier.wait(landed[stage], phase)
-                found, _ = self.clc.query_response(answers[stage])
-                if not found:
-                    break
-                turn += 1
+            if self.all_ask or rank == 0:
+                turn = 0
+                while True:
+                    stage, phase = turn % self.stages, turn // self.stages
+                    self.mbarrier.wait(freed[stage], phase + 1)
+                    if rank == 0:
+                        self.mbarrier.arrive_and_expect_tx_multicast(landed[stage], 16, (1 << self.team) - 1)
+                        self.clc.try_cancel(answers[stage], landed[stage], multicast)
+                    self.mbarrier.wait(landed[stage], phase)
+                    found, _ = self.clc.query_response(answers[stage])
+                    if not found:
+                        break
+                    turn += 1
         with self.warp_group(1, 2):
             turn, x, y = 0, self.blockIdx.x, self.blockIdx.y
             while True:
@@ -57,14 +59,21 @@ class Stealing(td.Script):
                 turn, x, y = turn + 1, first.x + rank, first.y
 
 
-@pytest.mark.parametrize(("team", "stages"), [(1, 2), (2, 1), (4, 2)])
-def test_work_is_stolen(run, team, stages):
+@pytest.mark.parametrize(("team", "stages", "all_ask"), [(1, 2, True), (2, 1, False), (4, 2, True)])
+def test_work_is_stolen(run, team, stages, all_ask):
     log = np.zeros((2, 2, 9 * team), np.int32)
-    variant = run(Stealing(team, stages), 9, team > 1, log)
+    variant = run(Stealing(team, stages, all_ask), 9, team > 1, log)
     visits, doers = log.reshape(2, -1)
     assert (visits == 1).all() and np.array_equal(doers % team, np.arange(doers.size) % team)
     assert len(set(doers)) < doers.size or not devices.named().is_emulator
     assert any("has read the last answer" in note for note in variant.notes) == (team > 1)
+
+
+def test_without_the_added_barrier_the_first_block_overruns_the_others(monkeypatch):
+    monkeypatch.setenv("WARPYARD_DEVICE", "emulator")
+    monkeypatch.setattr(order, "PASSES", [each for each in order.PASSES if each is not order.protect_answers])
+    with pytest.raises(DeviceError):
+        type("Unprotected", (Stealing,), {})(2, 1)(9, True, np.zeros((2, 2, 18), np.int32))
 
 
 ASK = """\

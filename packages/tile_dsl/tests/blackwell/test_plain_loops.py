@@ -8,8 +8,8 @@ import pytest
 
 from warpyard import launcher
 from warpyard.core import DeviceError
-from warpyard.launcher.frontends import devices
 from warpyard.tile_dsl import ops
+from warpyard.tile_dsl.ops.calls import Work
 
 pytestmark = pytest.mark.blackwell
 EXAMPLES = Path(__file__).parents[4] / "examples" / "tile_dsl"
@@ -89,7 +89,9 @@ def test_no_block_returns_with_tensor_memory(script):
     body = LOOP.format(before="", product="self.dot(left, right.T, acc)") + "if k > turn:\n    return"
     body = "for turn in range(k):\n" + "".join(f"    {line}\n" for line in body.splitlines())
     names = {"rows": 64, "columns": 32, "stages": 2}
-    kernel = script("k: int32, a_ptr: ~float16, b_ptr: ~float16, c_ptr: ~float32", f"total = float32\n{body}", 4, **names)
+    kernel = script(
+        "k: int32, a_ptr: ~float16, b_ptr: ~float16, c_ptr: ~float32", f"total = float32\n{body}", 4, **names
+    )
     arrays = [launcher.empty((64, 64), dtype) for dtype in ("float16", "float16", "float32")]
     assert "may return while it holds tensor memory" in "\n".join(kernel.variant(64, *arrays).notes)
 
@@ -109,7 +111,7 @@ def test_examples(name, monkeypatch):
 def test_every_schedule_of_the_matmuls(name, script, run, rng):
     kernel = example(name)[script]()
     a, b = (rng.integers(-2, 3, (rows, 392)).astype(np.float16) for rows in (520, 520))
-    for config in kernel.space.configs():
+    for config in kernel.source.space.configs():
         c = np.zeros((520, 520), np.float16)
         assert "tcgen05.mma" in run(kernel.using(config=config), 520, 520, 392, a, b, c).ptx
         np.testing.assert_array_equal(c, a.astype(np.float32) @ b.T)
@@ -134,14 +136,13 @@ def test_the_checker_catches_a_bug_planted_in_the_paired_matmul(tmp_path, monkey
 
 
 def test_ops_keep_to_their_portable_kernels(rng, monkeypatch):
-    launched, device = [], devices.named()
-    load = type(device).load
+    launched, launch = [], Work.launch
 
-    def watched(self, variant, *rest, **options):
-        launched.append(variant.ptx)
-        return load(self, variant, *rest, **options)
+    def watched(self, kernel, *arguments):
+        launched.append(kernel.variant(*arguments).ptx)
+        launch(self, kernel, *arguments)
 
-    monkeypatch.setattr(type(device), "load", watched)
+    monkeypatch.setattr(Work, "launch", watched)
     a, b = (rng.integers(-2, 3, shape).astype(np.float16) for shape in [(128, 128), (128, 128)])
     x, q = launcher.to_device(a), launcher.to_device(a.reshape(1, 2, 128, 64))
     np.testing.assert_array_equal(ops.matmul(x, launcher.to_device(b)).numpy(), a @ b)

@@ -166,3 +166,36 @@ def test_a_kernel_waits_for_the_loads_that_its_script_leaves_in_flight(script, r
     monkeypatch.setenv("WARPYARD_DEVICE", "emulator")
     with pytest.raises(DeviceError, match="deadlock"):
         kernel(96, 16, a, d)
+
+
+def test_a_pair_loads_onto_the_barrier_of_its_even_block(script, run, rng):
+    body = """\
+        self.attrs.cluster_blocks = 2
+        a = self.global_view(a_ptr, dtype=float16, shape=[256, 32])
+        left, right = (self.shared_tensor(dtype=float16, shape=[rows, 32]) for rows in (128, 16))
+        filled, done = self.mbarrier.alloc([1, 1])
+        total, rank = self.tcgen05.alloc(float32, [128, 32], cta_group=2), self.cluster.blockRank
+        with self.single_warp():
+            barrier = filled
+            if rank == 0:
+                with self.single_thread():
+                    self.mbarrier.arrive_and_expect_tx(barrier, 2 * (left.nbytes + right.nbytes))
+            else:
+                barrier = self.cluster.map_shared_addr(barrier, target_rank=0)
+            for part in (left, right):
+                place = [rank * part.shape[0], 0]
+                self.tma.global_to_shared(
+                    src=a, dst=part, offsets=place, mbarrier=barrier, cta_group=2, cache_policy="evict_last"
+                )
+            if rank == 0:
+                self.mbarrier.wait(filled, 0)
+                self.tcgen05.mma(left, right.T, total, False, cta_group=2)
+                self.tcgen05.commit(done, cta_group=2, multicast_mask=3)
+        self.mbarrier.wait(done, 0)
+        d = self.global_view(d_ptr, dtype=float32, shape=[256, 32])
+        self.store_global(d, self.tcgen05.load(total), offsets=[128 * rank, 0])
+        self.tcgen05.dealloc(total)
+    """
+    a, d = rng.integers(-3, 4, (256, 32)).astype(np.float16), np.zeros((256, 32), np.float32)
+    run(script("a_ptr: ~float16, d_ptr: ~float32", body, warps=4, blocks="2"), a, d)
+    np.testing.assert_array_equal(d, a.astype(np.float32) @ a[:32].T)

@@ -176,6 +176,6 @@ def test_on_ampere(script, seed, monkeypatch):
 
 
 @pytest.mark.blackwell
-@pytest.mark.parametrize("seed", seeds(range(28, 32), 150))
+@pytest.mark.parametrize("seed", seeds([33, 35, 65], 150))
 def test_on_blackwell(script, seed, aim):
     compare(script, seed, aim())

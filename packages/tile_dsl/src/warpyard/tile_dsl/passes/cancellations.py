@@ -39,7 +39,13 @@ def _hears_from_other_blocks(flow: Flow, ask: TryCancel) -> bool:
 def _read_once_by_each_group(flow: Flow, queries: list[QueryResponse]) -> bool:
     apart = all(a.group.is_apart_from(b.group) for a, b in itertools.combinations(queries, 2))
     always = not any(isinstance(outer, If) for each in queries for outer in flow.enclosing(each))
-    return apart and always and all(each.group.whole_warps and flow.loops_around(each) for each in queries)
+    return apart and always and all(map(flow.loops_around, queries))
+
+
+def _is_the_askers_own(flow: Flow, ask: TryCancel, query: QueryResponse) -> bool:
+    """In the branch that picks the asking block, the asking threads read an answer before they ask again."""
+    branches = {each for each in flow.enclosing(query) if isinstance(each, If)}
+    return query.group == ask.group and bool(branches) and branches <= set(flow.enclosing(ask))
 
 
 def _place(response: SharedTensor) -> Scalar:
@@ -65,13 +71,15 @@ def _take_announcement(program: Program, ask: TryCancel) -> list[Statement]:
 
 def _protect(program: Program, ask: TryCancel, queries: list[QueryResponse], places: int) -> None:
     barriers, members = Mbarrier(), math.prod(program.cluster)
+    arrivals = sum(each.group.size // (32 if each.group.whole_warps else 1) for each in queries)
     with writing(program, ask, program.block_group) as opening:
-        read = barriers.alloc([members * sum(each.group.size // 32 for each in queries)] * places)
+        read = barriers.alloc([members * arrivals] * places)
         phases = current().declare("phases", 0)
     for each in queries:
         with writing(program, each) as arriving:
-            everyone = (1 << members) - 1
-            barriers.arrive(read[_place(each.response)], scope="cluster", per_warp=True, multicast_mask=everyone)
+            for rank in range(members):
+                barrier = read[_place(each.response)]
+                barriers.arrive(barrier, scope="cluster", per_warp=each.group.whole_warps, rank=rank)
         later: list[Instruction] = program.instructions[program.instructions.index(each) :]
         surround(program, next(fence for fence in later if isinstance(fence, ProxyFence)), [], arriving)
     with writing(program, ask) as waiting:
@@ -94,6 +102,7 @@ def protect_answers(program: Program) -> None:
         return
     root = ask.response.root
     queries = [each for each in flow.statements if isinstance(each, QueryResponse) and each.response.root is root]
+    queries = [each for each in queries if not _is_the_askers_own(flow, ask, each)]
     returns = any(isinstance(each, Jump) and each.keyword == "return" for each in flow.statements)
     places = root.nbytes // ANSWER_BYTES
     if queries and not returns and places <= _MOST_PLACES and _read_once_by_each_group(flow, queries):

@@ -19,6 +19,7 @@ from ..instructions.tensor_memory import (
 from ..instructions.tma import TensorCopy
 from ..layout.tensor_memory import COLUMNS
 from ..program import Instruction, Program, ScriptError, TMemoryTensor, add
+from ..program.overlap import may_overlap
 from ..program.rewriting import blocks, rewrite, writing
 from ..program.slicing import held
 from ..program.statements import If, Jump, Statement
@@ -70,14 +71,12 @@ def _check_lifetimes(
         raise ScriptError(f"{root!r} is never freed; call self.tcgen05.dealloc", made.where)
 
 
-def _needs_it_done(statement: Statement, running: list[Transfer]) -> bool:
-    if isinstance(statement, Transfer) and statement.operation == running[0].operation == "ld":
-        return False
+def _needs_it_done(program: Program, statement: Statement, running: list[Transfer]) -> bool:
     loaded = {tile for each in running for tile in held(each, "writes")}
     if statement.bodies or loaded.intersection(held(statement, "reads") + held(statement, "writes")):
         return True
     if isinstance(statement, Transfer) and statement.operation == running[0].operation:
-        return False
+        return any(may_overlap(program.facts, statement.outputs[0], each.outputs[0]) for each in running)
     return any(space in ("tensor", "barriers") or kind == "orders" for kind, space, _, _ in statement.effects)
 
 
@@ -95,7 +94,7 @@ def _wait_for_transfers(program: Program, body: list[Statement]) -> None:
     for each in body:
         if running and isinstance(each, WaitForTransfers) and each.operation == running[0].operation:
             running.clear()
-        elif running and _needs_it_done(each, running):
+        elif running and _needs_it_done(program, each, running):
             finish()
         placed.append(each)
         running += [each] if isinstance(each, Transfer) else []

@@ -101,7 +101,7 @@ class _Plan:
     dots: list[Instruction] = field(default_factory=list)
     staged: set[Instruction] = field(default_factory=set)
     """The dots that read a stage, which keeps the warps within a few turns of each other."""
-    resident: list[RegisterTensor] = field(default_factory=list)
+    resident: set[RegisterTensor] = field(default_factory=set)
     columns: int = 0
 
 
@@ -187,20 +187,21 @@ class TensorCore(ProductUnit):
         for total in plan.sums:
             users = {*flow.readers.get(total, ()), *flow.writers.get(total, ())}
             adding = {dot for dot in plan.dots if [tile.owner is total for tile in dot.tiles] == [0, 0, 1, 1]}
-            plan.resident += [total] * (users <= adding)
+            if users <= adding:
+                plan.resident.add(total)
         running = [dot for dot in plan.dots if self._runs_on(dot)]
         if running:
             self.running = self._new_commits((pipeline.stages + 2) * len(running), pipeline.loop)
         if running != plan.dots:
             self.awaited = self._new_commits(1, pipeline.loop)
         sync()  # Other warps may still be loading what an earlier loop left in these columns.
-        for total in plan.resident:
+        for total in filter(plan.resident.__contains__, plan.sums):
             self._store(total)
         if running:
             sync()
 
     def leave(self) -> None:
-        for total in self.plan.resident:
+        for total in filter(self.plan.resident.__contains__, self.plan.sums):
             self._load(total)
 
     def _runs_on(self, dot: Instruction) -> bool:
