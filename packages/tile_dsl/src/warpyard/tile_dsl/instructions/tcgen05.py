@@ -9,7 +9,6 @@ from ..dtypes import DataType, float16, int32
 from ..layout.descriptors import K_BYTES
 from ..layout.tensor_memory import CELL_BITS, COLUMNS, LANES
 from ..program import Const, RegisterTensor, ScriptError, SharedTensor, TMemoryTensor, add, checks, current, namespace
-from ..program.scalar import wrap
 from .block import sync
 from .cluster import Cluster
 from .tensor_core import MAX_WIDTH, CommitTensorWork, CopyToTensor, Kind, TensorMma, kind_of, kinds_on
@@ -173,6 +172,6 @@ class Tcgen05Namespace:
         """
         checks.tensor_memory("tcgen05.commit")
         made = CommitTensorWork(mbarrier, checks.cta_group(cta_group), multicast_mask)
-        if isinstance(made.mask, Const) and not 0 < wrap(multicast_mask).value < 1 << 16:
+        if isinstance(made.mask, Const) and not 0 < made.mask.value < 1 << 16:
             raise ScriptError(f"multicast_mask has a bit for each of up to 16 blocks, so it cannot be {multicast_mask}")
         add(made)

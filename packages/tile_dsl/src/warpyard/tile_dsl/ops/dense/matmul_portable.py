@@ -58,6 +58,7 @@ class PortableMatmul(Script):
         slots, threads = self.multiprocessors * self.resident, 32 * self.warps
         work = Split(down * across, steps, slots, _SHORTEST, 1, threads, self.rows * self.columns // threads)
         self.attrs.blocks, self.attrs.warps = work.jobs, self.warps
+        self.attrs.tensor_memory = False  # Until tcgen05 has been run and timed on a card.
         tile, start, stop = work.job(self.blockIdx.x)
         i, j = self.grouped_order(down, across, index=tile)
         row, column = i * self.rows, j * self.columns

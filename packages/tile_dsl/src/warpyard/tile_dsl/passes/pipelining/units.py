@@ -69,15 +69,19 @@ class ProductUnit(Protocol):
 
     def admit(self, loop: Loop, dot: Instruction, a: Operand, b: Operand, arrangement: Arrangement) -> None:
         """Sets aside what the dot needs in the chosen arrangement. Raises `Obstacle` if there is too little."""
+        return
 
     def enter(self, pipeline: Pipeline) -> None:
         """Adds what goes before a loop. The calls that follow are for that loop."""
+        return
 
     def leave(self) -> None:
         """Adds what goes after it."""
+        return
 
     def finish(self) -> None:
         """Completes the kernel, when all its loops have been rewritten."""
+        return
 
     def start(self, dot: Instruction, a: Any, b: Any, accumulate: bool, turned: bool) -> Instruction | None:
         """Adds the one instruction that starts the dot's result (+)= a b^T. Or does it all, and gives `None`."""
