@@ -95,6 +95,58 @@ def test_padding_spoils_only_its_own_rows_and_columns_of_a_product(rows, columns
             emulate(program(body, (1,), 128), check=True)
 
 
+def one_instruction(text, word, before=0):
+    """Column 0 after a tcgen05 instruction on rows of 16 bytes, each of which holds `word` four times."""
+    body = f"""__shared__ alignas(128) int rows[128][4];
+        __shared__ u64 done;
+        if (t < 32) take(0, 32);
+        if (t == 0) init(&done, 1);
+        for (int at = 0; at < 4; at++) rows[t][at] = {word};
+        proxy_fence(), __syncthreads();
+        u32 own = slots[0] + (t / 32 << 21);
+        for (int at = 0; at < 8; at++) store(own + at, {before});
+        __syncthreads();
+        if (t == 0) {{
+            TC("{text}", "r"(slots[0]), "l"(1ull << 46 | 8ull << 32 | address(rows) >> 4), "r"(0), "r"(0xF0));
+            TC("commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0]", "r"(address(&done)));
+        }}
+        wait(&done, 0);
+        int value = load(own);
+        if (t % 2 == 0) out[t / 2] = value;
+        __syncthreads();
+        if (t < 32) give(slots[0], 32);"""
+    return run(program(body, (1,), 128))[0]
+
+
+def test_saturation_and_disabled_lanes():
+    text = "mma.cta_group::1.kind::i8 [%0], %1, %1, 0x08020028, {%3, %2, %2, %2}, 1"
+    assert one_instruction(text, 0x01010101, 2**31 - 9).tolist() == [2**31 - 1] * 2 + [2**31 - 9] * 2 + [2**31 - 1] * 60
+
+
+def test_six_bit_operands():
+    codes = sum(0b001100 << 6 * at for at in range(16))  # 1.5 in e2m3, and 1 in e3m2
+    word = "at == 0 ? {} : at == 1 ? {} : {}".format(*(codes >> 32 * at & 0xFFFFFFFF for at in range(3)))
+    descriptor = 0x08020010 | 3 << 7 | 4 << 10
+    assert (
+        one_instruction(f"mma.cta_group::1.kind::f8f6f4 [%0], %1, %1, {descriptor}, 0", word).view("f4") == 48
+    ).all()
+
+
+def test_a_copy_that_widens_and_repeats_its_rows():
+    cells = one_instruction("cp.cta_group::1.64x128b.warpx2::01_23.b8x16.b4x16_p64 [%0], %1", "t | 0xF100")
+    rows = np.repeat([np.arange(0, 32, 2), np.arange(32, 64, 2)], 2, axis=0).reshape(-1)
+    assert cells.tolist() == ((rows & 15 | rows >> 4 << 8 | 0x0F010000) << 2).tolist()
+
+
+def test_ldmatrix_widens_four_bit_numbers():
+    body = """__shared__ alignas(16) u64 rows[8][2];
+        if (t < 8) rows[t][0] = 0xFEDCBA9876543210;
+        __syncwarp();
+        asm volatile("ldmatrix.sync.aligned.m8n16.x1.shared.b8x16.b4x16_p64 {%0}, [%1];"
+                     : "=r"(out[t]) : "r"(address(rows[t % 8])));"""
+    assert run(program(body, (1,)))[0][:32].view("u1").tolist() == list(range(16)) * 8
+
+
 def test_every_block_of_a_grid_is_handed_out_once():
     body = """uint4 at = {blockIdx.x, blockIdx.y, blockIdx.z, 1};
         for (int turn = 0; at.w; at = cancel(turn++)) atomicAdd(out + (at.z * 2 + at.y) * 8 + at.x, 1);"""
