@@ -76,6 +76,28 @@ def test_without_the_added_barrier_the_first_block_overruns_the_others(monkeypat
         type("Unprotected", (Stealing,), {})(2, 1)(9, True, np.zeros((2, 2, 18), np.int32))
 
 
+@pytest.mark.full
+def test_sm_120_cancels_without_multicast(script, run, aim):
+    body = """\
+        answer, landed = self.shared_tensor(dtype=int32, shape=[4]), self.mbarrier.alloc([1])
+        log, x, phase = self.global_view(log_ptr, dtype=int32, shape=[12]), self.blockIdx.x, 0
+        while True:
+            log[x] = x + 1
+            with self.single_thread():
+                self.mbarrier.arrive_and_expect_tx(landed, 16)
+                self.clc.try_cancel(answer, landed)
+            self.mbarrier.wait(landed, phase)
+            found, first = self.clc.query_response(answer)
+            self.sync()
+            if not found:
+                break
+            x, phase = first.x, phase ^ 1
+    """
+    aim("sm_120")
+    run(script("log_ptr: ~int32", body, blocks="12"), log := np.zeros(12, np.int32))
+    assert log.tolist() == list(range(1, 13))
+
+
 ASK = """\
 self.attrs.cluster_blocks = 2
 answer, landed = self.shared_tensor(dtype=int32, shape=[{words}]), self.mbarrier.alloc([1])

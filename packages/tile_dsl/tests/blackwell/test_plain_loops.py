@@ -13,6 +13,7 @@ from warpyard.tile_dsl.ops.calls import Work
 
 pytestmark = pytest.mark.blackwell
 EXAMPLES = Path(__file__).parents[4] / "examples" / "tile_dsl"
+PRODUCT = "acc = self.dot(left, right.T, acc)"
 LOOP = """\
 a = self.global_view(a_ptr, dtype=float16, shape=[rows, k])
 b = self.global_view(b_ptr, dtype=float16, shape=[columns, k])
@@ -21,7 +22,7 @@ acc = self.register_tensor(dtype=total, shape=[rows, columns], init=1.0)
 for at in self.range(0, k, 32, stages=stages):
     left = self.load_global(a, offsets=[0, at], shape=[rows, 32])
     right = self.load_global(b, offsets=[0, at], shape=[columns, 32])
-    acc = {product}
+    {product}
 self.store_global(self.global_view(c_ptr, dtype=total, shape=[rows, columns]), acc, offsets=[0, 0])
 """
 
@@ -34,15 +35,15 @@ def full(*values):
 def multiply(script, run, rng):
     """Checks 1 + a b for each depth, and gives the last variant."""
 
-    def check(rows, columns, warps=4, stages=3, total="float32", depths=(176,), before="", product=None):
-        body = LOOP.format(before=before, product=product or "self.dot(left, right.T, acc)")
+    def check(rows, columns, warps=4, stages=3, total="float32", depths=(176,), before="", product=None, times=1):
+        body = LOOP.format(before=before, product=product or PRODUCT)
         parameters = f"k: int32, a_ptr: ~float16, b_ptr: ~float16, c_ptr: ~{total}"
         kernel = script(parameters, f"total = {total}\n{body}", warps, rows=rows, columns=columns, stages=stages)
         for k in depths:
             a, b = (rng.integers(-3, 4, (count, k)).astype(np.float16) for count in (rows, columns))
             c = np.zeros((rows, columns), total)
             variant = run(kernel, k, a, b, c)
-            np.testing.assert_array_equal(c, 1 + a.astype(np.float32) @ b.T)
+            np.testing.assert_array_equal(c, 1 + times * a.astype(np.float32) @ b.T)
         return variant
 
     return check
@@ -68,8 +69,20 @@ def test_a_sum_stays_in_tensor_memory(multiply, rows, columns, warps, stages, to
 
 def test_a_sum_and_an_operand_that_the_loop_changes_on_sm_103a(multiply, aim):
     aim("sm_103a")
-    variant = multiply(128, 32, product="-self.dot(-left, right.T, -acc)", depths=(100,))
+    variant = multiply(128, 32, product="acc = -self.dot(-left, right.T, -acc)", depths=(100,))
     assert "with cp.async and tcgen05" in variant.notes[-1] and "mma.sync" not in variant.ptx
+
+
+def test_no_warp_falls_behind_the_products_of_an_inner_loop(multiply):
+    """The first warp issues them, and the last is slow."""
+    lines = [
+        "for _ in range(40):",
+        PRODUCT,
+        "with self.single_warp(3):",
+        "    for _ in range(9):",
+        "        self.sync()",
+    ]
+    multiply(64, 16, stages=2, depths=(64,), product="\n        ".join(lines), times=40)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +99,7 @@ def test_a_dot_that_keeps_to_mma_sync_says_why(multiply, warps, before, reason):
 
 
 def test_no_block_returns_with_tensor_memory(script):
-    body = LOOP.format(before="", product="self.dot(left, right.T, acc)") + "if k > turn:\n    return"
+    body = LOOP.format(before="", product=PRODUCT) + "if k > turn:\n    return"
     body = "for turn in range(k):\n" + "".join(f"    {line}\n" for line in body.splitlines())
     names = {"rows": 64, "columns": 32, "stages": 2}
     kernel = script(

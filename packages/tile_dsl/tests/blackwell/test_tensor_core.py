@@ -199,3 +199,39 @@ def test_a_pair_loads_onto_the_barrier_of_its_even_block(script, run, rng):
     a, d = rng.integers(-3, 4, (256, 32)).astype(np.float16), np.zeros((256, 32), np.float32)
     run(script("a_ptr: ~float16, d_ptr: ~float32", body, warps=4, blocks="2"), a, d)
     np.testing.assert_array_equal(d, a.astype(np.float32) @ a[:32].T)
+
+
+@pytest.mark.parametrize("through_shared", [False, full(True)])
+def test_a_result_of_more_registers_than_a_thread_has_is_loaded_whole_without_spills(script, run, rng, through_shared):
+    body = """\
+        a = self.global_view(a_ptr, dtype=float16, shape=[256, k])
+        d = self.global_view(d_ptr, dtype=float16, shape=[m, 256])
+        staged, outlet = (self.shared_tensor(dtype=float16, shape=shape) for shape in ([256, 16], [128, 256]))
+        total, done = self.tcgen05.alloc(dtype=float32, shape=[128, 256]), self.mbarrier.alloc(counts=[1])
+        phase: uint32 = 0
+        for at in range(0, k, 16):
+            self.copy_async(src=a, dst=staged, offsets=[0, at])
+            self.copy_async_wait_all()
+            self.sync()
+            with self.single_warp():
+                self.tcgen05.mma(staged[:128], staged.transpose(), total, enable_input_d=at != 0)
+                self.tcgen05.commit(mbarrier=done[0])
+                self.mbarrier.wait(done[0], phase=phase)
+            self.sync()
+            phase ^= 1
+        result = self.tcgen05.load(total)
+        if through_shared:
+            self.tcgen05.wait_load()
+            self.store_shared(outlet, result.to(float16))
+            self.sync()
+            self.tma.shared_to_global(outlet, d, offsets=[0, 0])
+            self.tma.commit_group()
+            self.tma.wait_group(0)
+        else:
+            self.store_global(d, result.to(float16), offsets=[0, 0])
+        self.tcgen05.dealloc(total)
+    """
+    a, d = rng.integers(-3, 4, (256, 48)).astype(np.float16), np.zeros((100, 256), np.float16)
+    kernel = script("m: int32, k: int32, a_ptr: ~float16, d_ptr: ~float16", body, 4, through_shared=through_shared)
+    run(kernel, 100, 48, a, d)
+    np.testing.assert_array_equal(d, a[:100].astype(np.float32) @ a.T)

@@ -102,7 +102,7 @@ class Tcgen05Namespace:
         return made
 
     def load(self, tensor: TMemoryTensor) -> RegisterTensor:
-        """A tensor of two axes as a tile. Thread t of the block reaches only the warp of lanes around t mod 128.
+        """A tensor of two axes as a tile. Warp w of the block reaches only the 32 lanes from 32 (w mod 4).
 
         So the group has as many threads as the tensor has lanes. Several warp groups share out the columns.
         """
@@ -142,7 +142,10 @@ class Tcgen05Namespace:
         """
         checks.tensor_memory("tcgen05.mma")
         pair = checks.cta_group(cta_group)
-        _ = alive(a) if isinstance(a, TMemoryTensor) else checks.tensor(a, SharedTensor, "a, if not in tensor memory,")
+        if isinstance(a, TMemoryTensor):
+            alive(a)
+        else:
+            checks.tensor(a, SharedTensor, "a, if not in tensor memory,")
         checks.tensor(b, SharedTensor, "b")
         _tensor(d, "d")
         if b.rank != 2 or (a.shape, d.shape) != ((LANES, b.shape[0]), (LANES, b.shape[1] * pair)):

@@ -14,6 +14,7 @@ from typing import Any
 from ...dtypes import float16, int32, uint32
 from ...instructions.block import sync
 from ...instructions.mbarrier import Mbarrier
+from ...instructions.ordering import WaitForPrevious
 from ...instructions.tensor_core import CommitTensorWork, TensorMma, kind_of
 from ...instructions.tensor_memory import Allocate, Deallocate, LoadTensor, Relinquish, StoreTensor, Tcgen05
 from ...layout.descriptors import K_BYTES
@@ -99,8 +100,8 @@ class _Plan:
     """Each with whether it is turned."""
     operands: dict[Instruction, _Region] = field(default_factory=dict)
     dots: list[Instruction] = field(default_factory=list)
-    staged: set[Instruction] = field(default_factory=set)
-    """The dots that read a stage, which keeps the warps within a few turns of each other."""
+    paced: set[Instruction] = field(default_factory=set)
+    """The dots that read a stage once a turn, which keeps the warps within a few products of each other."""
     resident: set[RegisterTensor] = field(default_factory=set)
     columns: int = 0
 
@@ -151,7 +152,8 @@ class TensorCore(ProductUnit):
         plan.sums |= {total: (result, arrangement.turned)} if result else {}
         plan.operands |= {dot: operand} if operand else {}
         plan.dots.append(dot)
-        plan.staged |= {dot} if a.load or b.load else set()
+        if (a.load or b.load) and not Flow(loop.body).loops_around(dot):
+            plan.paced.add(dot)
 
     def _check_kernel(self) -> None:
         """Tensor memory is held from the first pipelined loop to the last, and a block must not end with it."""
@@ -162,6 +164,8 @@ class TensorCore(ProductUnit):
         for each in walk(body[places[0] : places[-1] + 1]):
             if isinstance(each, Jump) and each.keyword == "return":
                 raise Obstacle("the kernel may return while it holds tensor memory", each.where)
+            if isinstance(each, WaitForPrevious):
+                raise Obstacle("the kernel would hold tensor memory that the previous one may still need", each.where)
 
     def _allocate(self, like: Statement) -> None:
         with writing(self.program, like) as self.opening:
@@ -205,7 +209,7 @@ class TensorCore(ProductUnit):
             self._load(total)
 
     def _runs_on(self, dot: Instruction) -> bool:
-        return dot.outputs[0] in self.plan.resident and dot in self.plan.staged and dot not in self.plan.operands
+        return dot.outputs[0] in self.plan.resident and dot in self.plan.paced and dot not in self.plan.operands
 
     def _store(self, total: RegisterTensor) -> None:
         region, turned = self.plan.sums[total]
