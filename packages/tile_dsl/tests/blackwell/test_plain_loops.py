@@ -73,16 +73,10 @@ def test_a_sum_and_an_operand_that_the_loop_changes_on_sm_103a(multiply, aim):
     assert "with cp.async and tcgen05" in variant.notes[-1] and "mma.sync" not in variant.ptx
 
 
-def test_no_warp_falls_behind_the_products_of_an_inner_loop(multiply):
-    """The first warp issues them, and the last is slow."""
-    lines = [
-        "for _ in range(40):",
-        PRODUCT,
-        "with self.single_warp(3):",
-        "    for _ in range(9):",
-        "        self.sync()",
-    ]
-    multiply(64, 16, stages=2, depths=(64,), product="\n        ".join(lines), times=40)
+def test_the_products_of_an_inner_loop_are_waited_for_one_by_one(multiply):
+    """With a ring of barriers, the issuing warp could lap another. So there is one, beside two for each stage."""
+    variant = multiply(64, 16, stages=2, depths=(64,), product=f"for _ in range(9):\n        {PRODUCT}", times=9)
+    assert variant.ptx.count("mbarrier.init") == 1 + 2 * 2
 
 
 @pytest.mark.parametrize(
