@@ -34,6 +34,13 @@ SEEN = [0]
 def bump(box):
     box[0] += 1
 
+CALLS = 0
+
+def count():
+    global CALLS
+    CALLS += 1
+    return 1
+
 class Kernel(td.Script):
     def twice(self, x):
         x = x * 2  # doubles
@@ -153,6 +160,20 @@ AGREED = {
     """,
     "a swap in memory": "o[0], o[1] = 1, n\no[0], o[1] = o[1], o[0]\nfirst = o[0]\no[2] = 3\no[3] = first",
     "a helper that leaves": "self.leave(o, n)\no[1] = 2\nself.stop(o, n)",
+    "a lambda sees the last turn": "fs = []\nfor k in (1, 2, 3):\n    fs.append(lambda: k)\no[0] = fs[0]()",
+    "is on booleans": "o[0], o[1], o[2] = (n > 2) is True, (n > 9) is not False, n is True",
+    "negative powers": "o[0], o[1], o[2] = 2**-n, (n - 1) ** -2, 2**n * 0.5",
+    "reversed ranges": """
+        for k in reversed(range(n)):
+            o[0] = o[0].item() * 10 + k
+        for k in reversed(range(1, n + 3, 3)):
+            o[1] = o[1].item() * 10 + k
+        for k in reversed(range(n + 4, 1, 2 - n)):
+            o[2] = o[2].item() * 10 + k
+        for k in reversed(range(n, 5, 2)):
+            o[3] = 1
+    """,
+    "a name for a tile that is then replaced": "u = t + 1\nfor _ in range(n):\n    u = t\n    t = t * 2\nt += u",
     "long sums": f"o[0] = {' + '.join(f'n * {k}' for k in range(500))}\no[1] = sum(n - k for k in range(500))",
 }
 WARNED = {
@@ -170,6 +191,13 @@ WARNED = {
     "part = t[:2]\nt += 1  # here\nt = self.repeat(part, [2])": ("here", ".copy()", [0, 1.5] * 2),
     "t = i.to(int8) + n * 60  # here": ("here", "may not hold", np.arange(4) + 44),
     "u = uint32(0)\nu = 1 - n  # here\nt = i * 0 + int32(u >> 31)": ("here", "wrap", [1] * 4),
+    "u = t + 1\nfor _ in range(n):\n    u = t\n    t += 2  # here\nt = t - u": ("here", ".copy()", [2] * 4),
+    "u = t + 1\nif n > 2:\n    u = t\nu += 1  # here": ("here", "made a copy", 1.5 * np.arange(4)),
+    "u = t if n > 2 else t + 1\nu[0] = 1  # here": ("here", "made a copy", 1.5 * np.arange(4)),
+    "t = t + 2 ** (n - 7)  # here": ("here", "2.0 ** n", 1.5 * np.arange(4)),
+    "for _ in range(n):\n    o[0] += count()  # here": ("here", "changes CALLS", [5, 0, 0, 0]),
+    "t = self.cumsum(i.to(int8) * 40, 0).to(float32)  # here": ("here", "wraps around", [0, 40, 120, -16]),
+    "t = i + self.sum(i.to(int8) * 40, keepdim=True)[0]  # here": ("here", "wraps around", np.arange(4) - 16),
 }
 REFUSED = {
     "a = []\nfor k in range(n):\n    a.append(k)": "a cannot change its size inside a loop",
@@ -182,8 +210,7 @@ REFUSED = {
     "c = Plain()\nfor _ in range(n):\n    c.n += 1\n    o[0] = c.n": "n ended with",
     "a = (lambda: map(abs, [1, 2]))()\nif n > 9:\n    next(a)": "exists only at compile time",
     "a, b = [1], [2]\nif n > 9:\n    a = b\nb[0] = 3": "depends on run-time values",
-    "u = t + 1\nif n > 9:\n    u = t\nu += 1": "depends on run-time values",
-    "u = t if n > 9 else t + 1\nu[0] = 1": "depends on run-time values",
+    "u = t\nfor k in range(n):\n    t += 1\n    t = t * 2\nt = t + u": "depends on run-time values",
     "if n > 9:\n    i = i.to(float32)\nt = i": "cannot become",
     "i *= 0.5": "cannot hold",
     "o[0] = {5: 1}.get(n, 0)": "cannot be a key",

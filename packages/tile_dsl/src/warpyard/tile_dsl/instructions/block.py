@@ -30,7 +30,7 @@ from ..program import (
     instruction,
 )
 from ..program.host import NotOnHostError, host_value
-from ..program.scalar import cast, constant, index, is_integral, limits, wrap
+from ..program.scalar import cast, constant, index, is_integral, limits, select, wrap
 from .ordering import Ordering
 
 MAX_STAGES = 32
@@ -179,6 +179,17 @@ class Range:
 
     def __iter__(self) -> Any:
         return iter(static_range(self.start, self.stop, self.step))
+
+    def __reversed__(self) -> Any:
+        """Constant bounds are unrolled, as those of Python's own range are."""
+        if not any(isinstance(constant(bound), Scalar) for bound in (self.start, self.stop, self.step)):
+            return reversed(list(self))
+        last = self.start + (self.stop - self.start - _sign(self.step)) // self.step * self.step
+        return Range(last, self.start - _sign(self.step), -self.step, self.unroll, self.stages)
+
+
+def _sign(value: Any) -> Any:
+    return select(value > 0, 1, -1)
 
 
 @instruction

@@ -98,6 +98,9 @@ def rebind(held: Any, name: str, value: Any, outer: bool) -> Any:
             if held.pinned_at is not None and value.pinned_at is None:
                 value = state.copy(RegisterTensor(held.dtype, held.shape, held.layout), value, Copy("carries", name))
                 value.pinned_at = held.pinned_at
+            elif type(value) is RegisterTensor and state.is_shared(value):  # Tilus copies here.
+                state.successors.append((value, made := RegisterTensor(value.dtype, value.shape)))
+                value = state.copy(made, value, Copy("assigns", name))
             state.successors.append((held, value))
     elif isinstance(held, Var) and held.name and held.values:
         if outer and isinstance(value, Tensor) and value.shape in ((), (1,)):

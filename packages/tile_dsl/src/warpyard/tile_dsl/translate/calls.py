@@ -31,7 +31,9 @@ def check_length(values: Any) -> None:
 
 
 def _extreme(op: str) -> Callable[..., Any]:
-    def extreme(*values: Any) -> Any:
+    def extreme(*values: Any, **options: Any) -> Any:
+        if options:
+            raise ScriptError(f"{op} of run-time values takes no {next(iter(options))}; write `a if ... else b`")
         return functools.reduce(functools.partial(lookup("_binary"), op), values[0] if len(values) == 1 else values)
 
     return extreme
@@ -52,6 +54,12 @@ def _maths(name: str) -> Callable[..., Any]:
     return function
 
 
+def _round(value: Any, digits: Any = None) -> Any:
+    if digits is not None:
+        raise ScriptError("round of a run-time value takes no number of digits; write `round(x * 100) / 100.0`")
+    return _to_int(_maths("round")(value))
+
+
 def _log(value: Any, base: Any = None) -> Any:
     return _maths("log")(value) if base is None else _maths("log")(value) / _maths("log")(base)
 
@@ -68,7 +76,7 @@ RUN_TIME_VERSIONS: dict[Any, Callable[..., Any]] = {
     int: _to_int,
     float: lambda value: value if value.dtype.is_float() else value.to(float32),
     bool: lambda value: value.to(boolean),
-    round: lambda value: _to_int(_maths("round")(value)),
+    round: _round,
     any: lambda values: ~scalar.conjunction(~scalar.truth(value) for value in values),
     all: scalar.conjunction,
     range: lambda *bounds: lookup("range")(*bounds),

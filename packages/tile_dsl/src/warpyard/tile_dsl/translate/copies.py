@@ -63,13 +63,7 @@ class _Copies:
             return pairs
         for tile in self.tiles.intersection(written):
             if why is None and self.first[tile] is not instruction:
-                if copy := next((c for a, b, c in pairs if a is tile and b in self.live[instruction]), None):
-                    raise ScriptError(
-                        f"this changes a tile in place, but whether {self.copies[copy].name} refers to the same tile "
-                        "as another name depends on run-time values; "
-                        "assign a .copy(), or write `x = x + y` for `x += y`",
-                        *dict.fromkeys([instruction.where, copy.where]),
-                    )
+                self._changes_one([c for a, b, c in pairs if a is tile and b in self.live[instruction]], instruction)
                 continue
             pairs = frozenset(pair for pair in pairs if pair[0] is not tile and pair[1] is not tile)
             if why is not None:
@@ -77,6 +71,23 @@ class _Copies:
                 pairs = pairs.union(*(((tile, b, instruction), (b, tile, instruction)) for b in others))
         live = self.live[instruction]
         return frozenset(pair for pair in pairs if pair[0] in live and pair[1] in live)
+
+    def _changes_one(self, copies: list[Instruction], change: Instruction) -> None:
+        """`change` would reach another name too in Python, if it were not for `copies`."""
+        kept = [each for each in copies if self.copies[each].purpose != "enters"]
+        if kept:
+            self.program.warn(
+                "this changes a tile in place, and in Python another name could see that, through an earlier "
+                "assignment. Here that assignment made a copy. Write it as `a = b.copy()` to mean that, "
+                "or assign the changed tile again",
+                change.where,
+            )
+        elif copies:
+            raise ScriptError(
+                f"this changes a tile in place, but whether {self.copies[copies[0]].name} refers to the same tile "
+                "as another name depends on run-time values; assign a .copy(), or write `x = x + y` for `x += y`",
+                *dict.fromkeys([change.where, copies[0].where]),
+            )
 
     def check(self) -> None:
         forwards(self.program.body, self._maybe_same)

@@ -12,7 +12,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NoReturn
 
-from ..dtypes import DataType
+from ..dtypes import DataType, boolean
 from ..program import GlobalTensor, Scalar, ScriptError, Tensor, Where, scalar
 from ..program.errors import located
 from ..program.registry import lookup
@@ -20,7 +20,8 @@ from .calls import RUN_TIME_VERSIONS, check_length, is_run_time
 from .census import Census
 from .choices import Arm, aside, merge
 from .functions import has_call, mentioned_names, outer_value
-from .quotients import divide, rounded
+from .plain import watching
+from .quotients import divide, power, rounded
 from .regions import region
 from .state import CALL_STEPS, translation
 
@@ -45,8 +46,8 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.GtE: operator.ge,
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
+    ast.Is: lambda a, b: _is(a, b),
+    ast.IsNot: lambda a, b: _negated(_is(a, b)),
     ast.In: lambda item, items: _contains(items, item),
     ast.NotIn: lambda item, items: _negated(_contains(items, item)),
 }
@@ -66,6 +67,12 @@ def _negated(value: Any) -> Any:
     return lookup("_unary")("not", value) if isinstance(scalar.constant(value), Scalar | Tensor) else not value
 
 
+def _is(a: Any, b: Any) -> Any:
+    """There is only one `True`, so a run-time boolean is it whenever it equals it."""
+    truths = all(isinstance(x, bool) or (isinstance(x, Scalar) and x.dtype == boolean) for x in (a, b))
+    return a == b if truths else a is b
+
+
 def _contains(items: Any, item: Any) -> Any:
     if isinstance(scalar.constant(item), Scalar) or (scalar.is_value(item) and is_run_time(items)):
         return ~scalar.conjunction(item != other for other in items)
@@ -83,7 +90,8 @@ def arithmetic(op: ast.operator, left: Any, right: Any) -> Any:
         raise ScriptError("the @ operator is not supported; use self.dot, which names the accumulator's type")
     name, function = OPERATORS[type(op)]
     if scalar.is_value(left) and scalar.is_value(right) and (scalar.is_typed(left) or scalar.is_typed(right)):
-        return divide(left, right) if name == "div" else scalar.binary(name, left, right)
+        special = {"div": divide, "pow": power}.get(name)
+        return special(left, right) if special else scalar.binary(name, left, right)
     return function(left, right)
 
 
@@ -112,9 +120,11 @@ class Evaluator:
         raise NotImplementedError
 
     @contextmanager
-    def block(self) -> Iterator[None]:
-        """Names first bound inside end with it."""
-        self.names.maps.insert(0, {})
+    def block(self, names: dict[str, Any] | None = None) -> Iterator[None]:
+        """Names first bound inside end with it. The turns of a loop share `names`, so a lambda sees the latest."""
+        names = {} if names is None else names
+        names.clear()
+        self.names.maps.insert(0, names)
         try:
             yield
         finally:
@@ -318,7 +328,10 @@ class Evaluator:
         elif isinstance(callee, DataType) and len(args) == 1 and isinstance(args[0], Scalar):
             args = [rounded("trunc", args[0])] if callee.is_integer() and args[0].dtype == callee else args
         self.state.check_plain_arguments(callee, [*args, *kwargs.values()])
-        return self.call(callee, args, kwargs)
+        if not self.state.regions:
+            return self.call(callee, args, kwargs)
+        with watching(self.state, callee):
+            return self.call(callee, args, kwargs)
 
     def _Lambda(self, node: ast.Lambda) -> Callable[..., Any]:
         spec, visible, kinds = node.args, ChainMap(*self.names.maps), inspect.Parameter

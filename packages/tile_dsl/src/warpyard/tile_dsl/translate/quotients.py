@@ -1,4 +1,4 @@
-"""`/` on two integers. It truncates, as in Tilus, and draws a warning wherever Python's float would show."""
+"""`/` and `**` on two integers. They truncate, as in Tilus, and draw a warning where Python's float would show."""
 
 from __future__ import annotations
 
@@ -20,6 +20,10 @@ _WARNING = (
     "`/` on two integers truncates here, where Python's gives a float; "
     "write `a // b` for an integer, or `float32(a) / b` for a float"
 )
+_POWER_WARNING = (
+    "`2 ** n` on integers is 0 here if n is negative, where Python's gives a fraction; "
+    "write `1 << n` for an integer, or `2.0 ** n` for a float"
+)
 _KEEPING = ("cast", "select", "neg", "abs", "min", "max")
 """Truncating before these operations gives what truncating after them does."""
 
@@ -37,6 +41,25 @@ def divide(left: Any, right: Any) -> Scalar:
     if isinstance(a, Const) and isinstance(b, Const) and b.value and a.value % b.value:
         state.program.warn(_WARNING, state.where)
     return scalar.binary("div", state.snapshot(a), state.snapshot(b))
+
+
+class _PowerOfTwo(Scalar):
+    """`2 ** n` as a shift."""
+
+    __slots__ = ()
+
+
+def power(left: Any, right: Any) -> Scalar:
+    """An integer to a negative power is a float."""
+    a, b = scalar.wrap(left), scalar.wrap(right)
+    if not (scalar.is_integral(a.dtype) and scalar.is_integral(b.dtype)):
+        return scalar.binary("pow", left, right)
+    if isinstance(b, Const) and b.value < 0:
+        return 1.0 / scalar.binary("pow", scalar.cast(a, float32), -b.value)
+    if b.op == "neg":
+        return scalar.binary("pow", scalar.cast(a, float32), b)
+    result = scalar.binary("pow", left, right)
+    return _PowerOfTwo("shl", result.args, result.dtype) if result.op == "shl" and isinstance(a, Const) else result
 
 
 def _holds_quotient(value: Scalar) -> bool:
@@ -79,6 +102,7 @@ class _Taint(NamedTuple):
 
     where: Where | None
     direct: bool
+    warning: str = _WARNING
 
 
 class _Tracer:
@@ -92,10 +116,10 @@ class _Tracer:
         self.grown |= not taints <= known
         known |= taints
 
-    def show(self, taints: set[_Taint], truncated: bool = False) -> None:
-        for where, direct in taints:
-            if not (truncated and direct):
-                self.program.warn(_WARNING, where)
+    def show(self, taints: set[_Taint], truncated: bool = False, floats: bool = False) -> None:
+        for where, direct, warning in taints:
+            if not (truncated and direct) and (warning is _WARNING or floats):
+                self.program.warn(warning, where)
 
     def of(self, value: Scalar, statement: Statement, done: dict[Scalar, set[_Taint]]) -> set[_Taint]:
         if isinstance(value, Var):
@@ -108,10 +132,12 @@ class _Tracer:
 
     def _through(self, node: Scalar, parts: list[set[_Taint]], statement: Statement) -> set[_Taint]:
         taints = set().union(*parts)
+        if isinstance(node, _PowerOfTwo) and self.facts.of(node.args[1]).low < 0:
+            return {_Taint(statement.where, False, _POWER_WARNING)}
         if scalar.is_pointer(node.dtype) or node.op in scalar.BITWISE:  # Python has no meaning for a float there.
             return set()
         if node.dtype.kind in ("float", "bool") or _is_mark(node):
-            self.show(taints, truncated=_is_mark(node) and not isinstance(statement, Map))
+            self.show(taints, truncated=_is_mark(node) and not isinstance(statement, Map), floats=node.dtype.is_float())
             return set()
         if node.op not in _KEEPING:
             taints = {taint._replace(direct=False) for taint in taints}
@@ -155,7 +181,8 @@ class _Tracer:
 
 def divides_integers(program: Program) -> bool:
     values = (value for statement in walk(program.body) for value in statement.scalars)
-    return any(_is_quotient(node) for value in values for node in scalar.nodes(value))
+    nodes = (node for value in values for node in scalar.nodes(value))
+    return any(_is_quotient(node) or isinstance(node, _PowerOfTwo) for node in nodes)
 
 
 def warn_of_quotients(program: Program, facts: Facts) -> None:

@@ -31,7 +31,7 @@ class TooLongError(ScriptError):
 class Copy(NamedTuple):
     """A copy between tiles, where Python would only have made a name refer to another tile."""
 
-    purpose: Literal["enters", "carries", "hands back"]
+    purpose: Literal["enters", "carries", "hands back", "assigns"]
     name: str
 
 
@@ -117,6 +117,10 @@ class Translation(Builder):
             assert isinstance(written, Instruction)
             self.copies[written] = why
         return target
+
+    def is_shared(self, tile: RegisterTensor) -> bool:
+        """Whether anything holds the value of the running assignment, besides that assignment."""
+        return bool(tile.name) and self.census().holders[id(tile.owner)] > 1
 
     def copy_of(self, tile: RegisterTensor, name: str, dtype: Any = None) -> RegisterTensor:
         """A `dtype` counts only if it is wider than the tile's, as that of the tile times a number may be."""

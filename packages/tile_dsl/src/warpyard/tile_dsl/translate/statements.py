@@ -270,7 +270,7 @@ class Translator(Evaluator):
         self.loops.append(_LoopContext(unrolled_in=self.state.scope))
         if not isinstance(items, list) or not all(map(is_fixed, set(map(type, items)))):
             self.state.stack.append(items)
-        count = 0
+        count, names = 0, dict[str, Any]()
         try:
             for count, item in enumerate(items, 1):
                 if count > MAX_UNROLLED:
@@ -279,7 +279,7 @@ class Translator(Evaluator):
                     )
                 self.state.step()
                 try:
-                    with self.block():
+                    with self.block(names):
                         self._set_target(node.target, item)
                         self.statements(node.body)
                 except Leave as leave:
