@@ -274,6 +274,24 @@ def test_a_quotient_that_serves_as_an_integer_draws_no_warning(script, run):
     assert out.tolist() == [15, 0, 2, 0, 0, 7, 7, 0]
 
 
+def test_a_scalar_that_follows_from_the_arguments_draws_a_warning_only_if_it_does_not_fit(script, run):
+    body = "self.global_view(p, dtype=uint8, shape=[4])[:] = (self.arange(4, dtype=uint8) + 9) % (n + 1)"
+    kernel, out = script("n: int32, p: ~uint8", body), np.zeros(4, np.uint8)
+    with warnings.catch_warnings(action="error", category=ScriptWarning):
+        run(kernel, 9, out)
+    assert out.tolist() == [9, 0, 1, 2]
+    with pytest.warns(ScriptWarning, match="may not hold"):
+        run(kernel, 265, out)
+
+
+def test_a_scalar_that_only_the_device_knows_draws_a_warning_if_it_may_not_fit(script, run):
+    body = (
+        "o = self.global_view(p, dtype=uint8, shape=[4])\no[:] = self.arange(4, dtype=uint8) + int32(o[0].item()) * 2"
+    )
+    with pytest.warns(ScriptWarning, match="may not hold"):
+        run(script("p: ~uint8", body), np.zeros(4, np.uint8))
+
+
 @pytest.mark.parametrize("body", REFUSED)
 def test_what_depends_on_the_path_and_cannot_be_held_is_refused(load, run, body):
     with pytest.raises(CompileError, match=REFUSED[body]):

@@ -44,6 +44,15 @@ class GroupBarrier(NamedTuple):
     counter: int = 0
 
 
+class Doubt(NamedTuple):
+    """A warning that is due only if the integer `value` lies outside `dtype`."""
+
+    value: Scalar
+    dtype: Any
+    warning: str
+    where: Where | None
+
+
 @dataclass(eq=False)
 class Program:
     name: str
@@ -66,6 +75,8 @@ class Program:
     guards: list[Guard] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[tuple[str, Where | None]] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+    """After translation, those that the facts leave open."""
     written: list[Scalar] = field(default_factory=list)
     """Pointers that are written through other than by an instruction's global output."""
     strided: list[Scalar] = field(default_factory=list)
@@ -141,7 +152,6 @@ class Builder:
         self.scopes = [Scope(program.body, None)]
         self.polling = False
         """Whether this is inside a `while`, where a read of memory may be waiting for another thread's write."""
-        self.doubts: list[tuple[Scalar, Any, str, Where | None]] = []
         self.truncates = False
         """Whether a float32 tile with a `former` type went back to integers, which may have had more digits."""
         self.exact = False
@@ -228,8 +238,8 @@ class Builder:
         self.add(Assign(var, var.values[-1]))
 
     def doubt(self, value: Scalar, dtype: Any, warning: str) -> None:
-        """The warning is given unless the facts, once all are known, show that the integer `value` fits `dtype`."""
-        self.doubts.append((value, dtype, warning, self.where))
+        """The warning is given unless the facts, or a launch's arguments, show that the integer `value` fits."""
+        self.program.doubts.append(Doubt(value, dtype, warning, self.where))
 
     def snapshot(self, value: Any) -> Any:
         """`value` as it is now, whatever is later assigned to the variables in it."""

@@ -22,6 +22,7 @@ MAX_DEPTH = 40
 """To which an expression is followed by plain recursion."""
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
 BITWISE = frozenset({"and", "or", "xor", "shl", "shr", "invert"})
+_NUMBERS = (int, float, np.bool_, numbers.Real)
 _KEEPING_WHOLE = frozenset({"add", "sub", "mul", "floordiv", "mod", "neg", "abs", "min", "max", "select", "cast"})
 PACKED = frozenset({"add", "sub", "mul", "fma", "min", "max", "neg", "abs"})
 """What the hardware does on two 16-bit floats at once. All else on them is computed in float32 and rounded."""
@@ -170,7 +171,7 @@ class Code(Scalar):
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.bool_ | numbers.Real)
+    return not isinstance(value, Scalar) and isinstance(value, _NUMBERS)
 
 
 def is_value(value: Any) -> bool:
@@ -513,7 +514,7 @@ def deep_parts(value: Scalar) -> list[Scalar]:
 
 
 def variables(value: Scalar) -> list[Var]:
-    return [node for node in nodes(value) if isinstance(node, Var)]
+    return [node for node in (nodes(value) if value.args else [value]) if isinstance(node, Var)]
 
 
 def substitute(value: Scalar, replacements: Mapping[Scalar, Scalar]) -> Scalar:

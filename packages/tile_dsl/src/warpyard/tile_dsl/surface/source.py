@@ -25,6 +25,7 @@ from ..program.text import to_text
 from ..program.uses import Uses, uses
 from ..settings import option
 from ..translate import TooLongError, translate
+from .misfits import Misfit, misfits
 from .parameters import read_parameters
 from .reaches import Reach, overruns, reaches
 from .schedules import Schedules, label
@@ -60,6 +61,7 @@ class ScriptSource(Source):
             if name not in self.parameters:
                 raise ArgumentError(f"{self.name}.__call__ has no parameter {name!r}")
         self._uses: dict[Any, Uses | None] = {}
+        self._misfits: dict[tuple[str, Target], list[Misfit]] = {}
         self._reaches: dict[Any, list[Reach]] = {}
         self._too_long: dict[Any, TooLongError] = {}
         self._warned: dict[Any, Any] = {}
@@ -96,8 +98,12 @@ class ScriptSource(Source):
             keyed += [f"{p.name}~{p.bucket().evaluate(Scope(arguments={p.name: value}))}" for p, value in further]
         known = self._known_uses(constants, target)
         views = () if general else self._reaches.get((repr(constants), target), ())
-        for text, where in overruns(views, {p.name: value for p, value in given}, target.attributes):
+        values = {p.name: value for p, value in given}
+        for text, where in overruns(views, values, target.attributes):
             self._warn(text, where)
+        for misfit in self._misfits.get((repr(constants), target), ()):
+            if general or misfit.shows(values, target.attributes):
+                self._warn(misfit.warning, misfit.where)
         return Specialisation(
             tuple(parameter.argument(known) for parameter in self.declared),
             self.space,
@@ -134,6 +140,7 @@ class ScriptSource(Source):
                     continue
                 self._uses[key] = uses(program, other_schedules=self.space.size > 1)
                 self._reaches[key] = reaches(program)
+                self._misfits[key] = [each for each in misfits(program) if each.test is not None]
                 break
         return self._uses[key]
 
@@ -162,7 +169,15 @@ class ScriptSource(Source):
         raise self._too_long[key]
 
     def lower(self, specialisation: Specialisation, config: Config, target: Target) -> CudaKernel:
-        program = run_passes(lambda: self.translate(specialisation.payload, config, target), settings.check())
+        def translated() -> Program:
+            program = self.translate(specialisation.payload, config, target)
+            watched = set(map(repr, self._misfits.get((repr(specialisation.payload.constants), target), ())))
+            for misfit in misfits(program):
+                if repr(misfit) not in watched:
+                    program.warn(misfit.warning, misfit.where)
+            return program
+
+        program = run_passes(translated, settings.check())
         written = uses(program).written
         for argument in specialisation.signature:
             if argument.access == "r" and argument.name in written:

@@ -101,12 +101,13 @@ def _warn(state: Translation) -> None:
                 where,
             )
     divides = divides_integers(program)
-    if divides or state.doubts:
+    if divides or program.doubts:
         facts = Facts(program.variables, program.wide)
-        for value, dtype, warning, where in state.doubts:
-            (_, low, high), (least, most) = facts.of(value), scalar.limits(dtype)
+        doubts, program.doubts = program.doubts, []
+        for doubt in doubts:
+            (_, low, high), (least, most) = facts.of(doubt.value), scalar.limits(doubt.dtype)
             if low < least or high > most:
-                program.warn(warning, where)
+                program.doubts.append(doubt)
         if divides:
             warn_of_quotients(program, facts)
 

@@ -23,7 +23,7 @@ from ..program import RegisterTensor, Scalar, ScriptError, Var, scalar
 from ..program.statements import Jump
 from .census import Census, Container, Slot, label, state_of
 from .forms import Cell, Form, Lost, NoFormError, form_for, holds, joined, rebuilt, type_for
-from .state import CALL_STEPS, Copy, Translation
+from .state import CALL_STEPS, REGION_STEPS, Copy, Translation
 
 Construct = Literal["loop", "run-time branch", "thread group"]
 Write = tuple[Any, Any, str]
@@ -32,7 +32,8 @@ Write = tuple[Any, Any, str]
 
 class Region:
     def __init__(self, state: Translation, construct: Construct) -> None:
-        state.step(CALL_STEPS * (1 + len(state.running) - len(set(state.running))))  # A census sees every caller.
+        recursive = len(state.running) - len(set(state.running))
+        state.step(REGION_STEPS + CALL_STEPS * recursive)  # A census sees every caller.
         self.state, self.construct, self.where = state, construct, state.where
         self.place = state.where, state.places[state.where]
         state.places[state.where] += 1

@@ -14,7 +14,9 @@ from .forms import Form, Lost
 
 MAX_STEPS = 60_000
 CALL_STEPS = 4
-"""A call of a helper, or a run-time construct, takes about as long to translate as this many turns of a loop."""
+"""A call of a helper takes about as long to translate as this many turns of a loop."""
+REGION_STEPS = 6
+"""And a run-time branch or loop as long as this many."""
 RECURSION_STEPS = 14
 """So that a helper can call itself about as often as a loop can be unrolled."""
 
@@ -75,6 +77,7 @@ class Translation(Builder):
         if self.steps > MAX_STEPS:
             raise TooLongError(
                 f"the kernel unrolls to more than {MAX_STEPS} turns of loops and comprehensions, "
+                f"{MAX_STEPS // REGION_STEPS} run-time branches, "
                 f"{MAX_STEPS // CALL_STEPS} calls of helpers, or {MAX_STEPS // RECURSION_STEPS} recursive ones; "
                 "use range for long loops"
             )
