@@ -92,17 +92,22 @@ def test_every_skipped_layer_is_reported_and_untouched():
             return 2 * super().forward(x)
 
     layers = {name: nn.Linear(128, 8) for name in ("shared", "named", "hooked", "broken")}
-    layers |= {"again": layers["shared"], "odd": nn.Linear(100, 8), "doubled": Doubled(128, 8)}
+    layers |= {
+        "again": layers["shared"],
+        "odd": nn.Linear(100, 8),
+        "short": nn.Linear(136, 8),
+        "doubled": Doubled(128, 8),
+    }
     layers |= {"encoder": nn.TransformerEncoderLayer(128, 2, 128), "meta": nn.Linear(128, 8, device="meta")}
     layers["hooked"].register_forward_hook(lambda *_: None)
     layers["broken"].weight[0, 0] = torch.nan
     model = nn.ModuleDict(layers)
     before = dict(model.named_modules())
     report = ops.quantize_model(model, "int4", skip="nam*")
-    assert report.quantized == ["shared", "again", "odd"] and model.shared is model.again
+    assert report.quantized == ["shared", "again", "short"] and model.shared is model.again
     reasons = {"named": "skip", "hooked": "hooks", "broken": "NaN|finite", "doubled": "subclass"}
     reasons |= {f"encoder.{name}": "directly" for name in ("self_attn.out_proj", "linear1", "linear2")}
-    reasons |= {"meta": "meta device"}
+    reasons |= {"meta": "meta device", "odd": "does not divide K = 100"}
     assert report.skipped.keys() == reasons.keys()
     for name, reason in reasons.items():
         assert re.search(reason, report.skipped[name]) and model.get_submodule(name) is before[name]

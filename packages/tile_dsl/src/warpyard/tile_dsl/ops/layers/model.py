@@ -37,6 +37,12 @@ def quantize_model(
         try:
             if any(each.is_meta for each in floats):
                 raise ArgumentError("the weight is on the meta device and has no values; load it first")
+            for k in (each.shape[-1] for each in floats):
+                if group_size and k % 8:
+                    raise ArgumentError(
+                        f"group_size {group_size} does not divide K = {k}, and nor does 8, so every call would copy "
+                        "its input; QuantLinear.from_linear packs such a layer all the same"
+                    )
             weights = [quantize(each, dtype, group_size, method, activations) for each in floats]
         except ArgumentError as error:
             reason = str(error)
