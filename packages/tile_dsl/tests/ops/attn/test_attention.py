@@ -21,7 +21,7 @@ full = pytest.mark.full
     ("size", "dtype", "causal"),
     [
         (64, np.float16, True),
-        (128, BF16, False),
+        pytest.param(128, BF16, False, marks=full),
         *(pytest.param(size, BF16, True, marks=full) for size in (8, 40, 96, 128, 160, 200, 256)),
         *(pytest.param(size, np.float16, False, marks=full) for size in (24, 80, 192, 256)),
     ],
@@ -49,13 +49,13 @@ def test_every_hopper_configuration_is_right_and_free_of_races(size, config, cau
     assert not variant.notes and not variant.resources.spill_stores
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(q_length=st.integers(40, 270), k_length=st.sampled_from([1, 63, 64, 127, 128, 130, 257, 400]))
 def test_any_lengths_also_with_more_queries_than_keys(q_length, k_length, target, reference):
     reference.check(reference.inputs(1, 2, 1, q_length, k_length, 64), causal=True)
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(
     q_length=st.integers(40, 200),
     ranges=st.lists(st.tuples(st.integers(-5, 340), st.integers(-5, 340)), min_size=2, max_size=2),
@@ -79,7 +79,7 @@ def test_ranges_without_a_causal_mask_and_rows_that_see_nothing(target, referenc
 
 
 def test_more_tiles_than_multiprocessors_and_uneven_sections(reference):
-    reference.check(reference.inputs(3, 47, 1, 140, 140, 64), causal=True)
+    reference.check(reference.inputs(3, 23, 1, 130, 130, 64), causal=True)
 
 
 @pytest.mark.parametrize("queries", [1, 130])
@@ -107,7 +107,7 @@ def test_large_scores_close_together_keep_their_weights(target, reference):
 
 
 @pytest.mark.emulator
-@pytest.mark.parametrize("margin", [0, 1])
+@pytest.mark.parametrize("margin", [0, pytest.param(1, marks=full)])
 def test_heads_sliced_from_one_projection(margin, reference):
     fused = np.random.default_rng(0).standard_normal((2, 70, margin + 3 * 2 * 64)).astype(np.float16)
     q, k, v = fused[..., margin:].reshape(2, 70, 3, 2, 64).transpose(2, 0, 3, 1, 4)

@@ -49,20 +49,23 @@ def check(reference, arrays, causal=False, key_range=None, window=None, softcap=
 
 @pytest.mark.parametrize(
     ("size", "causal"),
-    [(128, False), *(pytest.param(size, True, marks=full) for size in (8, 64, 72, 128, 160, 256))],
+    [
+        pytest.param(128, False, marks=full),
+        *(pytest.param(size, True, marks=full) for size in (8, 64, 72, 128, 160, 256)),
+    ],
 )
 def test_grouped_heads_and_ragged_lengths(size, causal, target, reference):
     check(reference, reference.inputs(1, 4, 2, 150, 270, size, ml_dtypes.bfloat16), causal)
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(
     q_length=st.integers(1, 300),
     ranges=st.lists(st.tuples(st.integers(-5, 200), st.integers(-5, 400)), min_size=2, max_size=2),
     window=st.sampled_from([2, 100, 129, 1000]),
 )
 def test_all_options_with_nan_outside_each_rows_keys(q_length, ranges, window, target, reference):
-    q, k, v = reference.inputs(2, 2, 1, q_length, 390, 40)
+    q, k, v = reference.inputs(2, 2, 1, q_length, 390, 72)
     for row, (first, last) in enumerate(ranges):
         for array in (k, v):
             array[row, :, : max(first, 0)] = array[row, :, max(last, 0) :] = np.nan

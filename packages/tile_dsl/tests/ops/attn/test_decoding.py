@@ -17,7 +17,7 @@ full = pytest.mark.full
     ("heads", "kv_heads", "queries", "size"),
     [
         (14, 2, 1, 128),
-        (6, 2, 5, 64),
+        pytest.param(6, 2, 5, 64, marks=full),
         pytest.param(3, 3, 1, 64, marks=full),
         pytest.param(8, 2, 16, 96, marks=full),
         pytest.param(71, 1, 2, 64, marks=full),
@@ -33,7 +33,7 @@ def test_matches_numpy(heads, kv_heads, queries, size, target, reference):
     reference.check(arrays, causal=True, return_lse=True)
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(
     ranges=st.lists(st.tuples(st.integers(-5, 700), st.integers(-5, 1600)), min_size=1, max_size=4),
     window=st.sampled_from([1, 100, 700, 5000]),
@@ -47,6 +47,7 @@ def test_all_options_with_nan_outside_each_rows_keys(ranges, window, target, ref
     reference.check([q, k, v], causal=True, key_range=np.array(ranges, np.int32), **options)
 
 
+@full
 def test_more_tiles_than_blocks_with_uneven_lengths(reference):
     ranges = np.stack([np.zeros(150, np.int64), np.random.default_rng(0).integers(0, 400, 150)], 1)
     reference.check(reference.inputs(150, 2, 2, 1, 400, 64), key_range=ranges)

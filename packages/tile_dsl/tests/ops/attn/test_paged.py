@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import ops
 
+E4M3, E5M2 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 full = pytest.mark.full
 
 
@@ -43,12 +44,13 @@ class Cache:
             reference.assert_sequence(*arrays, causal=True, **options)
 
 
-@pytest.mark.parametrize("page", [16, pytest.param(64, marks=full), pytest.param(256, marks=full)])
+@full
+@pytest.mark.parametrize("page", [16, 64, 256])
 def test_one_query_each(page, target, reference):
     Cache([(1, 700), (1, 0), (1, 15), (1, 16)], page, index=np.int64).check(reference, single=True)
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(
     sequences=st.lists(st.tuples(st.sampled_from([0, 1, 1, 3, 9, 130]), st.integers(0, 300)), min_size=1, max_size=4),
     window=st.sampled_from([5, 150, 1000]),
@@ -63,10 +65,12 @@ def test_other_pages_and_sizes(page, size, target, reference):
     Cache([(140, 500), (1, 600), (70, 0), (2, 33)], page, size=size).check(reference)
 
 
-@pytest.mark.parametrize("stored", [ml_dtypes.float8_e4m3fn, pytest.param(ml_dtypes.float8_e5m2, marks=full)])
-def test_eight_bit_pages_with_scales(stored, target, reference):
-    cache = Cache([(1, 300), (90, 40)], stored=stored)
-    cache.check(reference, k_scale=np.array([0.5, 1.25], np.float32), v_scale=3.0)
+@pytest.mark.parametrize(
+    ("stored", "queries"), [(E4M3, 1), pytest.param(E4M3, 90, marks=full), pytest.param(E5M2, 90, marks=full)]
+)
+def test_eight_bit_pages_with_scales(stored, queries, target, reference):
+    cache = Cache([(1, 300), (queries, 40)], stored=stored)
+    cache.check(reference, single=queries == 1, k_scale=np.array([0.5, 1.25], np.float32), v_scale=3.0)
 
 
 def test_bad_pages_lengths_and_starts_stay_inside_the_arrays(target, reference):

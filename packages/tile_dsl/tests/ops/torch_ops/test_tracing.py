@@ -79,7 +79,13 @@ CAPTURES = {
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("way", [*list(CAPTURES)[:-1], pytest.param("inductor", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "way",
+    [
+        pytest.param(each, marks=pytest.mark.full if each in ("inductor", "make_fx before dispatch") else ())
+        for each in CAPTURES
+    ],
+)
 def test_a_captured_program_gives_the_eager_bits_on_other_inputs(way):
     model = Everything()
     with torch.no_grad():

@@ -30,6 +30,13 @@ def hopper(form: Form) -> Kernel:
     return tunable(HopperGradients, "section, keys_first", [(4, False), (4, True)])(form)
 
 
+@cache
+def portable(form: Form, of_keys: bool) -> Kernel:
+    """The last candidate fits the GPUs with the least shared memory."""
+    candidates = [(64, 32, 4)] if form.width <= 128 else [(64, 32, 8), (32, 16, 4)]
+    return tunable(PortableGradients, "kept, step, warps", candidates)(form, of_keys)
+
+
 def prepare(
     work: Work,
     grad: Array,
@@ -68,7 +75,7 @@ def prepare(
     if fused:
         launches += [hopper(form), _plain(QueryGradient, bare)]
     else:
-        launches += [_plain(PortableGradients, form, side) for side in [True] * has_keys + [False] * has_queries]
+        launches += [portable(form, side) for side in [True] * has_keys + [False] * has_queries]
     pointers = *arrays, packed("lse", lse)[0], packed("lse_grad", lse_grad)[0], 0 if key_range is None else key_range
     for kernel in launches:
         sizes = count, heads, kv_heads, q_length, k_length

@@ -16,19 +16,17 @@ from ..online_softmax import Logits
 from ..sweep import accumulator
 from .problem import BackwardScript, Weights
 
-_WARPS = 4
-
 
 class PortableGradients(BackwardScript):
-    def __init__(self, form: Form, of_keys: bool) -> None:
+    def __init__(self, form: Form, of_keys: bool, kept: int, step: int, warps: int) -> None:
         super().__init__()
         self.form, self.of_keys = form, of_keys
-        self.kept, self.step = (64, 32) if form.width <= 128 else (32, 16)
+        self.kept, self.step, self.warps = kept, step, warps
 
     def compute(self, problem: Any) -> None:
         form, sequences, of_keys = self.form, problem.sequences, self.of_keys
         heads, length = (problem.kv_heads, sequences.k_length) if of_keys else (problem.heads, sequences.q_length)
-        self.attrs.warps = _WARPS
+        self.attrs.warps = self.warps
         sequence, head, tile = self.tile_of(problem, heads, cdiv(length, self.kept))
         kept = self.shared_tensor(dtype=form.dtype, shape=[2, self.kept, form.width])
         stages = self.shared_tensor(dtype=form.dtype, shape=[2, 2, self.step, form.width])
@@ -72,7 +70,7 @@ class PortableGradients(BackwardScript):
             self.store_global(array[sequence, head], (total * factor).to(form.dtype), offsets=[own, 0])
 
     def zeros(self, columns: int) -> RegisterTensor:
-        return self.register_tensor(dtype=float32, layout=accumulator(self.kept, columns, _WARPS), init=0.0)
+        return self.register_tensor(dtype=float32, layout=accumulator(self.kept, columns, self.warps), init=0.0)
 
     def product(self, left: Any, right: Any) -> RegisterTensor:
         return self.dot(self.load_shared(left), self.load_shared(right.transpose()), self.zeros(self.step))
