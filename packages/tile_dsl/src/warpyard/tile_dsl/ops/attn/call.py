@@ -16,6 +16,7 @@ from ..operands import MAX_EXTENT, packed, result, step, suits_tma, within_limit
 from . import kernels
 from .checks import FLOATS, Pages, along_rows, head_scales, positive, shaped, strides
 from .form import Form, power_of_two
+from .tiles import section_size
 
 _POINTERS = ("lse", "sinks", "ranges", "table", "starts", "k_scales", "v_scales")
 _MOST_ROWS = 64
@@ -90,12 +91,14 @@ class Call:
             flat = [stride for each in (*self.views, written) for stride in strides(each, self.paged)]
             sizes = sequences * self.heads, self.heads, self.kv_heads, self.q_length, k_length, self.pages
             queries, fold = self._decoding_tile(form, sequences, k_length)
+            group = self.heads // self.kv_heads
+            section = self.heads if form.starts else section_size(sizes[0], group, k_length, form.width)
             arguments = (
                 *(*self.arrays, out, *self.pointers.values(), self.scale, self.gain, self.softcap, self.window),
-                *(*sizes, queries, self.table_pitch, *self.scale_steps, *flat),
+                *(*sizes, queries, section, self.table_pitch, *self.scale_steps, *flat),
             )
             if queries:
-                tiles = sequences * self.kv_heads * -(-self.heads // self.kv_heads // fold)
+                tiles = sequences * self.kv_heads * -(-group // fold)
                 runs = 1 if self.paged else -(-self.q_length // queries)
                 within_limit("the number of blocks of 32 keys that all tiles read", tiles * runs * (k_length // 32 + 2))
                 work.launch(kernels.decoding(form, queries, fold), *arguments)

@@ -83,8 +83,9 @@ class DecodingAttention(AttentionScript):
         warps: int,
         resident: int,
         early: int,
-        line: int = 128,
+        slack: int = 8,
         joined: int = 64,
+        evict: Any = None,
     ) -> None:
         """A tile has `fold` heads of `queries` queries. A multiprocessor runs `resident` blocks.
 
@@ -93,7 +94,7 @@ class DecodingAttention(AttentionScript):
         super().__init__()
         self.form, self.queries, self.fold, self.early = form, queries, fold, early * form.dependent
         self.keys, self.stages, self.warps, self.resident = keys, stages, warps, resident
-        self.line, self.joined = line, joined
+        self.slack, self.joined, self.evict = slack, joined, evict
 
     def compute(self, problem: Any) -> None:
         form, sequences, rows = self.form, problem.sequences, self.queries * self.fold
@@ -103,7 +104,7 @@ class DecodingAttention(AttentionScript):
         most = sequences.count * planes * max(cdiv(sequences.k_length, self.keys), 1)
         blocks = max(min(most, self.resident * self.multiprocessors), 1)
         self.attrs.blocks, self.attrs.warps, self.attrs.min_blocks_per_sm = blocks, self.warps, self.resident
-        sweep = Sweep(problem, max(rows, 16), self.keys, self.stages, self.warps)
+        sweep = Sweep(problem, max(rows, 16), self.keys, self.stages, self.warps, self.evict)
         pieces = Pieces(blocks, rows, form.width, 32 * self.warps * self.joined)
         early = self.early if self.compute_capability >= (9, 0) else 0
         # The previous kernel may yet change the lengths, so a share that is found before it ends is only a guess.
@@ -133,7 +134,7 @@ class DecodingAttention(AttentionScript):
                 end = min(last, begin + min(stop - position, steps - step) * self.keys)
                 if guessing == 1 if form.ranges else position == stop - share:
                     if early:
-                        sweep.prefetch(tile, begin, min(end, begin + early * self.keys), self.line)
+                        sweep.prefetch(tile, begin, min(end, begin + early * self.keys))
                     if form.ranges:
                         break
                     self.begin()
@@ -173,7 +174,7 @@ class DecodingAttention(AttentionScript):
         # One block joins a tile, so more pieces than this cost more than they save.
         least = int32(self.sqrt(float32(longest) * (self.queries * self.fold / self.keys)) + 0.5)
         whole = longest if longest <= self.stages + 1 else max(whole, least)
-        if tiles <= blocks and whole <= max(even + even // 8 + 8, least):
+        if tiles <= blocks and whole <= max(even + even // self.slack + 8, least):
             return max(whole, 1), max(whole, 1)
         return max(even, 1), int32(1)
 

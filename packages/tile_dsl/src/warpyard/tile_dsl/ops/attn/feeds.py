@@ -23,20 +23,24 @@ class Feed(Class):
         self.stages = self.shared_tensor(dtype=source.dtype, shape=[stages, rows, width])
 
     def fetch(self, batch: int32, head: int32, row: int32) -> None:
-        self.fetch_pieces([batch], head, [row])
-
-    def fetch_pieces(self, batches: list[Any], head: int32, rows: list[Any]) -> None:
-        """Fills a stage with equal runs of rows, each from a batch of its own. What is outside arrives as zeros."""
-        stage = self.current()
-        height = stage.shape[0] // len(rows)
+        """What is outside the array arrives as zeros."""
         with self.single_thread():
-            barrier = self.ring.claim(stage.nbytes)
-            for at, (batch, row) in enumerate(zip(batches, rows, strict=True)):
-                piece = stage[at * height : (at + 1) * height]
-                self.tma.global_to_shared(
-                    src=self.source, dst=piece, offsets=[batch, head, row, 0], dims=[2, 3], mbarrier=barrier
-                )
+            self.copy(self.current(), [batch, head, row], self.ring.claim(self.current().nbytes))
         self.ring.advance()
+
+    def fetch_pages(self, page: int32, head: int32, rows: list[Any]) -> None:
+        """Fills a stage with equal runs of rows. Run i comes from the `page` of lane i."""
+        stage, height = self.current(), self.stages.shape[1] // len(rows)
+        barrier = self.ring.claim()
+        with self.single_thread():
+            self.mbarrier.arrive_and_expect_tx(barrier, stage.nbytes)
+        for at, row in enumerate(rows):
+            own = self.inline_ptx(f"shfl.sync.idx.b32 $0, $1, {at}, 31, -1;", [page], dtype=int32)
+            self.copy(stage[at * height : (at + 1) * height], [own, head, row], barrier)
+        self.ring.advance()
+
+    def copy(self, part: Any, place: list[Any], barrier: Any) -> None:
+        self.tma.global_to_shared(src=self.source, dst=part, offsets=[*place, 0], dims=[2, 3], mbarrier=barrier)
 
     def current(self) -> Any:
         return self.stages[self.ring.stage]

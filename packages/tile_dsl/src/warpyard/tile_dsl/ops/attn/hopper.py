@@ -8,6 +8,8 @@ group while the other exponentiates: the two drift into that rhythm, or are held
 # mypy: disable-error-code="valid-type, operator"
 
 import math
+import statistics
+from collections.abc import Mapping
 from typing import Any
 
 from ...dtypes import boolean, float32, int32
@@ -20,6 +22,11 @@ from .form import Form
 from .online_softmax import Logits, OnlineSoftmax
 from .problem import STRIDES, AttentionScript, Tile
 from .tiles import Tiles
+
+_STEP_TIMES = {1: 0.69, 2: 1.0, 3: 1.37}
+"""By the number of warp groups."""
+_KEYS_OF_A_START = 150
+"""Starting and ending a tile takes as long as so many keys."""
 
 
 class Blocks(Class):
@@ -37,10 +44,10 @@ class Blocks(Class):
 class HopperAttention(AttentionScript):
     do_not_specialise = (*AttentionScript.do_not_specialise, *STRIDES)
 
-    def __init__(self, form: Form, queries: int, keys: int, takes_turns: bool, section: int, overlaps: bool) -> None:
+    def __init__(self, form: Form, queries: int, keys: int, takes_turns: bool, overlaps: bool) -> None:
         """`overlaps` makes a group finish its weights before it waits for its values; else the assembler chooses."""
         super().__init__()
-        self.form, self.queries, self.keys, self.section = form, queries, keys, section
+        self.form, self.queries, self.keys = form, queries, keys
         self.takes_turns, self.overlaps = takes_turns, overlaps
         self.groups, self.piece = queries // 64, math.gcd(form.page, keys)
         # In registers, the queries spare shared memory a third of a product.
@@ -55,9 +62,23 @@ class HopperAttention(AttentionScript):
         )
         """The columns of the result that pass through shared memory at a time."""
 
+    def tuning_cost(self, planes: int, q_length: int, k_length: int, device: Mapping[str, int]) -> float:
+        """The time of the busiest block, in steps of 128 queries over one key."""
+        processors, per_head = device["MULTIPROCESSOR_COUNT"], cdiv(q_length, self.queries)
+        if self.form.starts:  # Neither the prompts nor their lengths are known here.
+            return abs(self.queries - 128)
+        hidden = [
+            max(q_length - (at + 1) * self.queries, 0) * self.form.causal
+            for at in range(0, per_head, cdiv(per_head, 64))
+        ]
+        tiles = [cdiv(max(k_length - each, 1), self.keys) * self.keys + _KEYS_OF_A_START for each in hidden]
+        mean, rounds = statistics.mean(tiles), planes * per_head / processors
+        busiest = max(tiles[-1], mean * rounds + tiles[0] / 2) if self.form.causal else mean * math.ceil(rounds)
+        return _STEP_TIMES[self.groups] * busiest
+
     def compute(self, problem: Any) -> None:
         form, warps = self.form, 4 * self.groups
-        tiles = Tiles(problem, self.queries, self.section)
+        tiles = Tiles(problem, self.queries)
         self.attrs.blocks, self.attrs.warps = min(tiles.most, self.multiprocessors), warps + 4
         queries = Feed(problem.q, self.queries, form.width, 1, warps)
         keys = Feed(problem.k, self.keys, form.width, self.stages, warps)
@@ -85,24 +106,30 @@ class HopperAttention(AttentionScript):
                 outlet.drain()
 
     def supply(self, tiles: Tiles, queries: Feed | None, feed: Feed) -> None:
-        problem, pieces = tiles.problem, self.keys // self.piece
+        pieces = self.keys // self.piece
         for round_ in self.range(tiles.rounds(), unroll=1):
             tile = tiles.dealt(round_)
             blocks = Blocks(self, tile)
             if queries is not None:
                 queries.fetch(tile.batch, tile.head, tile.row)
             if self.form.page:  # The table is read a step before it is needed.
-                coming = problem.pages_of(tile.sequence, blocks.key(blocks.count - 1), pieces, self.piece)
+                coming = self.entry(tile, blocks.key(blocks.count - 1))
             for block in self.range(blocks.count - 1, -1, -1, unroll=1):
                 key = blocks.key(block)
                 if self.form.page:
-                    entries = coming.tolist()
-                    pages = [problem.page(entries[at], key + at * self.piece < blocks.end) for at in range(pieces)]
+                    page, coming = tile.problem.page(coming), self.entry(tile, key - self.keys)
                     rows = [(key + at * self.piece) & (self.form.page - 1) for at in range(pieces)]
-                    coming = problem.pages_of(tile.sequence, key - self.keys, pieces, self.piece)
-                    feed.fetch_pieces(pages, tile.kv_head, rows)
+                    feed.fetch_pages(page, tile.kv_head, rows)
                 else:
                     feed.fetch(tile.sequence, tile.kv_head, key)
+
+    def entry(self, tile: Tile, key: int32) -> Any:
+        """For each lane, the page of one piece of a block. Past the sequence any will do, and TMA is slow with none."""
+        own, table = key + self.group_index(1) * self.piece, tile.problem.table
+        found = table.dtype(0)
+        if own >= 0 and own < min(tile.sight.last, key + self.keys):
+            found = table[tile.sequence, own // self.form.page].item()
+        return found
 
     def attend(self, tile: Tile, queries: Feed, keys: Feed, values: Feed, turns: Turns) -> RegisterTensor:
         form, sight, blocks, logits = self.form, tile.sight, Blocks(self, tile), tile.logits()

@@ -34,7 +34,7 @@ class Line(Class):
             total += self.sum(lengths).item()
             longest = max(longest, self.max(lengths).item())
             present += self.sum(lengths > 0).item()
-        return total, longest, present
+        return self.uniform(total), self.uniform(longest), self.uniform(present)
 
     def locate(self, position: int32, length_of: Any) -> tuple[int32, int32]:
         """The sequence at a position, or `count` past the end, and the position within it."""
@@ -43,8 +43,12 @@ class Line(Class):
             lengths = self.lengths(self.chunk, length_of)
             passed = self.cumsum(lengths, dim=0) <= position - self.before
             skipped, start = self.sum(passed).item(), self.before + self.sum(self.where(passed, lengths, 0)).item()
-            if skipped < CHUNK:
+            if self.uniform(skipped) < CHUNK:
                 sequence = self.chunk + skipped
                 break
             self.chunk, self.before = self.chunk + CHUNK, start
-        return sequence, position - start
+        return self.uniform(sequence), self.uniform(position - start)
+
+    def uniform(self, value: int32) -> int32:
+        """The same value, which the assembler now knows to be a whole warp's. Else `wgmma` loops copy registers."""
+        return self.inline_ptx("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", [value], dtype=int32)

@@ -25,7 +25,7 @@ class Sight(Class):
 
     def __init__(self, form: Form, first: Any, last: Any, queries: Any, window: int32):
         self.form, self.first, self.last, self.queries, self.window = form, first, last, queries, window
-        self.ahead = last - queries + 1
+        self.ahead, self.starts_late = last - queries + 1, form.windowed or bool(form.ranges and not form.page)
 
     def low(self, query: Any) -> Any:
         return self.maximum(self.ahead + query - self.window, self.first) if self.form.windowed else self.first
@@ -57,5 +57,7 @@ class Sight(Class):
         )
 
     def sees(self, query: Any, key: int32, column: Any) -> Any:
-        below = column < self.high(query) - key
-        return below & (column >= self.low(query) - key) if self.form.windowed or self.form.ranges else below
+        # Tensor cores spread bits 1 and 2 of a column over threads. The rest is then a constant, and needs no register.
+        fixed, origin = column & ~6, key + (column & 6)
+        below = fixed < self.high(query) - origin
+        return below & (fixed >= self.low(query) - origin) if self.starts_late else below

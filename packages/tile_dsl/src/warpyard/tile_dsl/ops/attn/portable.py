@@ -16,7 +16,7 @@ class PortableAttention(AttentionScript):
         self.form, self.queries, self.keys, self.warps = form, queries, keys, warps
 
     def compute(self, problem: Any) -> None:
-        tiles = Tiles(problem, self.queries, section=8)
+        tiles = Tiles(problem, self.queries)
         self.attrs.blocks, self.attrs.warps = tiles.most, self.warps
         sweep = Sweep(problem, self.queries, self.keys, 2, self.warps)
         self.dependent.wait()

@@ -122,9 +122,9 @@ class Problem(Class):
         )
         return self.gather(self.table[sequence], dim=0, indices=at)
 
-    def page(self, entry: Any, wanted: Any) -> int32:
-        """-1 stands for a page that is not wanted, or does not exist."""
-        return int32(entry) if wanted & (entry >= 0) & (entry < self.k.shape[0]) else -1
+    def page(self, entry: Any) -> int32:
+        """-1 stands for a page that does not exist."""
+        return int32(entry) if (entry >= 0) & (entry < self.k.shape[0]) else -1
 
 
 class AttentionScript(Script):
@@ -132,7 +132,7 @@ class AttentionScript(Script):
 
     do_not_specialise: ClassVar[Sequence[str]] = (
         *("sinks", "ranges", "table", "starts", "k_scales", "v_scales", "lse", "k_scale_step", "v_scale_step"),
-        *("window", "planes", "heads", "kv_heads", "q_length", "k_length", "pages", "table_pitch", "few"),
+        *("window", "planes", "heads", "kv_heads", "q_length", "k_length", "pages", "table_pitch", "few", "section"),
     )
     tuning_on_first_call = False
     tuning_sizes = ("planes", "q_length", "k_length")
@@ -162,6 +162,7 @@ class AttentionScript(Script):
         k_length: int32,
         pages: int32,
         few: int32,
+        section: int32,
         table_pitch: int64,
         k_scale_step: int32,
         v_scale_step: int32,
@@ -188,6 +189,7 @@ class AttentionScript(Script):
         problem.sequences = Sequences(form, count, q_length, k_length, window, ranges, starts)
         problem.heads, problem.kv_heads, problem.group = heads, kv_heads, max(heads // max(kv_heads, 1), 1)
         problem.scale, problem.gain, problem.softcap, problem.few = scale, gain, softcap, few
+        problem.section = section
         q_shape = [1 if form.page else count, heads, q_length]
         k_shape = [pages, kv_heads, form.page] if form.page else [count, kv_heads, k_length]
         problem.q = self.array(q, form.dtype, q_shape, [q_batch, q_head, q_row])

@@ -14,6 +14,8 @@ from .form import power_of_two
 from .online_softmax import OnlineSoftmax
 from .problem import Tile
 
+_LINE_BYTES = 128
+
 
 def accumulator(rows: int, columns: int, warps: int) -> RegisterLayout:
     """Warps take 16 rows or more each. Those that are left over share out the columns."""
@@ -25,7 +27,8 @@ def accumulator(rows: int, columns: int, warps: int) -> RegisterLayout:
 
 
 class Sweep(Class):
-    def __init__(self, problem: Any, rows: int, keys: int, stages: int, warps: int):
+    def __init__(self, problem: Any, rows: int, keys: int, stages: int, warps: int, evict: Any = None):
+        self.evict = evict
         form = problem.form
         self.problem, self.rows, self.keys, self.stages, self.warps = problem, rows, keys, stages, warps
         self.piece = min(form.page or keys, keys)
@@ -48,27 +51,30 @@ class Sweep(Class):
         for source, stages in ((problem.k, self.k_stages), (problem.v, self.v_stages)):
             if page:
                 for at, entry in enumerate(pages.tolist()):
-                    number = problem.page(entry, True)
+                    number = problem.page(entry)
                     row = (key + at * self.piece) & (page - 1)
                     origin = key + at * self.piece - row
                     hidden = min(max(low - origin, 0), page) if problem.form.windowed else 0
                     shown = min(max(end - origin, hidden), page) if number >= 0 else hidden
                     rows = source[max(number, 0), tile.kv_head, hidden:shown]
-                    self.copy_async(rows, stages[stage, at * self.piece : (at + 1) * self.piece], [row - hidden, 0])
+                    self.copy_async(
+                        rows,
+                        stages[stage, at * self.piece : (at + 1) * self.piece],
+                        [row - hidden, 0],
+                        evict=self.evict,
+                    )
             else:
-                self.copy_async(source[tile.sequence, tile.kv_head, :end], stages[stage], [max(key, 0), 0])
+                self.copy_async(
+                    source[tile.sequence, tile.kv_head, :end], stages[stage], [max(key, 0), 0], evict=self.evict
+                )
 
-    def prefetch(self, tile: Tile, begin: int32, end: int32, line: int) -> None:
+    def prefetch(self, tile: Tile, begin: int32, end: int32) -> None:
         """Asks L2 for some keys and values. That is harmless while another kernel writes them, or the table."""
         problem, form = self.problem, self.problem.form
-        lines = power_of_two(cdiv(form.size * form.stored.nbytes, line))
-        row, column = self.group_index(lines), self.group_index(1) % lines * (line // form.stored.nbytes)
+        lines = power_of_two(cdiv(form.size * form.stored.nbytes, _LINE_BYTES))
+        row, column = self.group_index(lines), self.group_index(1) % lines * (_LINE_BYTES // form.stored.nbytes)
         for key in self.range(begin + row, end, 32 * self.warps // lines):
-            place = (
-                problem.page(problem.table[tile.sequence, key // form.page].item(), True)
-                if form.page
-                else tile.sequence
-            )
+            place = problem.page(problem.table[tile.sequence, key // form.page].item()) if form.page else tile.sequence
             if place >= 0 and column < form.size:
                 for source in (problem.k, problem.v):
                     self.prefetch_global(source, [place, tile.kv_head, key % form.page if form.page else key, column])

@@ -10,6 +10,15 @@ from ...utils import cdiv
 from .line import Line
 from .problem import Tile
 
+_CACHED_BYTES = 24 << 20
+"""The keys and values that L2 is trusted to keep."""
+
+
+def section_size(planes: int, group: int, keys: int, width: int) -> int:
+    """The heads that are sorted together. Even of the longest there are several, which blocks go over side by side."""
+    most = max(_CACHED_BYTES // (4 * width * max(keys, 1)) * group, 8 if width <= 128 else 4)
+    return cdiv(planes, cdiv(planes, most))
+
 
 class Tiles(Class):
     """Numbers the tiles. A persistent grid takes them forwards and backwards in alternate rounds.
@@ -18,8 +27,8 @@ class Tiles(Class):
     of the heads is sorted at a time, so that its keys stay in L2; sections rise and fall in turn, and the last falls.
     """
 
-    def __init__(self, problem: Any, queries: int, section: int):
-        self.problem, self.queries, self.section = problem, queries, section
+    def __init__(self, problem: Any, queries: int):
+        self.problem, self.queries = problem, queries
         sequences = problem.sequences
         self.per_head = max(cdiv(sequences.q_length, queries), 1)
         self.line = Line(sequences.count)
@@ -51,7 +60,8 @@ class Tiles(Class):
         problem = self.problem
         if problem.form.starts:
             sequence, within = self.line.locate(number, lambda each: self.of_sequence(each) * problem.heads)
-            per_head = max(self.of_sequence(min(sequence, problem.sequences.count - 1)), 1)
+            found = min(sequence, problem.sequences.count - 1)
+            per_head = max(self.of_sequence(found), 1)
             head, query = self.sorted(within, problem.heads, per_head)
             return sequence, head, query
         plane, query = self.sorted(number, problem.heads * problem.sequences.count, self.per_head)
@@ -59,11 +69,16 @@ class Tiles(Class):
         return sequence, head, query
 
     def sorted(self, number: int32, planes: int32, per_head: int32) -> tuple[int32, int32]:
-        section, within = self.fast_divmod(number, self.section * per_head)
-        left = max(planes - section * self.section, 1)
-        step, plane = self.fast_divmod(within, min(left, self.section))
-        falls = (left - 1) // self.section % 2 == 0
-        return section * self.section + plane, max(per_head - 1 - step if falls else step, 0) * self.queries
+        """The plane and the first query of a tile, among planes that have `per_head` tiles each."""
+        if not self.problem.form.causal:
+            plane, step = self.fast_divmod(number, per_head)
+            return plane, step * self.queries
+        size = max(self.problem.section, 1)
+        section, within = self.fast_divmod(number, size * per_head)
+        left = max(planes - section * size, 1)
+        step, plane = self.fast_divmod(within, min(left, size))
+        falls = self.fast_divmod(left - 1, size)[0] % 2 == 0
+        return section * size + plane, max(per_head - 1 - step if falls else step, 0) * self.queries
 
     def tile(self, sequence: int32, head: int32, query: int32) -> Tile:
         return Tile(self.problem, sequence, self.fast_divmod(head, self.problem.group)[0], head, query, 1)

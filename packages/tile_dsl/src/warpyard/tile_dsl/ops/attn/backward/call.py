@@ -27,7 +27,7 @@ def _plain(script: Any, *arguments: Any) -> Kernel:
 
 @cache
 def hopper(form: Form) -> Kernel:
-    return tunable(HopperGradients, "section, keys_first", [(4, False), (4, True)])(form)
+    return tunable(HopperGradients, "section, keys_first", [(4, True), (4, False)])(form)
 
 
 @cache
