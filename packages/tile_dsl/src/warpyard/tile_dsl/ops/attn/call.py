@@ -101,7 +101,7 @@ class Call:
                 tiles = sequences * self.kv_heads * -(-group // fold)
                 runs = 1 if self.paged else -(-self.q_length // queries)
                 within_limit("the number of blocks of 32 keys that all tiles read", tiles * runs * (k_length // 32 + 2))
-                work.launch(kernels.decoding(form, queries, fold), *arguments)
+                work.launch(kernels.decoding(form, queries, fold, sequences == 1 or not form.ranges), *arguments)
             if not queries or (form.starts and self.q_length > queries):
                 by_tma = self.views[1].numel and not form.narrow and suits_tma([*self.views, written], flat)
                 work.launch((kernels.hopper if by_tma else kernels.portable)(form), *arguments)

@@ -18,7 +18,7 @@ from ...program import RegisterTensor
 from ...surface import Class
 from ...utils import cdiv
 from .form import Form
-from .line import Line
+from .line import EvenLine, Line
 from .online_softmax import OnlineSoftmax
 from .problem import AttentionScript, Tile
 from .sweep import Sweep
@@ -78,6 +78,7 @@ class DecodingAttention(AttentionScript):
         form: Form,
         queries: int,
         fold: int,
+        alike: bool,
         keys: int,
         stages: int,
         warps: int,
@@ -89,11 +90,13 @@ class DecodingAttention(AttentionScript):
     ) -> None:
         """A tile has `fold` heads of `queries` queries. A multiprocessor runs `resident` blocks.
 
+        The sequences are `alike` if they must have one length.
         While the previous kernel ends, a block asks L2 for its first `early` steps.
         """
         super().__init__()
         self.form, self.queries, self.fold, self.early = form, queries, fold, early * form.dependent
         self.keys, self.stages, self.warps, self.resident = keys, stages, warps, resident
+        self.alike = alike
         self.slack, self.joined, self.evict = slack, joined, evict
 
     def compute(self, problem: Any) -> None:
@@ -112,7 +115,7 @@ class DecodingAttention(AttentionScript):
         for guessing in self.range(int(rehearses), -1, -1, unroll=1):
             if form.ranges and guessing == 0:
                 self.begin()
-            line = Line(sequences.count)
+            line = (EvenLine if self.alike else Line)(sequences.count)
             share, grain = self.cut(line.measure(lambda each: self.steps(problem, sweep, each)), planes, blocks)
             position = int32(self.blockIdx.x * share)
             stop = position + share

@@ -43,5 +43,7 @@ def decoding_candidates(form: Form, rows: int) -> list[tuple[Any, ...]]:
 
 
 @cache
-def decoding(form: Form, queries: int, fold: int) -> Kernel:
-    return tunable(DecodingAttention, DECODING_NAMES, decoding_candidates(form, queries * fold))(form, queries, fold)
+def decoding(form: Form, queries: int, fold: int, alike: bool) -> Kernel:
+    return tunable(DecodingAttention, DECODING_NAMES, decoding_candidates(form, queries * fold))(
+        form, queries, fold, alike
+    )

@@ -52,3 +52,19 @@ class Line(Class):
     def uniform(self, value: int32) -> int32:
         """The same value, which the assembler now knows to be a whole warp's. Else `wgmma` loops copy registers."""
         return self.inline_ptx("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", [value], dtype=int32)
+
+
+class EvenLine(Class):
+    """A `Line` whose sequences are known to have one length, which spares the search."""
+
+    def __init__(self, count: int32):
+        self.count = count
+
+    def measure(self, length_of: Any) -> tuple[int32, int32, int32]:
+        length = length_of(int32(0))
+        return length * self.count, length, self.count if length else 0
+
+    def locate(self, position: int32, length_of: Any) -> tuple[int32, int32]:
+        length = length_of(int32(0))
+        sequence, within = self.fast_divmod(position, max(length, 1))
+        return sequence if length else self.count, within
