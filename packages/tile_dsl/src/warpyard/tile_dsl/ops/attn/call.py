@@ -97,14 +97,14 @@ class Call:
                 *(*self.arrays, out, *self.pointers.values(), self.scale, self.gain, self.softcap, self.window),
                 *(*sizes, queries, section, self.table_pitch, *self.scale_steps, *flat),
             )
+            if not queries or (form.starts and self.q_length > queries):
+                by_tma = self.views[1].numel and not form.narrow and suits_tma([*self.views, written], flat)
+                work.launch((kernels.hopper if by_tma else kernels.portable)(form), *arguments)
             if queries:
                 tiles = sequences * self.kv_heads * -(-group // fold)
                 runs = 1 if self.paged else -(-self.q_length // queries)
                 within_limit("the number of blocks of 32 keys that all tiles read", tiles * runs * (k_length // 32 + 2))
                 work.launch(kernels.decoding(form, queries, fold, sequences == 1 or not form.ranges), *arguments)
-            if not queries or (form.starts and self.q_length > queries):
-                by_tma = self.views[1].numel and not form.narrow and suits_tma([*self.views, written], flat)
-                work.launch((kernels.hopper if by_tma else kernels.portable)(form), *arguments)
         return (out, self.pointers["lse"]) if return_lse else out
 
     def _decoding_tile(self, form: Form, sequences: int, k_length: int) -> tuple[int, int]:

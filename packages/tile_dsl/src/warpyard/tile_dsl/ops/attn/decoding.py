@@ -11,6 +11,7 @@ The block that finishes a cut tile last joins its pieces, always in the order of
 
 # mypy: disable-error-code="valid-type, operator"
 
+from collections.abc import Mapping
 from typing import Any
 
 from ...dtypes import float32, int32, uint32
@@ -38,7 +39,7 @@ class Pieces(Class):
 
     def __init__(self, blocks: int32, rows: int, width: int, threads: int):
         self.rows, self.width = rows, width
-        self.together = min(1 << max(threads // (rows * width), 1).bit_length() - 1, 32)
+        self.together = min(1 << max(_JOINED_FLOATS * threads // (rows * width), 1).bit_length() - 1, 32)
         self.totals = self.global_tensor(float32, [2 * blocks, rows, width], requires_clean=False)
         self.rest = self.global_tensor(float32, [2 * blocks, rows, 2], requires_clean=False)
         self.arrivals = self.global_tensor(int32, [blocks, _FLAG_WORDS], requires_clean=True)
@@ -84,9 +85,6 @@ class DecodingAttention(AttentionScript):
         warps: int,
         resident: int,
         early: int,
-        slack: int = 8,
-        joined: int = 64,
-        evict: Any = None,
     ) -> None:
         """A tile has `fold` heads of `queries` queries. A multiprocessor runs `resident` blocks.
 
@@ -97,7 +95,21 @@ class DecodingAttention(AttentionScript):
         self.form, self.queries, self.fold, self.early = form, queries, fold, early * form.dependent
         self.keys, self.stages, self.warps, self.resident = keys, stages, warps, resident
         self.alike = alike
-        self.slack, self.joined, self.evict = slack, joined, evict
+
+    def tuning_cost(self, planes: int, q_length: int, k_length: int, device: Mapping[str, int]) -> float:
+        """0 for the configuration that suits the call, as measured on Hopper."""
+        processors, steps = device["MULTIPROCESSOR_COUNT"], cdiv(k_length, self.keys)
+        tiles, light = cdiv(planes, self.fold), self.queries * self.fold <= 16 and not self.form.narrow
+        if steps <= 16 and 2 * processors <= 3 * tiles <= 9 * processors:
+            resident = 3  # Every tile gets a block at once, and few are cut.
+        elif light and tiles <= processors and not self.form.page:
+            resident = 1  # Fewer pieces are joined.
+        else:
+            resident = 2
+        return (
+            abs(self.resident - resident)
+            + (bool(self.early) != (resident == 1 and tiles * steps <= 3 * processors)) / 2
+        )
 
     def compute(self, problem: Any) -> None:
         form, sequences, rows = self.form, problem.sequences, self.queries * self.fold
@@ -107,14 +119,14 @@ class DecodingAttention(AttentionScript):
         most = sequences.count * planes * max(cdiv(sequences.k_length, self.keys), 1)
         blocks = max(min(most, self.resident * self.multiprocessors), 1)
         self.attrs.blocks, self.attrs.warps, self.attrs.min_blocks_per_sm = blocks, self.warps, self.resident
-        sweep = Sweep(problem, max(rows, 16), self.keys, self.stages, self.warps, self.evict)
-        pieces = Pieces(blocks, rows, form.width, 32 * self.warps * self.joined)
+        sweep = Sweep(problem, max(rows, 16), self.keys, self.stages, self.warps, "evict_first")
+        pieces = Pieces(blocks, rows, form.width, 32 * self.warps)
         early = self.early if self.compute_capability >= (9, 0) else 0
         # The previous kernel may yet change the lengths, so a share that is found before it ends is only a guess.
-        rehearses = bool(early and form.ranges)
+        rehearses = bool(early and form.ranges and not form.starts)
         for guessing in self.range(int(rehearses), -1, -1, unroll=1):
             if form.ranges and guessing == 0:
-                self.begin()
+                self.begin(problem)
             line = (EvenLine if self.alike else Line)(sequences.count)
             share, grain = self.cut(line.measure(lambda each: self.steps(problem, sweep, each)), planes, blocks)
             position = int32(self.blockIdx.x * share)
@@ -140,8 +152,10 @@ class DecodingAttention(AttentionScript):
                         sweep.prefetch(tile, begin, min(end, begin + early * self.keys))
                     if form.ranges:
                         break
-                    self.begin()
+                    self.begin(problem)
                 softmax, total = sweep.run(tile, low, begin, end)
+                if form.starts:
+                    self.dependent.wait()
                 origin = position - step
                 owner = self.fast_divmod(origin, share)[0]
                 count = self.fast_divmod(origin + steps - 1, share)[0] - owner + 1
@@ -150,9 +164,18 @@ class DecodingAttention(AttentionScript):
                 elif pieces.leave(owner, self.blockIdx.x - owner, softmax, total) == count - 1:
                     self.finish(tile, *pieces.join(owner, count, softmax.scale))
                 position = origin + self.padded(steps, grain)
+        if form.starts:
+            self.dependent.wait()
 
-    def begin(self) -> None:
-        self.dependent.wait()
+    def begin(self, problem: Any) -> None:
+        """The kernel for a call's prompts lets this one start only once the inputs are ready, and writes none.
+
+        Behind it, reading can therefore begin at once, which fills the multiprocessors that it leaves idle.
+        """
+        if self.form.starts and problem.sequences.q_length > problem.few:
+            self.fence.memory()
+        else:
+            self.dependent.wait()
         self.dependent.launch()
 
     def steps(self, problem: Any, sweep: Sweep, sequence: Any) -> Any:
@@ -177,7 +200,7 @@ class DecodingAttention(AttentionScript):
         # One block joins a tile, so more pieces than this cost more than they save.
         least = int32(self.sqrt(float32(longest) * (self.queries * self.fold / self.keys)) + 0.5)
         whole = longest if longest <= self.stages + 1 else max(whole, least)
-        if tiles <= blocks and whole <= max(even + even // self.slack + 8, least):
+        if tiles <= blocks and whole <= max(even + even // 8 + 8, least):
             return max(whole, 1), max(whole, 1)
         return max(even, 1), int32(1)
 

@@ -16,7 +16,8 @@ from .portable import PortableAttention
 HOPPER_NAMES = "queries, keys, takes_turns, overlaps"
 HOPPER = {
     64: [(128, 128, True, True), (192, 128, True, True), (64, 128, False, True)],
-    128: [(128, 128, True, True), (64, 128, False, True)],
+    96: [(128, 128, True, True), (64, 128, False, True)],
+    128: [(128, 128, False, False), (128, 128, True, True), (64, 128, False, True)],
     256: [(128, 64, False, False), (64, 64, False, True)],
 }
 """For head sizes up to so many."""
@@ -39,7 +40,12 @@ DECODING_NAMES = "keys, stages, warps, resident, early"
 def decoding_candidates(form: Form, rows: int) -> list[tuple[Any, ...]]:
     """A step has up to 32 KiB of 16-bit keys and values."""
     keys = 128 if form.width <= 64 and rows <= 32 else 64 if form.width <= 128 else 32
-    return [(keys, 3, 4, 2, 0)]
+    return [
+        (keys, 3, 4, 2, 0),
+        (keys, 3, 4, 1, 0),
+        (keys, 3, 4, 1, 3),
+        *[(keys, 2, 4, 3, 0)] * (rows <= 16 and form.width <= 128),
+    ]
 
 
 @cache

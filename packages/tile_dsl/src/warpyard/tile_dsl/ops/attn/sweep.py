@@ -27,9 +27,8 @@ def accumulator(rows: int, columns: int, warps: int) -> RegisterLayout:
 
 
 class Sweep(Class):
-    def __init__(self, problem: Any, rows: int, keys: int, stages: int, warps: int, evict: Any = None):
-        self.evict = evict
-        form = problem.form
+    def __init__(self, problem: Any, rows: int, keys: int, stages: int, warps: int, evict: str | None = None):
+        form, self.evict = problem.form, evict
         self.problem, self.rows, self.keys, self.stages, self.warps = problem, rows, keys, stages, warps
         self.piece = min(form.page or keys, keys)
         """So many keys are copied together, and lie in one page."""

@@ -27,7 +27,7 @@ def _plain(script: Any, *arguments: Any) -> Kernel:
 
 @cache
 def hopper(form: Form) -> Kernel:
-    return tunable(HopperGradients, "section, keys_first", [(4, True), (4, False)])(form)
+    return tunable(HopperGradients, "section", [4, 8])(form)
 
 
 @cache

@@ -22,6 +22,8 @@ from .problem import STRIDES, TURN_QUERIES, BackwardScript, Weights
 
 KEYS = 128
 LARGEST_SIZE = 128
+_PART = 64
+"""The queries whose scores are in registers at a time."""
 _SHARE = 128 * 64
 """The elements of a tile of dq. It is transposed if the size exceeds 64, so that each warp group has 64 of its rows."""
 _AS_HELD = local(_SHARE // 1024).spatial(256).local(4)
@@ -78,14 +80,13 @@ class Steps(Class):
 class HopperGradients(BackwardScript):
     do_not_specialise = (*BackwardScript.do_not_specialise, *STRIDES)
 
-    def __init__(self, form: Form, section: int, keys_first: bool) -> None:
-        """`keys_first` starts the product for dk before the groups meet for that of dq."""
+    def __init__(self, form: Form, section: int, adders: int = 2, busy: bool = True) -> None:
         super().__init__()
-        self.form, self.section, self.keys_first = form, section, keys_first
+        self.form, self.section, self.adders, self.busy = form, section, adders, busy
         self.queries, self.width = tile_shape(form.size)
 
     def compute(self, problem: Any) -> None:
-        form, budgets = self.form, register_budgets(2, True)
+        form, budgets = self.form, register_budgets(2, self.busy)
         self.attrs.blocks = problem.sequences.count * problem.kv_heads * cdiv(problem.sequences.k_length, KEYS)
         self.attrs.warps = 12
         keys, values = [Feed(each, KEYS, self.width, 1, 8) for each in (problem.k, problem.v)]
@@ -105,8 +106,9 @@ class HopperGradients(BackwardScript):
             self.register_budget(budgets[0])
             with self.single_warp(0):
                 self.supply(problem, steps, keys, values, queries, grads, rows)
-            with self.single_warp(1):
-                self.add_shares(Sums(problem), steps, shares, outgoing)
+            for first in self.static_range(self.adders):
+                with self.single_warp(1 + first):
+                    self.add_shares(Sums(problem), steps, first, shares, outgoing)
         with self.warp_group(0, 8):
             self.register_budget(budgets[1])
             logits = Logits(form.capped, problem.scale, problem.softcap)
@@ -121,47 +123,44 @@ class HopperGradients(BackwardScript):
             for _ in self.range(steps.count, unroll=1):
                 query, stage = tile * self.queries, queries.ring.stage
                 tile = steps.top if tile == steps.top + 1 - steps.per_head else tile - 1
-                scores, pulls = [self.register_tensor(dtype=float32, shape=[KEYS, self.queries]) for _ in range(2)]
-                queries.ring.wait()
-                self.start(k, queries.current().transpose(), scores, False)
-                grads.ring.wait()
-                self.start(v, grads.current().transpose(), pulls, False)
-                levels = self.load_shared(rows[stage, 0:1])
-                self.wgmma.wait_group(1)
-                weights = Weights(logits, scores, levels)
-                if form.causal or form.ranges:
-                    if sight.hides_any(query, self.queries, steps.key, KEYS):
-                        weights.hide(sight.mask(scores.shape, query, steps.key, transposed=True))
-                slopes = weights.slopes()
-                self.start(weights.values.to(form.dtype), grads.current(), dv, True)
-                offsets = self.load_shared(rows[stage, 1:2])
-                self.wgmma.wait_group(1)
-                gradient = (slopes * (pulls - offsets)).to(form.dtype)
-                self.store_shared(gradients[stage], gradient)
+                for at in self.static_range(0, self.queries, _PART):
+                    part = slice(at, at + _PART)
+                    q, grad = queries.current()[part], grads.current()[part]
+                    scores, pulls = [self.register_tensor(dtype=float32, shape=[KEYS, _PART]) for _ in range(2)]
+                    if at == 0:
+                        queries.ring.wait()
+                    self.start(k, q.transpose(), scores, False)
+                    if at == 0:
+                        grads.ring.wait()
+                    self.start(v, grad.transpose(), pulls, False)
+                    levels = self.load_shared(rows[stage, 0:1, part])
+                    self.wgmma.wait_group(1)
+                    weights = Weights(logits, scores, levels)
+                    if form.causal or form.ranges:
+                        if sight.hides_any(query + at, _PART, steps.key, KEYS):
+                            weights.hide(sight.mask(scores.shape, query + at, steps.key, transposed=True))
+                    slopes = weights.slopes()
+                    self.start(weights.values.to(form.dtype), grad, dv, True)
+                    offsets = self.load_shared(rows[stage, 1:2, part])
+                    self.wgmma.wait_group(1)
+                    gradient = (slopes * (pulls - offsets)).to(form.dtype)
+                    self.start(gradient, q, dk, True)
+                    self.store_shared(gradients[stage, :, part], gradient)
                 self.fence.proxy_async()
-                if self.keys_first:
-                    self.start(gradient, queries.current(), dk, True)
                 self.sync()
                 share = self.register_tensor(dtype=float32, shape=[128, 64])
                 if self.width == 128:
                     self.start(k.transpose(), gradients[stage], share, False)
                 else:
                     self.start(gradients[stage].transpose(), k, share, False)
-                if not self.keys_first:
-                    self.start(gradient, queries.current(), dk, True)
-                self.wgmma.wait_group(2)
-                grads.release()
                 outgoing.claim()
                 self.wgmma.wait_group(1)
-                if self.keys_first:
-                    queries.release()
-                    self.wgmma.wait_group(0)
+                grads.release()
+                queries.release()
+                self.wgmma.wait_group(0)
                 self.store_shared(shares[outgoing.stage], self.view(share, layout=_AS_HELD))
                 outgoing.publish()
                 outgoing.advance()
-                if not self.keys_first:
-                    self.wgmma.wait_group(0)
-                    queries.release()
             self.send(steps, [(dk * problem.scale, k, problem.dk), (dv, v, problem.dv)])
 
     def start(self, a: Any, b: Any, total: RegisterTensor, accumulate: bool) -> None:
@@ -188,8 +187,11 @@ class HopperGradients(BackwardScript):
             queries.ring.advance()
             grads.fetch(*place[:3])
 
-    def add_shares(self, sums: Sums, steps: Steps, shares: Any, outgoing: Ring) -> None:
-        for step in self.range(steps.count, unroll=1):
+    def add_shares(self, sums: Sums, steps: Steps, first: int, shares: Any, outgoing: Ring) -> None:
+        """Waiting, adding and signalling take longer than a step, so each stage has a warp of its own."""
+        for _ in self.static_range(first):
+            outgoing.advance()
+        for step in self.range(first, steps.count, self.adders, unroll=1):
             head, tile = steps.place(step)
             number, turn = sums.number(steps.sequence, head, tile), steps.turn(tile)
             counter = sums.counter(number).item_ptr()
@@ -202,11 +204,14 @@ class HopperGradients(BackwardScript):
                 else:
                     self.tma.bulk_to_global(shares[outgoing.stage], sums.tiles[number], [0], accumulate=True)
                 self.tma.commit_group()
-                self.tma.wait_group(0)
-                self.release_semaphore(counter, turn + 1)
+                self.tma.wait_group(0, read=True)
             self.sync()
             outgoing.free()
-            outgoing.advance()
+            with self.single_thread(0):
+                self.tma.wait_group(0)
+                self.release_semaphore(counter, turn + 1)
+            for _ in self.static_range(self.adders):
+                outgoing.advance()
 
     def clear(self, arrays: list[Any], first: int32, last: int32) -> None:
         """Zeroes the rows that are not the sequence's, since a weight of zero does not hide a NaN."""
