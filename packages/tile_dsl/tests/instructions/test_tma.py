@@ -118,6 +118,27 @@ def test_bulk_copies_of_one_run_or_several(width):
     assert Bulk().variant(width, first, second).launch.flags == ("dependent",)
 
 
+class BulkSum(td.Script):
+    def __call__(self, src: ~float32, dst: ~float32):
+        self.attrs.warps, self.attrs.blocks = 1, 3
+        rows, shared = self.global_view(src, dtype=float32, shape=[3, 32]), self.shared_tensor(float32, [32])
+        self.prefetch_global(rows, [self.blockIdx.x, self.group_index(1)])
+        self.store_shared(shared, self.load_global(rows[self.blockIdx.x], offsets=[0], shape=[32]))
+        self.fence.proxy_async()
+        self.sync()
+        self.tma.bulk_to_global(shared, self.global_view(dst, dtype=float32, shape=[32]), [0], accumulate=True)
+        self.tma.commit_group()
+        self.tma.wait_group(0)
+
+
+def test_bulk_copies_of_several_blocks_accumulate():
+    values = np.arange(128, dtype=np.float32).reshape(4, 32)
+    arrays = launcher.to_device(values[:3]), launcher.to_device(values[3])
+    BulkSum()(*arrays)
+    np.testing.assert_array_equal(arrays[1].numpy(), values.sum(0))
+    assert "prefetch.global.L2" in BulkSum().variant(*arrays).ptx
+
+
 class Multicast(td.Script):
     """Each block of a pair loads half of every tile for both, and frees a stage in both."""
 
