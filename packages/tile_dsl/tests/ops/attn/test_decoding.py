@@ -66,3 +66,11 @@ def test_one_graph_serves_every_length(reference):
         ranges[:, 1] = torch.tensor(lengths)
         graph.replay()
         reference.assert_batch(out.cpu().numpy(), *arrays, key_range=ranges.cpu().numpy())
+
+
+@full
+@pytest.mark.emulator
+@pytest.mark.parametrize(("queries", "size"), [(4, 64), (4, 128), (8, 128), (4, 256), (200, 256)])
+def test_gpus_with_little_shared_memory(queries, size, reference, monkeypatch):
+    monkeypatch.setenv("WARPYARD_TARGET", "sm_86")
+    reference.check(reference.inputs(1, 8, 1, queries, 300, size), causal=True)
