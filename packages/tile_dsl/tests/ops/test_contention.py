@@ -70,8 +70,8 @@ def indices(*values):
 
 
 def decoding(queries):
-    ranges = indices((5, 9000), (0, 700), (100, 4000))
-    return attention.prepare, randn(3, 16, queries, 128), *randn(2, 3, 4, 9000, 128), True, None, ranges
+    ranges = indices((5, 60000), (0, 700), (100, 4000))
+    return attention.prepare, randn(3, 16, queries, 128), *randn(2, 3, 2, 60000, 128), True, None, ranges
 
 
 def paged(stored):

@@ -47,6 +47,14 @@ def test_all_options_with_nan_outside_each_rows_keys(ranges, window, target, ref
     reference.check([q, k, v], causal=True, key_range=np.array(ranges, np.int32), **options)
 
 
+@pytest.mark.parametrize(("heads", "queries", "keys"), [(7, 1, 20000), pytest.param(8, 8, 9000, marks=full)])
+def test_so_many_pieces_that_they_are_joined_in_groups(heads, queries, keys, reference, monkeypatch):
+    monkeypatch.setenv("WARPYARD_CHECK", "1")
+    arrays = reference.inputs(1, heads, 1, queries, keys, 128, ml_dtypes.bfloat16)
+    for _ in range(2):  # The second call finds the counters as the first left them.
+        reference.check(arrays, causal=True, return_lse=True)
+
+
 @full
 def test_more_tiles_than_blocks_with_uneven_lengths(reference):
     ranges = np.stack([np.zeros(150, np.int64), np.random.default_rng(0).integers(0, 400, 150)], 1)

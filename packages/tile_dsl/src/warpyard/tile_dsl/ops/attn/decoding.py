@@ -6,7 +6,7 @@ that line is cut into equal shares. With tiles of 7, 7 and 2 steps, and shares o
     tile 0          tile 1          tile 2
     0 0 0 0 1 1 1   1 2 2 2 2 3 3   3 3
 
-The block that finishes a cut tile last joins its pieces, always in the order of their keys. No block waits for another.
+The pieces of a tile that is cut are joined as `Pieces` says.
 """
 
 # mypy: disable-error-code="valid-type, operator"
@@ -16,61 +16,13 @@ from typing import Any
 
 from ...dtypes import float32, int32, uint32
 from ...program import RegisterTensor
-from ...surface import Class
 from ...utils import cdiv
 from .form import Form
 from .line import EvenLine, Line
 from .online_softmax import OnlineSoftmax
+from .pieces import Pieces
 from .problem import AttentionScript, Tile
 from .sweep import Sweep
-
-_FLAG_WORDS = 8
-"""Each counter has a 32-byte sector to itself."""
-
-_JOINED_FLOATS = 64
-"""A thread fetches so many partial results at a time."""
-
-
-class Pieces(Class):
-    """The partial results of tiles that are cut. A tile that begins in share w has the slots from 2 w + 1 on.
-
-    If it ends in share x, its last slot is below 2 x + 1, where the next tile's may begin.
-    """
-
-    def __init__(self, blocks: int32, rows: int, width: int, threads: int):
-        self.rows, self.width = rows, width
-        self.together = min(1 << max(_JOINED_FLOATS * threads // (rows * width), 1).bit_length() - 1, 32)
-        self.totals = self.global_tensor(float32, [2 * blocks, rows, width], requires_clean=False)
-        self.rest = self.global_tensor(float32, [2 * blocks, rows, 2], requires_clean=False)
-        self.arrivals = self.global_tensor(int32, [blocks, _FLAG_WORDS], requires_clean=True)
-        self.earlier = self.shared_tensor(dtype=int32, shape=[1])
-
-    def leave(self, owner: int32, piece: int32, softmax: OnlineSoftmax, total: RegisterTensor) -> int32:
-        """Stores a piece of the tile that begins in share `owner`, and gives the number of those left before it."""
-        slot = max(2 * owner + 1 + piece, 0)
-        self.store_global(self.totals[slot], total, offsets=[0, 0], cache="l2_only")
-        self.store_global(self.rest[slot], softmax.peak, offsets=[0, 0], cache="l2_only")
-        self.store_global(self.rest[slot], softmax.total(), offsets=[0, 1], cache="l2_only")
-        self.sync()
-        with self.single_thread(0):
-            self.store_shared(self.earlier, self.atomic.global_add(self.arrivals[owner, :1], 1, sem="acq_rel"))
-        self.sync()
-        return self.earlier[0].item()
-
-    def join(self, owner: int32, count: int32, scale: float32) -> tuple[OnlineSoftmax, RegisterTensor]:
-        self.arrivals[owner, 0] = 0
-        softmax, end = OnlineSoftmax(self.rows, scale, 1), 2 * owner + 1 + count
-        total = self.register_tensor(dtype=float32, shape=[self.rows, self.width], init=0.0)
-        for slot in self.range(2 * owner + 1, end, self.together, unroll=1):
-            parts, peaks, sums = [
-                self.load_global(
-                    array[:end], offsets=[max(slot, 0), 0, at], shape=[self.together, self.rows, width], cache="l2_only"
-                )
-                for array, at, width in ((self.totals, 0, self.width), (self.rest, 0, 1), (self.rest, 1, 1))
-            ]
-            weights = softmax.weigh_parts(peaks, sums)
-            total = self.fma(total, softmax.fade, self.sum(parts * weights, dim=0))
-        return softmax, total
 
 
 class DecodingAttention(AttentionScript):
@@ -100,16 +52,14 @@ class DecodingAttention(AttentionScript):
         """0 for the configuration that suits the call, as measured on Hopper."""
         processors, steps = device["MULTIPROCESSOR_COUNT"], cdiv(k_length, self.keys)
         tiles, light = cdiv(planes, self.fold), self.queries * self.fold <= 16 and not self.form.narrow
-        if steps <= 16 and 2 * processors <= 3 * tiles <= 9 * processors:
-            resident = 3  # Every tile gets a block at once, and few are cut.
-        elif light and tiles <= processors and not self.form.page:
+        load, work = tiles / processors, tiles * steps / processors
+        if steps <= 16 and (0.66 < load <= 1.75 or 2 < load <= 3):
+            resident = 3  # Every tile gets a block at once, and they spread evenly.
+        elif light and (tiles <= 4 or work <= 6):
             resident = 1  # Fewer pieces are joined.
         else:
             resident = 2
-        return (
-            abs(self.resident - resident)
-            + (bool(self.early) != (resident == 1 and tiles * steps <= 3 * processors)) / 2
-        )
+        return abs(self.resident - resident) + (bool(self.early) != (resident == 1 and work <= 3)) / 2
 
     def compute(self, problem: Any) -> None:
         form, sequences, rows = self.form, problem.sequences, self.queries * self.fold
@@ -161,8 +111,8 @@ class DecodingAttention(AttentionScript):
                 count = self.fast_divmod(origin + steps - 1, share)[0] - owner + 1
                 if count == 1:
                     self.finish(tile, softmax, total)
-                elif pieces.leave(owner, self.blockIdx.x - owner, softmax, total) == count - 1:
-                    self.finish(tile, *pieces.join(owner, count, softmax.scale))
+                else:
+                    pieces.contribute(owner, count, softmax, total, lambda *whole: self.finish(tile, *whole))  # noqa: B023
                 position = origin + self.padded(steps, grain)
         if form.starts:
             self.dependent.wait()
@@ -200,7 +150,7 @@ class DecodingAttention(AttentionScript):
         # One block joins a tile, so more pieces than this cost more than they save.
         least = int32(self.sqrt(float32(longest) * (self.queries * self.fold / self.keys)) + 0.5)
         whole = longest if longest <= self.stages + 1 else max(whole, least)
-        if tiles <= blocks and whole <= max(even + even // 8 + 8, least):
+        if tiles <= blocks and whole <= max(even + even // 32 + 5, least):
             return max(whole, 1), max(whole, 1)
         return max(even, 1), int32(1)
 
