@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 from graph_timing import Launches, copies_needed
-from quantized_matmul import Read
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, flex_attention, sdpa_kernel
 
-from warpyard.tile_dsl import ops
+from warpyard import tile_dsl
+from warpyard.tile_dsl import int32, ops
+from warpyard.tile_dsl.utils import cdiv
 
 Contestants = dict[str, Launches]
 """Ours is "ours", and "read" is a floor. All others are peers."""
@@ -25,6 +26,23 @@ PAGE = 16
 class Case(NamedTuple):
     title: str
     contestants: Callable[[], Contestants]
+
+
+class Read(tile_dsl.Script):
+    """Reads every word once and sums them, so that the sums prove it. A read needs nothing from the kernel before."""
+
+    def __init__(self, span: int, dependent: bool) -> None:
+        super().__init__()
+        self.span, self.overlaps = span, dependent
+
+    def __call__(self, count: int32, words: ~int32, sums: ~int32) -> None:
+        self.attrs.warps, self.attrs.blocks = 8, cdiv(count, self.span)
+        self.attrs.dependent_launch = self.overlaps
+        self.dependent.launch()
+        source = self.global_view(words, dtype=int32, shape=[count])
+        total = self.sum(self.load_global(source, offsets=[self.blockIdx.x * self.span], shape=[self.span]), dim=0)
+        self.dependent.wait()
+        self.global_view(sums, dtype=int32, shape=[self.gridDim.x])[self.blockIdx.x] = total
 
 
 def normal(*shape: int) -> torch.Tensor:
