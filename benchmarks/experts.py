@@ -7,12 +7,15 @@ A ratio is the peer's time over ours. Needs a GPU, torch and humming-kernels.
 """
 
 import random
+import tempfile
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import trials
+from filelock import FileLock
 from graph_timing import race
 from low_bit_peers import Format, random_weight, require
 from trials import Row, Trial
@@ -47,25 +50,13 @@ class Model(NamedTuple):
 MODELS = [Model(128, 8, 2048, 768), Model(32, 4, 2880, 2880), Model(8, 2, 4096, 14336)]
 
 
-def drawn(seed: int, least: int, count: int) -> Iterator[tuple[Model, Format, int]]:
+def drawn(seed: int, least: int, count: int) -> Iterator[tuple[Model, Format, list[int]]]:
     """The tokens are spread evenly over their logarithm, and include both ends."""
     chance = random.Random(seed)
     for model in MODELS:
         for form in FORMATS:
             between = [least * (4096 / least) ** ((at + chance.random()) / (count - 2)) for at in range(count - 2)]
-            yield from ((model, model.suited(form), round(tokens)) for tokens in (least, *between, 4096))
-
-
-@lru_cache(1)
-def gate_up(model: Model, form: Format) -> tuple[torch.Tensor, ops.QuantizedWeight]:
-    """The first columns of the random weights, for checking, and ours made of all of them."""
-    dense = random_weight(model.experts, 2 * model.inner, model.hidden)
-    return dense, form.ours(dense)
-
-
-@lru_cache(1)
-def humming_layer(model: Model, form: Format) -> Any:
-    return form.humming(gate_up(model, form)[0])
+            yield model, model.suited(form), [least, *map(round, between), 4096]
 
 
 def error(found: torch.Tensor, x: torch.Tensor, dense: torch.Tensor, owners: torch.Tensor) -> float:
@@ -75,11 +66,19 @@ def error(found: torch.Tensor, x: torch.Tensor, dense: torch.Tensor, owners: tor
     return float((found[list(rows)] - expected).norm() / expected.norm())
 
 
-def grouped(model: Model, form: Format, tokens: int) -> Callable[[], Row]:
+def grouped(model: Model, form: Format, counts: list[int]) -> Callable[[], list[Row]]:
+    with FileLock(Path(tempfile.gettempdir(), "warpyard-experts.lock")):  # Converting takes many times their memory.
+        dense = random_weight(model.experts, 2 * model.inner, model.hidden)
+        weights = dense, form.ours(dense), form.humming(dense)
+    timers = [grouped_at(model, form, weights, tokens) for tokens in counts]
+    return lambda: [time() for time in timers]
+
+
+def grouped_at(model: Model, form: Format, weights: tuple[Any, ...], tokens: int) -> Callable[[], Row]:
     from humming.testing.data import generate_moe_tensors
     from humming.tune import get_heuristics_config
 
-    (dense, weight), layer, routings = gate_up(model, form), humming_layer(model, form), model.routings(tokens)
+    (dense, weight, layer), routings = weights, model.routings(tokens)
     x = torch.randn(tokens, model.hidden, dtype=dense.dtype, device="cuda")
     owners, places = routings[0].flatten().sort(stable=True)
     rows, out = x[places // model.top_k], x.new_empty(len(places), 2 * model.inner)
@@ -108,14 +107,16 @@ def grouped(model: Model, form: Format, tokens: int) -> Callable[[], Row]:
     return time
 
 
-@lru_cache(1)
-def both_weights(model: Model, form: Format) -> list[ops.QuantizedWeight]:
+def moe(model: Model, form: Format, counts: list[int]) -> Callable[[], list[Row]]:
     shapes = (2 * model.inner, model.hidden), (model.hidden, model.inner)
-    return [form.ours(random_weight(model.experts, *shape)) for shape in shapes]
+    weights = [form.ours(random_weight(model.experts, *shape)) for shape in shapes]
+    torch.cuda.empty_cache()
+    timers = [moe_at(model, form, weights, tokens) for tokens in counts]
+    return lambda: [time() for time in timers]
 
 
-def moe(model: Model, form: Format, tokens: int) -> Callable[[], Row]:
-    (first, second), routings = both_weights(model, form), model.routings(tokens)
+def moe_at(model: Model, form: Format, weights: list[ops.QuantizedWeight], tokens: int) -> Callable[[], Row]:
+    (first, second), routings = weights, model.routings(tokens)
     x = torch.randn(tokens, model.hidden, dtype=torch.bfloat16, device="cuda")
     shares, places = torch.rand(tokens, model.top_k, device="cuda"), routings[0].flatten().argsort(stable=True)
     rows = x[places // model.top_k]
@@ -129,7 +130,7 @@ def moe(model: Model, form: Format, tokens: int) -> Callable[[], Row]:
     require((model, form, tokens), float((ours[0]() - expected).norm() / expected.norm()), 0.004)
 
     def time() -> Row:
-        times = race({"ours": ours, "peer": peer}, least=2 if tokens > 64 else 4)
+        times = race({"ours": ours, "peer": peer}, least=2 if tokens > 64 else 4, seconds=0.12 if tokens > 256 else 0)
         return {"suite": "moe", "case": model.label(form, tokens), **times}
 
     return time

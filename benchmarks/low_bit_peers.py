@@ -37,11 +37,12 @@ class Format(NamedTuple):
             layer = HummingLayer(shape_n=n, shape_k=k, weight_config=weights, torch_dtype=dense.dtype, **options)
         layer.load_from_unquantized(dense)
         layer.transform()
+        torch.cuda.empty_cache()
         return layer
 
 
 def random_weight(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, dtype=torch.bfloat16, device="cuda") * shape[-1] ** -0.5
+    return torch.randn(shape, dtype=torch.bfloat16, device="cuda").mul_(shape[-1] ** -0.5)
 
 
 def layer_copies(layer: Any, count: int) -> list[Any]:

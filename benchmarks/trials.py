@@ -17,7 +17,7 @@ import torch
 
 Row = dict[str, Any]
 """Has "suite", "case", "ours" and "peer", which are microseconds, and anything else of interest."""
-Trial = Callable[[], Callable[[], Row]]
+Trial = Callable[[], Callable[[], Row | list[Row]]]
 
 
 def _work(trials: Sequence[Trial], taken: Any, parent: Connection) -> None:
@@ -37,7 +37,9 @@ def _work(trials: Sequence[Trial], taken: Any, parent: Connection) -> None:
     torch.cuda.synchronize()
     parent.send(list(timers))
     while (at := parent.recv()) is not None:
-        parent.send({**timers.pop(at)(), "device": torch.cuda.get_device_name()})
+        rows, device = timers.pop(at)(), torch.cuda.get_device_name()
+        parent.send([{**row, "device": device} for row in (rows if isinstance(rows, list) else [rows])])
+        torch.cuda.empty_cache()
 
 
 def run(trials: Sequence[Trial], jobs: int, ready: Callable[[Any], None] = lambda taken: None) -> Iterator[Row]:
@@ -53,7 +55,7 @@ def run(trials: Sequence[Trial], jobs: int, ready: Callable[[Any], None] = lambd
     try:
         for at in sorted(holders):
             holders[at].send(at)
-            yield holders[at].recv()
+            yield from holders[at].recv()
     finally:
         for ours, _ in pipes:
             ours.send(None)

@@ -206,10 +206,14 @@ class Wgmma:
         _warp_groups("wgmma.commit_group")
         add(Commit("products"))
 
-    def wait_group(self, n: int) -> None:
-        """Waits until at most the newest `n` batches are unfinished."""
+    def wait_group(self, n: int, *, finished: Sequence[RegisterTensor] = ()) -> None:
+        """Waits until at most the newest `n` batches are unfinished.
+
+        `finished` names all the tiles of the batches that end here, `a` as well as `d`. Their registers are then not
+        reused before this point, which matters when the next `a` is made while they run.
+        """
         _warp_groups("wgmma.wait_group")
-        add(WaitForProducts(pending_groups(n)))
+        add(WaitForProducts(pending_groups(n))).pinned = [checks.tile(each, "finished") for each in finished]
 
 
 class RegisterBudget(Instruction):

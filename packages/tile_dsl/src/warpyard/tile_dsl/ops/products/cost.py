@@ -144,5 +144,5 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     results = 1e-6 * tokens * rows
     ending = (rounds + (cut > 0)) * (rates.tile + rates.store * results)
     joining = rates.join + rates.partial * results * cdiv(sharers, cut) if sharers > cut else 0.0
-    starting = rates.start + rates.crowding * (not tile.leaves_room) / tile.residents**2
+    starting = rates.start + rates.crowding * (not (tile.leaves_room or recipe.experts)) / tile.residents**2
     return starting + loop + ending + joining

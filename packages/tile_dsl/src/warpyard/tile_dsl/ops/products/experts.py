@@ -22,7 +22,7 @@ from .launches import (
 from .routing import Mixing, Ranking
 
 MAX_TOP_K = 64
-_RANKING_SPANS = (256, 2048, 8192)
+_RANKING_SPANS = (256, 2048, 16384)
 
 
 def grouped_matmul(

@@ -11,6 +11,7 @@ from ...program import GlobalTensor, RegisterTensor, SharedTensor
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS
 from .cost import Rates
+from .group_sums import GroupSums
 from .product import Jobs, Product
 from .recipe import Recipe
 from .tokens import Place
@@ -33,14 +34,12 @@ class HopperProduct(Product):
         shared_kib: int,
         depth: int,
         residents: int,
-        prefetch_kib: int = 0,
     ) -> None:
         """A stage holds `step_units` units along K. `batch` fragments of each band are decoded between `wgmma`s, and
-        0 asks for `mma.sync` instead.
+        0 asks for `mma.sync` instead. Where groups are summed apart, a `batch` above 1 decodes a whole unit ahead.
         """
         super().__init__(recipe, block_tokens, warp_groups, bands, step_units, residents, depth)
         self.consumers, self.batch = 128 * warp_groups, batch
-        self.prefetched_steps = prefetch_kib * 1024 // self.weight_bytes
         self.height = recipe.height or block_tokens
         missing = (block_tokens - self.height) * step_units * UNIT_COLUMNS * recipe.operand_type.nbytes
         self.fetched_bytes = self.stage_bytes - missing
@@ -108,8 +107,8 @@ class HopperProduct(Product):
         done = int32(0)
         for index in self.range(min(jobs.count, 2), unroll=1):
             _, start, stop, place = jobs.find(index)
-            for step in self.range(start, min(stop, start + self.early_steps + self.prefetched_steps - done), unroll=1):
-                if self.recipe.settled and done < self.early_steps:
+            for step in self.range(start, min(stop, start + self.early_steps - done), unroll=1):
+                if self.recipe.settled:
                     self.mbarrier.arrive_and_expect_tx(ring.filled[done], self.fetched_bytes)
                     self.fetch(weights, done, place, step, ring.filled[done])
                 else:
@@ -145,40 +144,37 @@ class HopperProduct(Product):
         _, start, stop, place = job
         early = jobs.output.load_early(place)
         sums = [self.zero_sums() for _ in range(self.bands)]
-        apart = self.batch > 0 and self.recipe.scales_sums
-        previous, step, turn = ring.stage, start, self.group_index(self.threads) if self.depth > 1 else 0
-        if apart:
-            ring.wait()
-        while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
-            stage = ring.stage
-            if not apart:
-                ring.wait()
-            for unit in self.static_range(self.turn_units):
-                x, column = x_ring[stage, turn], unit * UNIT_COLUMNS
-                if apart:
-                    for band, total in enumerate(sums):
-                        ends = unit == self.turn_units - 1 and band == self.bands - 1
-                        more = step + 1 < stop if ends else None
-                        self.multiply_apart(total, weights.band(stage, unit, band), x, column, ring, more)
-                else:
-                    bands = [weights.band(stage, unit, band) for band in range(self.bands)]
-                    if self.batch:
-                        self.multiply_async(sums, bands, x, column, ring, previous, step > start)
-                    else:
-                        self.multiply(sums, bands, x, column)
-            if not self.batch:
-                ring.free()
-            previous, step = stage, step + 1
-            ring.advance()
-            if step == stop:
-                break
-        if self.batch and not apart:
-            self.wgmma.wait_group(0)
-            ring.free(previous)
+        tokens = x_ring[:, self.group_index(self.threads) if self.depth > 1 else 0]
+        if self.recipe.scales_sums:
+            GroupSums(self, weights, tokens, ring).add_to(sums[0], stop - start)
+        else:
+            self.accumulate(sums, weights, tokens, ring, stop - start)
         if self.depth > 1:
             self.fold(jobs, sums[0], early, job)
         else:
             jobs.finish(sums, early, job)
+
+    def accumulate(
+        self, sums: list[RegisterTensor], weights: Any, tokens: SharedTensor, ring: Ring, steps: int32
+    ) -> None:
+        previous, step = ring.stage, int32(0)
+        while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
+            ring.wait()
+            for unit in self.static_range(self.turn_units):
+                bands = [weights.band(ring.stage, unit, band) for band in range(self.bands)]
+                if self.batch:
+                    self.multiply_async(sums, bands, tokens[ring.stage], unit * UNIT_COLUMNS, ring, previous, step > 0)
+                else:
+                    self.multiply(sums, bands, tokens[ring.stage], unit * UNIT_COLUMNS)
+            if not self.batch:
+                ring.free()
+            previous, step = ring.stage, step + 1
+            ring.advance()
+            if step == steps:
+                break
+        if self.batch:
+            self.wgmma.wait_group(0)
+            ring.free(previous)
 
     def fold(self, jobs: Jobs, sums: RegisterTensor, early: tuple[Any, ...], job: tuple[Any, ...]) -> None:
         """The warp groups of the first turn add up everyone's sums for their rows, and finish the tile."""
@@ -216,37 +212,3 @@ class HopperProduct(Product):
             self.wgmma.wait_group(1)
             if column == 0 and first == 0:
                 ring.free(previous, when=follows)
-
-    def multiply_apart(
-        self, total: RegisterTensor, band: Any, x: SharedTensor, column: int, ring: Ring, more: Any
-    ) -> None:
-        """Sums each group by itself, and adds it in float32. Meanwhile the tensor cores serve another warp group.
-
-        The last band of a stage is told whether `more` follow. It frees the stage, and awaits the next while it waits.
-        """
-        width, count, tokens = self.recipe.fragment_columns, self.group_fragments, self.part_tokens
-        for group, scales in enumerate(band.scales):
-            fragments: list[RegisterTensor] = []
-            for token in self.static_range(0, self.block_tokens, tokens):
-                layout = wgmma_accumulator_layout(total.shape[0], tokens, self.depth * self.row_groups)
-                part = self.register_tensor(dtype=self.recipe.partial_type, layout=layout)
-                for index in self.static_range(count):
-                    if token == 0 and index % self.batch == 0:
-                        batch = list(range(index, min(index + self.batch, count)))
-                        fragments = [*fragments, *[band.fragment(group * count + each) for each in batch]]
-                    if index == 0 or (token == 0 and index % self.batch == 0):
-                        self.wgmma.fence()
-                    at = column + width * (group * count + index)
-                    operand = x[token : token + tokens, at : at + width].transpose()
-                    self.wgmma.mma(fragments[index], operand, part, accumulate=index > 0)
-                self.wgmma.commit_group()
-                last = more is not None and group == len(band.scales) - 1 and token + tokens == self.block_tokens
-                if last:
-                    self.fence.proxy_async()
-                    wraps = ring.stage == self.stages - 1
-                    coming = (0 if wraps else ring.stage + 1) if more else ring.stage
-                    self.mbarrier.wait(ring.filled[coming], ring.phase ^ int32(wraps & more))
-                self.wgmma.wait_group(0)
-                if last:
-                    ring.free()
-                total[:, token : token + tokens] = self.fma(part.to(float32), scales, total[:, token : token + tokens])

@@ -16,10 +16,10 @@ Row = tuple[int, ...]
 
 HOPPER_NAMES = "block_tokens, warp_groups, bands, step_units, batch, shared_kib, depth, residents"
 _COMMON = [
-    *((tokens, 2, 1, 2, 4, 112, 1, 1) for tokens in (8, 16)),
+    # Kernels that fill a multiprocessor with two blocks follow one another most evenly, so 8 tokens have no others.
     (8, 2, 1, 2, 0, 112, 1, 2),
-    (16, 2, 1, 2, 4, 112, 1, 2),
-    (8, 2, 1, 4, 4, 112, 2, 1),
+    (8, 2, 1, 4, 0, 112, 2, 2),
+    *((16, 2, 1, 2, 4, 112, 1, residents) for residents in (1, 2)),
     (16, 2, 1, 2, 4, 112, 2, 1),
     *((tokens, 2, 1, 1, 4, 112, 1, residents) for tokens in (24, 32) for residents in (1, 2)),
     *((tokens, 4, 1, 2, 4, 227, 1, 1) for tokens in (8, 16, 24)),

@@ -37,7 +37,7 @@ class Ranking(Script):
         self.index_type, self.experts, self.span, self.overlaps = index_type, experts, span, dependent
 
     def __call__(self, chosen: void_p, starts: void_p, ranks: void_p, count: int32) -> None:
-        self.attrs.blocks, self.attrs.warps = self.experts, max(self.span // 256, 1)
+        self.attrs.blocks, self.attrs.warps = self.experts, min(self.span // 256, 32)
         self.attrs.dependent_launch = self.overlaps
         self.dependent.launch()
         self.dependent.wait()
