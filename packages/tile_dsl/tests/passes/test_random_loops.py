@@ -163,7 +163,7 @@ def seeds(quick, many):
     return [*quick, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(many) if seed not in quick)]
 
 
-@pytest.mark.parametrize("seed", seeds(range(20), 300))
+@pytest.mark.parametrize("seed", seeds([*range(20), 134], 300))
 def test_on_hopper(script, seed):
     compare(script, seed, "sm_90a")
 

@@ -146,6 +146,21 @@ def _pin(out: Emitter, tiles: Iterable[RegisterTensor]) -> None:
         out.asm("", [registers.target(at) for at in range(registers.words)])
 
 
+class Renew(Instruction):
+    """Writes a tile's registers with their own values, in a way that the assembler does not see through."""
+
+    def __init__(self, tile: RegisterTensor, is_operand: bool) -> None:
+        super().__init__([tile], [tile])
+        self.step = 4 if is_operand else 1  # The four registers of a fragment stay or go together.
+
+    def emit(self, out: Emitter) -> None:
+        registers = out.registers(self.outputs[0])
+        words = [out.temp("u32", registers.word(at)) for at in range(registers.words)]
+        for word in words[:: self.step]:
+            out.asm("prmt.b32 %0, %0, 0, 0x3210;", [("+r", word)])
+        registers.set_words(words)
+
+
 class Boundary(Ordering):
     """A fence or a wait, which the C++ compiler does not know to concern the registers of the products."""
 

@@ -25,6 +25,7 @@ from .register_layouts import infer_register_layouts
 from .scratch import grant_scratch
 from .shared_layouts import choose_shared_layouts
 from .shared_memory import allocate_shared
+from .steady_operands import renew_steady_operands
 from .tensor_memory import complete_tensor_memory
 
 PASSES: list[Callable[[Program], None]] = [
@@ -39,6 +40,7 @@ PASSES: list[Callable[[Program], None]] = [
     choose_shared_layouts,
     place_proxy_fences,
     complete_tensor_memory,
+    renew_steady_operands,
     pin_product_registers,
     balance_register_budgets,
     # These five share out the shared memory, from the bottom up.
