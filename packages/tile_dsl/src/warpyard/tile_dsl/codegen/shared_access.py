@@ -7,14 +7,14 @@ The offset of every element in every thread is tabulated. The table shows how wi
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..layout import RegisterLayout
+from ..layout import RegisterLayout, Swizzle
 from ..program import Facts, Scalar, SharedTensor, distribution
 from ..program.scalar import wrap
 from . import transfers
@@ -181,29 +181,63 @@ class SharedAccess:
         passes = sum(max(np.bincount([word % 32 for word in phase])) for phase in phases)
         return float(starts.shape[1] * (passes + 1) * (1 if plan.width else 4))
 
+    def _first(self, plan: Plan, thread: Any, let: Callable[[Any], Any] = lambda value: value) -> list[Any]:
+        """The position in the tile at which a thread's first access begins."""
+        thread, slot = self._rows(plan, thread) if plan.matrices else (thread, 0)
+        first = distribution.position(plan.layout, let(thread))
+        return [let(a + b) for a, b in zip(first, plan.layout.slot_indices(slot), strict=True)]
+
+    def _from_corner(self, indices: Sequence[Any]) -> Any:
+        """The offset before the swizzle, had the view begun where its tensor does."""
+        placed = dict(zip(self.view.dims, indices, strict=True))
+        return self.memory.offset(*(placed.get(axis, 0) for axis in range(len(self.fixed))))
+
+    def _relations(self, plan: Plan, starts: Any) -> list[tuple[int, int] | None]:
+        """For each access, the bits to flip in a thread's offset from the corner and what to add then, if that serves.
+
+        Slices of one tensor then share a few address registers, which the assembler keeps and does not compute again.
+        """
+        swizzle = self.swizzle or Swizzle(0, 0, 0)
+        corner = swizzle(self._from_corner(self._first(plan, np.arange(len(starts)))) + np.zeros(len(starts), int))
+        flips = np.arange(1 << swizzle.bits) << swizzle.base
+        rests = starts.T[:, None] - (corner ^ flips[:, None])
+        return [
+            (int(flips[even.argmax()]), int(rest[even.argmax(), 0])) if even.any() else None
+            for rest, even in zip(rests, (rests == rests[:, :, :1]).all(2), strict=True)
+        ]
+
     def addresses(self, out: Emitter, plan: Plan) -> Iterator[Scalar]:
         """The address of each access. The parts that depend only on the thread can be hoisted out of loops."""
-        thread, slot = self._rows(plan, out.thread) if plan.matrices else (out.thread, 0)
-        first = distribution.position(plan.layout, out.let(thread, "row"))
-        first = [out.let(a + b, "at") for a, b in zip(first, plan.layout.slot_indices(slot), strict=True)]
+        first = self._first(plan, out.thread, lambda value: out.let(value, "at"))
         base, starts, run = out.shared_start(self.view.root), self.starts(plan), self._run(plan)
         shift = out.let(self.memory.offset(*self.moving), "shift") if self.separable else wrap(0)
         after = self.grain % self.period == 0
         if self.swizzle and after:
             starts = self.swizzle(starts)
+        relations = self._relations(plan, starts) if self.separable and after and self.nbits >= 8 else None
+
+        def anchor(offset: Any, flip: int = 0) -> Scalar:
+            offset = self.swizzle(out.let(offset)) if self.swizzle else offset
+            address = out.let(base + self._bytes(offset ^ flip if flip else offset), "address")
+            return out.let(address + self._bytes(shift), "address") if after else address
+
         anchors: dict[Any, tuple[Scalar, int]] = {}
+        key: Any
         for access, column in enumerate(starts.T):
-            origin = int(column[0])
-            key = ((column - origin).tobytes(), 0 if after else origin % self.period) if self.separable else access
-            if key not in anchors:
-                indices = [a + b for a, b in zip(first, plan.layout.slot_table[access * run], strict=True)]
-                if self.separable:
-                    offset = wrap(self._offset(indices)) + (0 if after else shift)
-                else:
-                    offset = self.memory.offset(*self.view.root_indices(indices))
-                offset = self.swizzle(out.let(offset)) if self.swizzle else offset
-                address = out.let(base + self._bytes(offset), "address")
-                anchors[key] = (out.let(address + self._bytes(shift), "address") if after else address), origin
+            if relations and (relation := relations[access]):
+                key, origin = relation
+                if key not in anchors:
+                    anchors[key] = anchor(wrap(self._from_corner(first)), key), 0
+            else:
+                origin = int(column[0])
+                key = ((column - origin).tobytes(), 0 if after else origin % self.period) if self.separable else access
+                if key not in anchors:
+                    indices = [a + b for a, b in zip(first, plan.layout.slot_table[access * run], strict=True)]
+                    if self.separable:
+                        offset = wrap(self._offset(indices)) + (0 if after else shift)
+                    else:
+                        offset = self.memory.offset(*self.view.root_indices(indices))
+                    anchors[key] = anchor(offset), origin
             address, anchored = anchors[key]
             yield address + self._bytes(origin - anchored)
 

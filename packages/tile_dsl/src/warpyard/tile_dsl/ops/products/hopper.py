@@ -68,8 +68,11 @@ class HopperProduct(Product):
         n: int32,
         k: int32,
     ) -> None:
-        self.attrs.warps = self.consumers // 32 + (4 if self.moves_registers else 1)
-        self.attrs.min_blocks_per_sm = self.blocks_per_sm
+        self.attrs.warps = warps = self.consumers // 32 + (4 if self.moves_registers else 1)
+        if self.batch:
+            self.attrs.min_blocks_per_sm = self.blocks_per_sm
+        else:  # Told only the number of blocks, the assembler saves registers by computing addresses in the loop.
+            self.attrs.max_registers = 512 // cdiv(self.blocks_per_sm * warps, 4) // 8 * 8
         self.attrs.dependent_launch = self.recipe.dependent
         self.dependent.launch()
         dtype, width = self.recipe.operand_type, cdiv(k, 16) * 16 if self.recipe.quantises else k
