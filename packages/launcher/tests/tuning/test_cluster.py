@@ -25,6 +25,7 @@ def address(tmp_path_factory):
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setenv("RAY_worker_niceness", "0")  # Else other tests starve its workers.
         ray = pytest.importorskip("ray")
         options = {"num_cpus": 2, "num_gpus": 0, "include_dashboard": False, "object_store_memory": 80 << 20}
         try:
