@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from warpyard.core import ArgumentError
+from warpyard.launcher.building.builds import counts
 from warpyard.tile_dsl import ops
 from warpyard.tile_dsl.ops import calls
 from warpyard.tile_dsl.ops.dense import matmul
@@ -64,3 +65,21 @@ def test_out_is_remembered_but_never_where_it_overlaps():
         expected = x.double().softmax(-1).half()
         assert ops.softmax(x, out=out) is out
         torch.testing.assert_close(out, expected)
+
+
+def test_a_rehearsal_builds_what_the_calls_need_and_launches_nothing():
+    x, weight = normal(3, 200), ops.quantize(normal(72, 200), "uint5", 64)
+    out = x.new_full((3, 72), 7)
+
+    def both():
+        return ops.quantized_matmul(ops.layer_norm(x, x[0], x[1]), weight, out=out)
+
+    before = counts.total()
+    with calls.rehearsal():
+        both(), both()
+    assert counts.total() == before + 2
+    assert (out == 7).all()
+    normed = torch.nn.functional.layer_norm(x.double(), (200,), x[0].double(), x[1].double())
+    expected = normed @ weight.dequantize().double().T
+    assert (both() - expected).norm() < 1e-3 * expected.norm()
+    assert counts.total() == before + 2

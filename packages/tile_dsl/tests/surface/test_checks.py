@@ -84,3 +84,32 @@ def test_every_instruction_has_a_docstring():
             methods = ((key, each) for key, each in members if inspect.isfunction(each) or isinstance(each, property))
             found |= {f"{name}.{key}": each for key, each in methods if not key.startswith("_")}
     assert len(found) > 100 and [name for name, entry in found.items() if not entry.__doc__] == []
+
+
+STATED = """
+class Copy(td.Script):
+    stores_only_to = stated
+
+    def __call__(self, n: int32, source: ~float32, out: ~float32):
+        self.attrs.warps, self.attrs.blocks = 1, 1
+        x, y = (self.global_view(each, dtype=float32, shape=[n]) for each in (source, out))
+        self.store_global(y, self.load_global(x, offsets=[0], shape=[4]), offsets=[0])
+"""
+
+
+def test_stated_stores_spare_the_checks_of_views_except_under_the_checker(load, run, monkeypatch):
+    source, out = np.arange(4, dtype=np.float32), np.zeros(4, np.float32)
+    with pytest.warns(ScriptWarning, match="which has only 16"):
+        load(STATED, stated=["out"])["Copy"]().offline_call(5, source, out)
+    monkeypatch.setenv("WARPYARD_CHECK", "0")
+    kernel = load(STATED, stated=["out"])["Copy"]()
+    assert [each.access for each in kernel.offline_call(5, source, out).signature[1:]] == ["r", "rw"]
+    run(kernel, 4, source, out)
+    np.testing.assert_array_equal(out, [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("check", ["0", "1"])
+def test_a_store_that_is_not_stated_is_refused(load, run, monkeypatch, check):
+    monkeypatch.setenv("WARPYARD_CHECK", check)
+    with pytest.raises(WarpyardError, match="writes out, which stores_only_to leaves out"):
+        run(load(STATED, stated=["source"])["Copy"](), 4, *np.zeros((2, 4), np.float32))

@@ -53,6 +53,10 @@ class Builds:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def begin(self, specialisation: Specialisation, config: Config, target: Target, pool: ThreadPoolExecutor) -> None:
+        """The compiler runs in the pool. Once it has finished, `one` finds the result."""
+        self._start(specialisation, config, target, pool)
+
     def _start(
         self, spec: Specialisation, config: Config, target: Target, pool: ThreadPoolExecutor | None, away: bool = False
     ) -> Outcome | Future[Outcome]:

@@ -4,6 +4,7 @@
 |---|---|
 | supply kernels | `Source`, `Specialisation`, `Job`, `Kernel`, `Builds`, `bind_by_name`, `broken_guard`, `all_failed` |
 | compile | `toolchain`; `remember` for a step that belongs in the cache; `Pool` for one that may crash |
+| start sooner | `build_ahead`, for several calls whose kernels will soon be needed |
 | look at arguments | `View`, `view_of`, `is_array`, `instance_of` |
 | know where it runs | `devices`, `streams`, `settings` |
 | serve the command | `Frontend`, `Request`, `Finding` |
@@ -27,7 +28,7 @@ from ..devices import streams
 from ..export import Exported, c_text, export_c
 from ..kernel import Kernel
 from ..launching.binding import broken_guard
-from ..launching.selection import all_failed
+from ..launching.selection import all_failed, build_ahead
 from .registry import Finding, Frontend, Request, installed
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ __all__ = [
     "all_failed",
     "bind_by_name",
     "broken_guard",
+    "build_ahead",
     "c_text",
     "devices",
     "export_c",

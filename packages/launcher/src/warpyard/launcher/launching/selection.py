@@ -7,6 +7,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from warpyard.core import ArgumentError, CompileError, Config, SpaceError, Variant, WarpyardError
@@ -46,6 +47,27 @@ def choose(call: Call) -> Choice:
     if costs := call.source.costs(call.configs(), call.problem_size, call.device.attributes):
         known = next(_usable_records(call, ((config, False) for config in sorted(costs, key=costs.__getitem__))), None)
     return Choice(known.variant if known else untuned(call), False, lasting=not wanted)
+
+
+def build_ahead(calls: Iterable[Call]) -> None:
+    """Compiles, side by side, what each call would try first. Whatever fails is left for its launch to report."""
+    begun = set()
+    with ThreadPoolExecutor(settings.workers()) as pool:
+        for call in calls:
+            config = _first(call)
+            if (build := (call.builds, call.specialisation.key, config)) not in begun:
+                begun.add(build)
+                call.builds.begin(call.specialisation, config, call.target, pool)
+
+
+def _first(call: Call) -> Config:
+    from .. import wisdom
+
+    if call.options.config is not None or call.space.size == 1:
+        return call.space.complete(call.options.config or {}, call.device.attributes)
+    nearest, exact = next(wisdom.ranked(call), (call.space.default_config(), False))
+    costs = not exact and call.source.costs(call.configs(), call.problem_size, call.device.attributes)
+    return min(costs, key=costs.__getitem__) if costs else nearest
 
 
 def _usable_records(call: Call, ranked: Iterable[tuple[Config, bool]]) -> Iterator[Choice]:

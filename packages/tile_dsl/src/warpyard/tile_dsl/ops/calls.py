@@ -8,12 +8,14 @@ It looks only at types, shapes, strides and alignment, never at values, and writ
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from operator import is_, itemgetter
 from typing import Any, NamedTuple
 
 from warpyard.launcher import Kernel
-from warpyard.launcher.frontends import settings
+from warpyard.launcher.frontends import build_ahead, settings
 
 from .arrays import Array, empty_like, is_torch, view
 
@@ -63,10 +65,13 @@ def prepared(prepare: Callable[..., Any], *request: Any, **keywords: Any) -> Wor
 def run(prepare: Callable[..., Any], *request: Any, out: Array | None = None) -> Any:
     """`request` starts with an array on the call's device. `prepare` gets `out` as a keyword, if there is one."""
     key, arrays = _likeness(prepare, request if out is None else (*request, out))
-    plan = _plans.get(key)
-    if plan is not None and plan.admits(arrays):
+    plan, rehearsed = _plans.get(key), _rehearsed.get()
+    if plan is not None and rehearsed is None and plan.admits(arrays):
         return plan.run(arrays)
     work = prepared(prepare, *request) if out is None else prepared(prepare, *request, out=out)
+    if rehearsed is not None:
+        rehearsed.setdefault(key or len(rehearsed), work.launches)
+        return work.result
     for kernel, arguments in work.launches:
         kernel(*arguments)
     if key is not None and _is_repeatable(work, arrays):
@@ -74,6 +79,18 @@ def run(prepare: Callable[..., Any], *request: Any, out: Array | None = None) ->
             _plans.clear()
         _plans[key] = _Plan(work, arrays, out)
     return work.result
+
+
+@contextmanager
+def rehearsal() -> Iterator[None]:
+    """Inside, `run` launches nothing and gives unwritten results. At the end its kernels are built, side by side."""
+    rehearsed: dict[Hashable, list[Launch]] = {}
+    token = _rehearsed.set(rehearsed)
+    try:
+        yield
+    finally:
+        _rehearsed.reset(token)
+    build_ahead(kernel.call(*arguments) for launches in rehearsed.values() for kernel, arguments in launches)
 
 
 class Repeater:
@@ -175,3 +192,4 @@ class _Plan:
 
 
 _plans: dict[Hashable, _Plan] = {}
+_rehearsed: ContextVar[dict[Hashable, list[Launch]] | None] = ContextVar("rehearsed", default=None)

@@ -25,6 +25,9 @@ class Script(Translated):
     """The block that prints the result of each instruction."""
     do_not_specialise: ClassVar[Sequence[str]] = ()
     """Parameters whose divisibility or alignment should never cause another compilation."""
+    stores_only_to: ClassVar[Sequence[str] | None] = None
+    """The pointers that any schedule may write, for a script whose caller checks the arguments. It spares the first
+    call the translation that finds them, and views are then compared with the arguments only under the checker."""
     tuning_on_first_call: ClassVar[bool] = True
     tuning_sizes: ClassVar[Sequence[str] | None] = None
     """Up to three parameters whose exact values choose the wisdom, in place of the buckets of all integer scalars."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import hashlib
 import inspect
 import itertools
 import traceback
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -31,6 +32,18 @@ from .reaches import Reach, overruns, reaches
 from .schedules import Schedules, label
 
 _SCHEDULES_TRIED = 256
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Compiling makes so many objects that Python would go through all that torch and a model hold, time and again."""
+    if collects := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
 
 
 class Knowledge(NamedTuple):
@@ -57,7 +70,7 @@ class ScriptSource(Source):
         self.tunes_on_first_call = script.tuning_on_first_call
         self.identity = f"{self.name}({', '.join(f'{name}={label(value)}' for name, value in schedules.fixed.items())})"
         self.records = script.tuning_records(self.identity) if script.tuning_records else ()
-        for name in (*script.do_not_specialise, *(script.tuning_sizes or ())):
+        for name in (*script.do_not_specialise, *(script.tuning_sizes or ()), *(script.stores_only_to or ())):
             if name not in self.parameters:
                 raise ArgumentError(f"{self.name}.__call__ has no parameter {name!r}")
         self._uses: dict[Any, Uses | None] = {}
@@ -98,11 +111,11 @@ class ScriptSource(Source):
             keyed += [f"{p.name}~{p.bucket().evaluate(Scope(arguments={p.name: value}))}" for p, value in further]
         known = self._known_uses(constants, target)
         views = () if general else self._reaches.get((repr(constants), target), ())
-        values = {p.name: value for p, value in given}
-        for text, where in overruns(views, values, target.attributes):
+        named = {p.name: value for p, value in given}
+        for text, where in overruns(views, named, target.attributes):
             self._warn(text, where)
         for misfit in self._misfits.get((repr(constants), target), ()):
-            if general or misfit.shows(values, target.attributes):
+            if general or misfit.shows(named, target.attributes):
                 self._warn(misfit.warning, misfit.where)
         return Specialisation(
             tuple(parameter.argument(known) for parameter in self.declared),
@@ -128,20 +141,28 @@ class ScriptSource(Source):
                 costs[config] = self._construct(config).tuning_cost(*sizes, device=device)
         return costs
 
+    @property
+    def _is_trusted(self) -> bool:
+        return self.schedules.script.stores_only_to is not None and not settings.check()
+
     def _known_uses(self, constants: Mapping[str, Any], target: Target) -> Uses | None:
         """The signature is needed before anything is built, so it comes from the first schedule that translates."""
+        if self._is_trusted:
+            every = frozenset(parameter.name for parameter in self.declared)
+            return Uses(every, frozenset(self.schedules.script.stores_only_to), every)
         key = repr(constants), target
         if key not in self._uses:
-            self._uses[key] = None
+            found = None
             for config in itertools.islice(self.space.configs(target.attributes), _SCHEDULES_TRIED):
                 try:
                     program = self.translate(Knowledge(constants, {}, True, True), config, target)
                 except WarpyardError:
                     continue
-                self._uses[key] = uses(program, other_schedules=self.space.size > 1)
+                found = uses(program, other_schedules=self.space.size > 1)
                 self._reaches[key] = reaches(program)
                 self._misfits[key] = [each for each in misfits(program) if each.test is not None]
                 break
+            self._uses[key] = found  # Last, since another thread may be looking.
         return self._uses[key]
 
     def _construct(self, config: Config) -> Any:
@@ -153,6 +174,7 @@ class ScriptSource(Source):
             place = Where(frame.filename, frame.lineno or 0, frame.colno or 0)
             raise ScriptError(f"{self.name}.__init__ raised {type(error).__name__}: {error}", place) from error
 
+    @_uncollected()
     def translate(self, knowledge: Knowledge, config: Config, target: Target) -> Program:
         constants, promises, wide, checking = knowledge
 
@@ -168,17 +190,20 @@ class ScriptSource(Source):
                 self._too_long[key] = error
         raise self._too_long[key]
 
+    @_uncollected()
     def lower(self, specialisation: Specialisation, config: Config, target: Target) -> CudaKernel:
         def translated() -> Program:
             program = self.translate(specialisation.payload, config, target)
             watched = set(map(repr, self._misfits.get((repr(specialisation.payload.constants), target), ())))
             for misfit in misfits(program):
-                if repr(misfit) not in watched:
+                if repr(misfit) not in watched and not (self._is_trusted and misfit.test is not None):
                     program.warn(misfit.warning, misfit.where)
             return program
 
         program = run_passes(translated, settings.check())
-        written = uses(program).written
+        written, stated = uses(program).written, self.schedules.script.stores_only_to
+        if stated is not None and (others := written - {*stated}):
+            raise ScriptError(f"this schedule writes {min(others)}, which stores_only_to leaves out", program.where)
         for argument in specialisation.signature:
             if argument.access == "r" and argument.name in written:
                 raise ScriptError(

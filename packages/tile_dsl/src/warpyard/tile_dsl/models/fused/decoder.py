@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from ...ops.attn.attention import attention
 from ...ops.attn.rotary import rotate_and_append
+from ...ops.calls import rehearsal
 from ...ops.layers.experts import WEIGHTS, QuantExperts, gating_of
 from ...ops.products.experts import moe
 from ...ops.rows.rows import rms_norm
@@ -145,6 +146,7 @@ class Decoder:
         self.tensors = [each.detach() for each in (*self.embedding.parameters(), *self.embedding.buffers())]
         self.has_experts = any(isinstance(block.mlp, Sparse) for block in self.blocks)
         self.dtype, self.device = self.tensors[0].dtype, self.tensors[0].device
+        self._rehearsed: set[bool] = set()
 
     @property
     def apart(self) -> dict[str, str]:
@@ -165,6 +167,13 @@ class Decoder:
 
     def __call__(self, tokens: Tensor, positions: Tensor, memory: Memory, keep: int) -> Tensor:
         """The logits of the last `keep` tokens; 0 means all."""
+        if (is_step := tokens.shape[1] == 1) not in self._rehearsed:
+            self._rehearsed.add(is_step)
+            with rehearsal():
+                self._logits(tokens, positions, memory, 1)
+        return self._logits(tokens, positions, memory, keep)
+
+    def _logits(self, tokens: Tensor, positions: Tensor, memory: Memory, keep: int) -> Tensor:
         x = self.embedding.forward(tokens)
         residual = torch.zeros_like(x)
         for index, block in enumerate(self.blocks):

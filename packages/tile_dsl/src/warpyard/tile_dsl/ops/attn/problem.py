@@ -130,6 +130,7 @@ class Problem(Class):
 class AttentionScript(Script):
     """A subclass has a `form`, and says in `compute` what a block does with the problem."""
 
+    stores_only_to = ("out", "lse")
     do_not_specialise: ClassVar[Sequence[str]] = (
         *("sinks", "ranges", "table", "starts", "k_scales", "v_scales", "lse", "k_scale_step", "v_scale_step"),
         *("window", "planes", "heads", "kv_heads", "q_length", "k_length", "pages", "table_pitch", "few", "section"),

@@ -30,6 +30,7 @@ class Rotation:
 class RotateAndAppend(Script):
     """Strides are named as in `AttentionScript`. The tokens of a paged call are the rows of a single batch."""
 
+    stores_only_to = ("out", "k_cache", "v_cache")
     do_not_specialise = (
         *("lengths", "table", "starts", "positions", "k_scales", "v_scales", "k_scale_step", "v_scale_step"),
         *("count", "heads", "kv_heads", "q_length", "k_length", "pages", "angle_rows", "table_pitch"),

@@ -28,7 +28,7 @@ class GroupSums(Class):
         while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
             left = left - 1
             for unit in self.static_range(product.turn_units):
-                band = None if self.looks_ahead else self.weights.band(ring.stage, unit, 0)
+                band: Any = None if self.looks_ahead else self.weights.band(ring.stage, unit, 0)
                 fragments, scales = ready if self.looks_ahead else ([], band.scales)
                 following = ready
                 for group, scale in enumerate(scales):

@@ -30,6 +30,7 @@ class Product(Script):
     """
 
     do_not_specialise = ("m", "bias", "token_scales")
+    stores_only_to = ("out",)
     tuning_on_first_call = False
     tuning_sizes = ("m", "n", "k")
 

@@ -41,6 +41,7 @@ def block_shape(span: int, per_thread: int) -> tuple[int, int]:
 
 class RowScript(Script):
     do_not_specialise = ("rows",)
+    stores_only_to = ("total", "summaries", "out")
     tuning_on_first_call = False
     tuning_sizes = ("rows", "columns")
     form: Form
