@@ -31,7 +31,7 @@ def ratio(times: Times) -> float:
 
 
 def measure(case: Case, seconds: float) -> Times:
-    times = race(case.contestants(), least=case.launches, seconds=seconds)
+    times = race(case.contestants(), least=2, seconds=seconds)
     print(
         f"{ratio(times):5.2f}  {case.title}: " + ", ".join(f"{name} {time:.1f}" for name, time in times.items()),
         flush=True,

@@ -26,8 +26,6 @@ PAGE = 16
 class Case(NamedTuple):
     title: str
     contestants: Callable[[], Contestants]
-    launches: int = 2
-    """The least number in a graph. Short kernels need more, to hide the cost of starting it."""
 
 
 class Read(tile_dsl.Script):
@@ -133,7 +131,7 @@ def describe(shape: tuple[int, ...]) -> str:
 
 def decoding(chance: random.Random) -> Iterator[Case]:
     for shape in decoding_shapes(chance):
-        yield Case(describe(shape), partial(against_torch, shape, False), 12)
+        yield Case(describe(shape), partial(against_torch, shape, False))
 
 
 def prompts(chance: random.Random) -> Iterator[Case]:
@@ -182,7 +180,7 @@ def paged(chance: random.Random) -> Iterator[Case]:
         queries = spread(chance, 300, 4000)
         prompt = (1, *shape[1:3], queries, queries + spread(chance, 1, 8000), shape[5])
         title = describe(shape) + f", and {prompt[3]} x {prompt[4]}" * (at % 2)
-        yield Case(title, partial(against_contiguous, [shape, prompt][: 1 + at % 2]), 12)
+        yield Case(title, partial(against_contiguous, [shape, prompt][: 1 + at % 2]))
 
 
 @cache

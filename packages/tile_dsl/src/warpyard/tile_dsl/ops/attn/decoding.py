@@ -53,11 +53,10 @@ class DecodingAttention(AttentionScript):
         processors, steps = device["MULTIPROCESSOR_COUNT"], cdiv(k_length, self.keys)
         tiles, light = cdiv(planes, self.fold), self.queries * self.fold <= 16 and not self.form.narrow
         load, work = tiles / processors, tiles * steps / processors
-        fills = processors // max(tiles, 1) * tiles >= 0.9 * processors
-        if light and load <= 1 and (fills or not 3 < work < 24):
-            resident = 1  # Fewer pieces are joined, and few multiprocessors stay idle for it.
-        elif steps <= 16 and (0.66 < load <= 1.75 or 2 < load <= 3):
+        if steps <= 16 and (0.66 < load <= 1.75 or 2 < load <= 3):
             resident = 3  # Every tile gets a block at once, and they spread evenly.
+        elif light and (tiles <= 4 or work <= 6):
+            resident = 1  # Fewer pieces are joined.
         else:
             resident = 2
         return abs(self.resident - resident) + (bool(self.early) != (resident == 1 and work <= 3)) / 2
