@@ -19,7 +19,7 @@ from warpyard.tile_dsl.ops.products.portable import PortableProduct
 from warpyard.tile_dsl.ops.products.recipe import Gate, Recipe
 
 TABLES = {"hopper": kernels.HOPPER, "apart": kernels.HOPPER_APART, "portable": kernels.PORTABLE}
-QUICK = {("hopper", (8, 2, 1, 4, 0, 112, 2, 2)), ("hopper", (32, 2, 2, 1, 2, 227, 1, 1))}
+QUICK = {("hopper", (8, 2, 1, 4, 0, 112, 2, 1)), ("hopper", (32, 2, 2, 1, 2, 227, 1, 1))}
 
 
 def normal(*shape):

@@ -50,7 +50,8 @@ class Rates(NamedTuple):
     """Starting, for a block that has no room beside another kernel. This and `doubling` show only between unlike
     kernels, so they were read off chains of layers and are not fitted."""
     doubling: float = 0.12
-    """Where two blocks fit and one is meant, the kernel before may leave some multiprocessors two and others none."""
+    """Where two blocks fit and one is meant, the kernel before may leave some multiprocessors two and others none.
+    That costs `wgmma` much, and `mma.sync` little."""
     power: float = 0.537
     """By how much a busy device is slower than an idle one."""
 
@@ -139,7 +140,7 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
         sharpness=8,
     )
     reading = rates.memory * 1e-6 * used * n * k * recipe.unit_bytes / (UNIT_ROWS * UNIT_COLUMNS)
-    doubled = 1 + rates.doubling * tile.leaves_room
+    doubled = 1 + rates.doubling * (tile.leaves_room and tile.batch > 0)
     loop = _overlapped((rounds * steps + cdiv(cut * steps, max(sharers, 1))) * step * doubled, reading, sharpness=6)
     results = 1e-6 * tokens * rows
     ending = (rounds + (cut > 0)) * (rates.tile + rates.store * results)

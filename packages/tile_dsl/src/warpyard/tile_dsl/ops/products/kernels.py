@@ -7,7 +7,7 @@ from functools import cache
 from warpyard.launcher import Kernel
 
 from ...utils import cdiv
-from ..wisdom import tunable
+from ..tunables import tunable
 from .hopper import HopperProduct
 from .portable import PortableProduct
 from .recipe import Recipe
@@ -15,10 +15,12 @@ from .recipe import Recipe
 Row = tuple[int, ...]
 
 HOPPER_NAMES = "block_tokens, warp_groups, bands, step_units, batch, shared_kib, depth, residents"
+_PAIRED = [(8, 2, 1, 2, 0, 112, 1, 2), (8, 2, 1, 4, 0, 112, 2, 2)]
+"""Experts cannot fetch before the previous kernel has ended, so they fill each multiprocessor with two blocks."""
+_LONE = [(8, 2, 1, 2, 0, 112, 1, 1), (8, 2, 1, 4, 0, 112, 2, 1), (8, 2, 2, 1, 0, 112, 1, 1)]
+"""Other products leave half to the next. One of these behind a kernel of the other kind would land unevenly."""
 _COMMON = [
-    # Kernels that fill a multiprocessor with two blocks follow one another most evenly, so 8 tokens have no others.
-    (8, 2, 1, 2, 0, 112, 1, 2),
-    (8, 2, 1, 4, 0, 112, 2, 2),
+    *_PAIRED,
     *((16, 2, 1, 2, 4, 112, 1, residents) for residents in (1, 2)),
     (16, 2, 1, 2, 4, 112, 2, 1),
     *((tokens, 2, 1, 1, 4, 112, 1, residents) for tokens in (24, 32) for residents in (1, 2)),
@@ -27,6 +29,7 @@ _COMMON = [
     *((tokens, 2, 1, 2, 4, 227, 1, 1) for tokens in (8, 16, 32, 48, 64)),
 ]
 HOPPER = [
+    *_LONE,
     *_COMMON,
     *((tokens, 2, 2, 1, 2, 227, 1, 1) for tokens in (32, 48, 64, 96, 112, 128)),
     *((tokens, 3, 1, 1, 4, 227, 1, 1) for tokens in (48, 64, 96, 128, 144, 160)),
@@ -67,6 +70,7 @@ def candidates(recipe: Recipe, tokens: int, hopper: bool) -> list[Row]:
     """Those that the recipe has room for, and whose tiles are near enough to the class's number of `tokens`."""
     base = HopperProduct if hopper else PortableProduct
     rows = (HOPPER_APART if recipe.scales_sums else HOPPER) if hopper else PORTABLE
-    fitting = [row for row in rows if base.planned(recipe, *row).is_possible()]
+    unsuited = _LONE if recipe.experts else _PAIRED
+    fitting = [row for row in rows if row not in unsuited and base.planned(recipe, *row).is_possible()]
     least = min(tokens, max(row[0] for row in fitting)) // 4
     return sorted(row for row in fitting if least <= row[0] <= tokens)

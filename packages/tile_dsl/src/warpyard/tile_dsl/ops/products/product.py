@@ -119,7 +119,12 @@ class Jobs(Class):
         else:
             self.blocks, cut = slots if product.leaves_room else schedule.workers, schedule.cut
             spilling = schedule.sharers if schedule.sharers > cut else 1
-        schedule.start(self.blockIdx.x)
+        block = self.blockIdx.x
+        if product.leaves_room and not recipe.experts:
+            # The first blocks go where the previous kernel has none, and may be joined by a second. So they idle.
+            idle = slots - schedule.workers
+            block = block - idle if block >= idle else schedule.workers + block
+        schedule.start(block)
         self.schedule, self.count = schedule, schedule.jobs
         self.partials = Partials(product, schedule, spilling, cut)
         self.output = Output(product, pointers, m, n)
