@@ -124,7 +124,7 @@ class FusedForward:
         is_plain = not torch.compiler.is_compiling() and not torch.is_grad_enabled() and len(arguments) <= 1
         request = self._request(arguments, options) if is_plain else None
         found = None if request is None else self._serve(request)
-        return self.__wrapped__(*arguments, **options) if found is None else found
+        return type(self.model).forward(self.model, *arguments, **options) if found is None else found
 
     def _request(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Request | None:
         """None if the call asks for something that only the model's own layers give."""
