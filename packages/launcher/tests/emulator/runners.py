@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from warpyard.core import Target, TensorMapFields
+from warpyard.launcher import devices
 from warpyard.launcher.devices import gpu_launch
 from warpyard.launcher.emulator import Module, Region, encode_tensor_map
 from warpyard.launcher.emulator.regions import allocate
@@ -108,7 +109,7 @@ def is_hopper():
 
 @cache
 def _cubin(ptx):
-    return assemble(ptx, Target.parse(Module(ptx).syntax.target), Module(ptx).entries[0]).cubin
+    return assemble(ptx, devices.gpu().target, Module(ptx).entries[0]).cubin
 
 
 def on_gpu(program):
