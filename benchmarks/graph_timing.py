@@ -15,9 +15,6 @@ from warpyard.tile_dsl import ops
 Key = TypeVar("Key", bound=Hashable)
 Launches = Sequence[Callable[[], Any]]
 
-SHAPES = [(28672, 8192), (4096, 14336), (8192, 8192), (8192, 57344)]
-"""K and N."""
-
 
 def copies_needed(nbytes: int) -> int:
     """How many buffers of this size hold five times the L2 cache."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from warpyard.launcher import Kernel
 
-from ..wisdom import tunable
+from ..tunables import tunable
 from .decoding import DecodingAttention
 from .form import Form
 from .hopper import HopperAttention

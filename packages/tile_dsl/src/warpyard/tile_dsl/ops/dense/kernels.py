@@ -7,7 +7,7 @@ from functools import cache
 from warpyard.launcher import Kernel
 
 from ...dtypes import data_type
-from ..wisdom import tunable
+from ..tunables import tunable
 from .matmul_hopper import HopperMatmul
 from .matmul_portable import PortableMatmul
 

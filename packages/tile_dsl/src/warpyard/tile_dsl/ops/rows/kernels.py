@@ -6,7 +6,7 @@ from functools import cache
 
 from warpyard.launcher import Kernel
 
-from ..wisdom import tunable
+from ..tunables import tunable
 from .forward import CLUSTER, LONGEST_SPAN, PIECE_BYTES, Form, RowKernel, SplitRowKernel
 
 _MOST_PIECES = 24

@@ -11,7 +11,7 @@ from ....dtypes import data_type
 from ...arrays import Array
 from ...calls import Work
 from ...operands import packed, suits_tma
-from ...wisdom import tunable
+from ...tunables import tunable
 from ..call import scoring
 from ..checks import along_rows, strides
 from ..form import Form
