@@ -29,6 +29,7 @@ from ..translate import TooLongError, translate
 from .misfits import Misfit, misfits
 from .parameters import read_parameters
 from .reaches import Reach, overruns, reaches
+from .recall import recalled
 from .schedules import Schedules, label
 
 _SCHEDULES_TRIED = 256
@@ -235,8 +236,9 @@ class ScriptSource(Source):
             return None  # The build reports it.
 
     def build(self, specialisation: Specialisation, config: Config, target: Target) -> Job:
+        request = repr((self.name, self.schedules.fixed, specialisation.payload, config, target))
         try:
-            kernel = self.lower(specialisation, config, target)
+            kernel = recalled(self.schedules.script, request, lambda: self.lower(specialisation, config, target))
         except ScriptError as error:
             raise error.with_traceback(None) from error.__cause__  # It names the user's line; ours would bury that.
         options = ("--ptxas-options=-O0",) * option.get_option("debug.disable_ptxas_opt")
