@@ -38,7 +38,8 @@ INSTALLS = {
 def _pytest(session: nox.Session, *options: str) -> None:
     session.install("-q", *GROUPS["torch"])
     session.install("-q", "-e", ".[all]", *GROUPS["test"])
-    session.run("pytest", "-q", "-n", "auto", "--dist", "worksteal", *options, *session.posargs)
+    bytecode = {"PYTHONDONTWRITEBYTECODE": ""}  # Many tests start a process, which would else compile Warpyard anew.
+    session.run("pytest", "-q", "-n", "auto", "--dist", "worksteal", *options, *session.posargs, env=bytecode)
 
 
 @nox.session
