@@ -90,6 +90,30 @@ AGREED = {
     "an integer tile that a branch makes a float": "if n > 2:\n    i = t\nt = i",
     "wide constants": "t = (i * 2**40) // 2**39 + i.to(int8) // 300 if KERNEL else i * 2",
     "a constant that a loop changes": "x = 0\nfor k in range(n):\n    x += k * 0.5\no[0] = x",
+    "a scalar from every arm": "if n > 9:\n    x = 1\nelif n > 4:\n    x = 2.5\nelse:\n    x = n\no[0] = x",
+    "a tile from both arms": """
+        for k in range(n):
+            if k % 2:
+                u, x = t, k
+            else:
+                u, x = 0, 5000000000
+            t = t + u + x % 7
+    """,
+    "an arm that jumps away": """
+        for k in range(n):
+            if k % 2:
+                continue
+            else:
+                x = k * 1.5
+            o[0] += x
+    """,
+    "arms that only share a name": "if n > 9:\n    u = i\n    o[0] = u[1]\nelse:\n    u = t[:2]\n    o[1] = u[1]",
+    "run-time indices from the end": """
+        u = t + 1
+        u[n - 6] = 9
+        u[n - 9 : n - 7] = t[n - 8 : n - 6]
+        o[0], o[1], o[2], o[3] = u[n - 6], u[n - 8], i[n - 7], u[uint32(n - 3)]
+    """,
     "items": """
         c = [[0], {"k": 1}]
         for _ in range(n):
@@ -206,6 +230,7 @@ REFUSED = {
     "a = set()\nif n > 9:\n    a.add(1)": "a exists only at compile time",
     "a = iter([1, 2])\nfor _ in range(n):\n    o[0] += next(a)": "exists only at compile time",
     "if n > 9:\n    bump(SEEN)": "SEEN exists only at compile time",
+    "if n > 9:\n    x = 1\nelif n > 4:\n    pass\nelse:\n    x = n\no[0] = x": "x ended with",
     "c = Plain()\nif n > 9:\n    c.n = 4\no[0] = c.n": "n ended with",
     "c = Plain()\nfor _ in range(n):\n    c.n += 1\n    o[0] = c.n": "n ended with",
     "a = (lambda: map(abs, [1, 2]))()\nif n > 9:\n    next(a)": "exists only at compile time",

@@ -75,6 +75,11 @@ def _position(value: Any, extent: Any) -> Scalar:
     return scalar.index(value + extent if scalar.is_number(value) and value < 0 else value)
 
 
+def _from_end(start: Scalar, length: int, extent: int) -> Scalar:
+    """A box that lies wholly before the start of an axis counts from its end."""
+    return scalar.select(start <= -length, start + extent, start)
+
+
 def _slice(tensor: Tensor, part: slice, extent: Any) -> tuple[Scalar, Any]:
     if part.step is not None and checks.integer(part.step, "the step of a slice") != 1:
         raise ScriptError("a slice cannot have a step")
@@ -114,7 +119,7 @@ class _Part(Instruction):
         whole, part = self.tiles[:2]
         return [
             axis
-            for axis, (start, length) in enumerate(zip(self.starts, part.shape, strict=True))
+            for axis, (start, length) in enumerate(zip(self.corner, part.shape, strict=True))
             if length < whole.shape[axis]
             and (self.facts.divisor(start) % self._turn(layout, axis) or length % self._turn(layout, axis))
         ]
@@ -142,10 +147,15 @@ class _Part(Instruction):
                 return self._from(layout)
         return None
 
+    @property
+    def corner(self) -> list[Scalar]:
+        axes = zip(self.starts, self.tiles[1].shape, self.tiles[0].shape, strict=True)
+        return [start if self.facts.of(start).low >= 0 else _from_end(start, *sizes) for start, *sizes in axes]
+
     def _places(self) -> list[list[int]]:
         """Where the box may start along each axis."""
         (whole, part), options = self.tiles[:2], []
-        for start, length, extent in zip(self.starts, part.shape, whole.shape, strict=True):
+        for start, length, extent in zip(self.corner, part.shape, whole.shape, strict=True):
             fact = self.facts.of(start)
             options.append(
                 [at for at in range(0, extent - length + 1, fact.divisor or extent) if fact.low <= at <= fact.high]
@@ -168,7 +178,7 @@ class _Part(Instruction):
             return None
         (staged,) = stage(out, [(out.registers(whole), whole.layout, None)])
         out.note(f"indexing of {whole!r} across threads, through {staged.nbytes} bytes of shared memory")
-        return staged, SharedAccess(out.facts, staged.view(self.starts, range(whole.rank), part.shape), part.layout)
+        return staged, SharedAccess(out.facts, staged.view(self.corner, range(whole.rank), part.shape), part.layout)
 
     def seed(self) -> Layouts:
         whole, part = self.tiles[:2]
@@ -180,9 +190,9 @@ class _Part(Instruction):
         """Each place where the box may be: the condition for it, and the slots of `whole` that it then covers."""
         whole, part = self.tiles[:2]
         numbers = distribution.slot_numbers(whole.layout)
-        for corner in itertools.product(*self._places()):
-            condition = scalar.conjunction(start == at for start, at in zip(self.starts, corner, strict=True))
-            places = (tuple(a + b for a, b in zip(corner, place, strict=True)) for place in part.layout.slot_table)
+        for place in itertools.product(*self._places()):
+            condition = scalar.conjunction(start == at for start, at in zip(self.corner, place, strict=True))
+            places = (tuple(a + b for a, b in zip(place, slot, strict=True)) for slot in part.layout.slot_table)
             yield condition, [numbers[place] for place in places]
 
 
@@ -204,7 +214,7 @@ class Extract(_Part):
     def emit(self, out: Emitter) -> None:
         whole, part = map(out.registers, self.tiles)
         if (formula := self._formula()) is not None:
-            value = scalar.substitute(formula.value, dict(zip(formula.axes, self.starts, strict=False)))
+            value = scalar.substitute(formula.value, dict(zip(formula.axes, self.corner, strict=False)))
             return part.set([out.expr(value)])
         if staged := self._staged(out):
             return staged[1].load(out, part)
@@ -262,7 +272,9 @@ def _insert(tile: RegisterTensor, key: Any, value: Any) -> None:
     axes, old = index_variables(tile.shape), Var("element", tile.dtype)
     inside = scalar.conjunction(
         at == start if length == 1 else (at >= start) & (at < start + length)
-        for at, start, length, extent in zip(axes, starts, lengths, tile.shape, strict=True)
+        for at, start, length, extent in zip(
+            axes, map(_from_end, starts, lengths, tile.shape), lengths, tile.shape, strict=True
+        )
         if length < extent
     )
     add(Map(tile, [tile], [old], scalar.select(inside, current().snapshot(like(value, tile.dtype)), old), axes))

@@ -16,6 +16,7 @@ from ..dtypes import DataType, boolean
 from ..program import GlobalTensor, Scalar, ScriptError, Tensor, Where, scalar
 from ..program.errors import located
 from ..program.registry import lookup
+from .arms import InBothArms
 from .calls import RUN_TIME_VERSIONS, check_length, is_run_time
 from .census import Census
 from .choices import Arm, aside, merge
@@ -171,7 +172,9 @@ class Evaluator:
     def _Name(self, node: ast.Name) -> Any:
         for names in self.names.maps:
             if node.id in names:
-                return names[node.id]
+                if isinstance(value := names[node.id], InBothArms):
+                    value.ask_for_storage(self.state)
+                return value
         if node.id in self.ended:
             raise ScriptError(
                 f"{node.id} ended with the loop, branch or group that first assigned it; assign it earlier"

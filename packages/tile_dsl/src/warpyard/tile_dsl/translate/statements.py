@@ -15,6 +15,7 @@ from ..program import Group, MemoryTensor, RegisterTensor, Scalar, ScriptError, 
 from ..program.builder import Scope
 from ..program.registry import lookup
 from ..program.statements import If, InGroup, Jump, Loop
+from .arms import asked_for, marks
 from .bindings import bind, frozen, store
 from .calls import is_run_time
 from .census import is_fixed
@@ -195,17 +196,23 @@ class Translator(Evaluator):
             raise ScriptError("raise works only at compile time, outside loops, run-time branches and thread groups")
         raise self.visit(node.exc)
 
-    def _nested(self, within: Region, body: list[Any], nodes: list[ast.stmt]) -> None:
+    def _arm(self, within: Region, body: list[Any], nodes: list[ast.stmt]) -> list[dict[str, Any]]:
+        """Gives its new names in a list, which is empty if it ends by jumping away."""
+        names: dict[str, Any] = {}
         with self.state.nested(body):
-            with self.block():
+            with self.block(names):
                 self.statements(nodes)
             within.leave()
+        return [] if body and isinstance(body[-1], Jump) else [names]
 
     def _branch(self, test: Scalar, then: list[ast.stmt], otherwise: list[ast.stmt]) -> None:
+        place = self.state.where, self.state.places[self.state.where]
+        self.names.update(asked_for(self.state, place))
         with region(self.state, "run-time branch") as within:
             branch = self.state.add(If(scalar.truth(test)))
-            self._nested(within, branch.then, then)
-            self._nested(within, branch.otherwise, otherwise) if otherwise else None
+            arms = self._arm(within, branch.then, then)
+            arms += self._arm(within, branch.otherwise, otherwise) if otherwise else [{}]
+        self.names.update({mark.name: mark for mark in marks(place, arms)})
 
     def _If(self, node: ast.If) -> None:
         test = scalar.constant(self.consumed(node.test))
