@@ -84,7 +84,8 @@ def _requirement(name: str, source: str, wheels: Path) -> str:
     extras = "[zig]" if name in ("root", "irbridge") else ""
     if source == "wheel":
         return f"{next(wheels.glob(f'{distribution}-*.whl'))}{extras}"
-    return f"{distribution}{extras} @ git+{ROOT.as_uri()}" + f"#subdirectory={FOLDERS[name]}" * (name != "root")
+    url = ROOT.as_uri().replace("file://", "git+file://localhost", 1)  # An older pip refuses a URL without a host.
+    return f"{distribution}{extras} @ {url}" + f"#subdirectory={FOLDERS[name]}" * (name != "root")
 
 
 def _oldest() -> str:
