@@ -47,7 +47,11 @@ def gptq(bits, size, version="gptq", ordered=False, symmetric=False):
 
 
 def awq(n, k):
-    codes, zeros, scales = torch.randint(16, (k, n)), torch.randint(16, (k // 64, n)), torch.rand(k // 64, n).half()
+    codes, zeros, scales = (
+        torch.randint(16, (k, n)),
+        torch.randint(16, (k // 64, n)),
+        torch.rand(k // 64, n).half() / 50,
+    )
     order = torch.arange(n).view(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].flatten()
     tensors = {"qweight": stream(codes[:, order], 4), "qzeros": stream(zeros[:, order], 4), "scales": scales}
     return tensors, ((codes - zeros.repeat_interleave(64, 0)) * scales.float().repeat_interleave(64, 0)).T
