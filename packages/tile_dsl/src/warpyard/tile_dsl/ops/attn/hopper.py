@@ -84,7 +84,7 @@ class HopperAttention(AttentionScript):
         keys = Feed(problem.k, self.keys, form.width, self.stages, warps)
         values = Feed(problem.v, self.keys, form.width, self.stages, warps)
         outlet = Outlet(form.dtype, self.queries, self.staged, self.groups, 1) if self.staged else None
-        budgets = register_budgets(self.groups, bool(form.page))
+        budgets = register_budgets(self.groups, bool(form.page) or (form.causal and not self.holds_queries))
         self.dependent.wait()
         self.dependent.launch()
 
