@@ -78,8 +78,9 @@ class SharedAccess:
         additive = (offsets[starts + within] == offsets[starts] + offsets[within]).all()
         return int(np.gcd.reduce(offsets[starts], axis=None)) if additive else None
 
-    def _offset(self, indices: Sequence[Any]) -> Any:
-        placed = list(self.fixed)
+    def _offset(self, indices: Sequence[Any], from_corner: bool = False) -> Any:
+        """Before the swizzle. `from_corner` takes the view to begin where its tensor does."""
+        placed = [0] * len(self.fixed) if from_corner else list(self.fixed)
         for axis, position in zip(self.view.dims, indices, strict=True):
             placed[axis] = position + placed[axis]
         return self.memory.offset(*placed)
@@ -187,18 +188,14 @@ class SharedAccess:
         first = distribution.position(plan.layout, let(thread))
         return [let(a + b) for a, b in zip(first, plan.layout.slot_indices(slot), strict=True)]
 
-    def _from_corner(self, indices: Sequence[Any]) -> Any:
-        """The offset before the swizzle, had the view begun where its tensor does."""
-        placed = dict(zip(self.view.dims, indices, strict=True))
-        return self.memory.offset(*(placed.get(axis, 0) for axis in range(len(self.fixed))))
-
     def _relations(self, plan: Plan, starts: Any) -> list[tuple[int, int] | None]:
         """For each access, the bits to flip in a thread's offset from the corner and what to add then, if that serves.
 
         Slices of one tensor then share a few address registers, which the assembler keeps and does not compute again.
         """
         swizzle = self.swizzle or Swizzle(0, 0, 0)
-        corner = swizzle(self._from_corner(self._first(plan, np.arange(len(starts)))) + np.zeros(len(starts), int))
+        first = self._first(plan, np.arange(len(starts)))
+        corner = swizzle(self._offset(first, from_corner=True) + np.zeros(len(starts), int))
         flips = np.arange(1 << swizzle.bits) << swizzle.base
         rests = starts.T[:, None] - (corner ^ flips[:, None])
         return [
@@ -227,7 +224,7 @@ class SharedAccess:
             if relations and (relation := relations[access]):
                 key, origin = relation
                 if key not in anchors:
-                    anchors[key] = anchor(wrap(self._from_corner(first)), key), 0
+                    anchors[key] = anchor(wrap(self._offset(first, from_corner=True)), key), 0
             else:
                 origin = int(column[0])
                 key = ((column - origin).tobytes(), 0 if after else origin % self.period) if self.separable else access

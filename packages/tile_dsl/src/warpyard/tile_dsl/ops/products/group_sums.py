@@ -19,51 +19,39 @@ from ..lowbit.packing import UNIT_COLUMNS
 class GroupSums(Class):
     def __init__(self, product: Any, weights: Any, tokens: SharedTensor, ring: Ring):
         self.product, self.weights, self.tokens, self.ring = product, weights, tokens, ring
-        self.looks_ahead = product.batch > 1
 
     def add_to(self, total: RegisterTensor, steps: int32) -> None:
         product, ring, left = self.product, self.ring, steps
         ring.wait()
-        ready = self.decoded(ring.stage, 0)
         while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
             left = left - 1
             for unit in self.static_range(product.turn_units):
-                band: Any = None if self.looks_ahead else self.weights.band(ring.stage, unit, 0)
-                fragments, scales = ready if self.looks_ahead else ([], band.scales)
-                following = ready
+                band = self.weights.band(ring.stage, unit, 0)
+                fragments: list[RegisterTensor] = []
+                scales = band.scales
                 for group, scale in enumerate(scales):
                     for token in self.static_range(0, product.block_tokens, product.part_tokens):
                         part, fragments = self.start(band, fragments, unit, group, token)
                         ends_unit = group == len(scales) - 1 and token + product.part_tokens == product.block_tokens
                         ends_stage = ends_unit and unit == product.turn_units - 1
-                        if ends_unit:
-                            following = self.await_next(left > 0) if ends_stage else self.decoded(ring.stage, unit + 1)
+                        if ends_stage:
+                            self.await_next(left > 0)
                         self.wgmma.wait_group(0, finished=[part, *fragments])
                         if ends_stage:
                             ring.free()
                         own = slice(token, token + product.part_tokens)
                         total[:, own] = self.fma(part.to(float32), scale, total[:, own])
-                ready = following
             ring.advance()
             if left == 0:
                 break
 
-    def decoded(self, stage: int32, unit: int) -> Any:
-        """The fragments and the scales of a unit, if there are the registers to hold them beside those in use."""
-        if not self.looks_ahead:
-            return None
-        band = self.weights.band(stage, unit, 0)
-        return [band.fragment(index) for index in range(self.product.fragments)], band.scales
-
-    def await_next(self, more: Any) -> Any:
+    def await_next(self, more: Any) -> None:
         """Without `more` stages it takes the present one again, which spares a branch."""
         ring = self.ring
         wraps = ring.stage == ring.stages - 1
         stage = (0 if wraps else ring.stage + 1) if more else ring.stage
         self.mbarrier.wait(ring.filled[stage], ring.phase ^ int32(wraps & more))
-        following = self.decoded(stage, 0)
         self.fence.proxy_async()  # The ring would place it after the wait for the products.
-        return following
 
     def start(self, band: Any, fragments: list[RegisterTensor], unit: int, group: int, token: int) -> tuple[Any, ...]:
         """Starts the sum of a group for part of the tokens. Each fragment that is missing is decoded just in time."""

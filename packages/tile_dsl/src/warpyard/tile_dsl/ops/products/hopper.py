@@ -36,7 +36,7 @@ class HopperProduct(Product):
         residents: int,
     ) -> None:
         """A stage holds `step_units` units along K. `batch` fragments of each band are decoded between `wgmma`s, and
-        0 asks for `mma.sync` instead. Where groups are summed apart, a `batch` above 1 decodes a whole unit ahead.
+        0 asks for `mma.sync` instead. Where groups are summed apart, each fragment is decoded as it is needed.
         """
         super().__init__(recipe, block_tokens, warp_groups, bands, step_units, residents, depth)
         self.consumers, self.batch = 128 * warp_groups, batch

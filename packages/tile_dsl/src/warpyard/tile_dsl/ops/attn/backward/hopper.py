@@ -24,6 +24,8 @@ KEYS = 128
 LARGEST_SIZE = 128
 _PART = 64
 """The queries whose scores are in registers at a time."""
+_ADDERS = 2
+"""The warps that add shares of dq to global memory, one for each stage."""
 _SHARE = 128 * 64
 """The elements of a tile of dq. It is transposed if the size exceeds 64, so that each warp group has 64 of its rows."""
 _AS_HELD = local(_SHARE // 1024).spatial(256).local(4)
@@ -80,13 +82,13 @@ class Steps(Class):
 class HopperGradients(BackwardScript):
     do_not_specialise = (*BackwardScript.do_not_specialise, *STRIDES)
 
-    def __init__(self, form: Form, section: int, adders: int = 2, busy: bool = True) -> None:
+    def __init__(self, form: Form, section: int) -> None:
         super().__init__()
-        self.form, self.section, self.adders, self.busy = form, section, adders, busy
+        self.form, self.section = form, section
         self.queries, self.width = tile_shape(form.size)
 
     def compute(self, problem: Any) -> None:
-        form, budgets = self.form, register_budgets(2, self.busy)
+        form, budgets = self.form, register_budgets(2, True)
         self.attrs.blocks = problem.sequences.count * problem.kv_heads * cdiv(problem.sequences.k_length, KEYS)
         self.attrs.warps = 12
         keys, values = [Feed(each, KEYS, self.width, 1, 8) for each in (problem.k, problem.v)]
@@ -106,7 +108,7 @@ class HopperGradients(BackwardScript):
             self.register_budget(budgets[0])
             with self.single_warp(0):
                 self.supply(problem, steps, keys, values, queries, grads, rows)
-            for first in self.static_range(self.adders):
+            for first in self.static_range(_ADDERS):
                 with self.single_warp(1 + first):
                     self.add_shares(Sums(problem), steps, first, shares, outgoing)
         with self.warp_group(0, 8):
@@ -191,7 +193,7 @@ class HopperGradients(BackwardScript):
         """Waiting, adding and signalling take longer than a step, so each stage has a warp of its own."""
         for _ in self.static_range(first):
             outgoing.advance()
-        for step in self.range(first, steps.count, self.adders, unroll=1):
+        for step in self.range(first, steps.count, _ADDERS, unroll=1):
             head, tile = steps.place(step)
             number, turn = sums.number(steps.sequence, head, tile), steps.turn(tile)
             counter = sums.counter(number).item_ptr()
@@ -210,7 +212,7 @@ class HopperGradients(BackwardScript):
             with self.single_thread(0):
                 self.tma.wait_group(0)
                 self.release_semaphore(counter, turn + 1)
-            for _ in self.static_range(self.adders):
+            for _ in self.static_range(_ADDERS):
                 outgoing.advance()
 
     def clear(self, arrays: list[Any], first: int32, last: int32) -> None:
