@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from warpyard import launcher
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import ops
-from warpyard.tile_dsl.ops.attn import kernels
+from warpyard.tile_dsl.ops.attn import kernels, tiles
 from warpyard.tile_dsl.ops.attn.attention import prepare
 from warpyard.tile_dsl.ops.calls import prepared
 
@@ -49,13 +49,13 @@ def test_every_hopper_configuration_is_right_and_free_of_races(size, config, cau
     assert not variant.notes and not variant.resources.spill_stores
 
 
-@settings(max_examples=5)
+@settings(max_examples=8)
 @given(q_length=st.integers(40, 270), k_length=st.sampled_from([1, 63, 64, 127, 128, 130, 257, 400]))
 def test_any_lengths_also_with_more_queries_than_keys(q_length, k_length, target, reference):
     reference.check(reference.inputs(1, 2, 1, q_length, k_length, 64), causal=True)
 
 
-@settings(max_examples=5)
+@settings(max_examples=8)
 @given(
     q_length=st.integers(40, 200),
     ranges=st.lists(st.tuples(st.integers(-5, 340), st.integers(-5, 340)), min_size=2, max_size=2),
@@ -78,8 +78,10 @@ def test_ranges_without_a_causal_mask_and_rows_that_see_nothing(target, referenc
     assert not reference.check([q, k, v], key_range=ranges, return_lse=True)[1].any()
 
 
-def test_more_tiles_than_multiprocessors_and_uneven_sections(reference):
-    reference.check(reference.inputs(3, 23, 1, 130, 130, 64), causal=True)
+def test_more_tiles_than_multiprocessors_and_uneven_sections(reference, monkeypatch):
+    monkeypatch.setattr(tiles, "_CACHED_BYTES", 0)  # Else keys as few as these make one section.
+    assert tiles.section_size(3 * 47, 47, 140, 64) == 8
+    reference.check(reference.inputs(3, 47, 1, 140, 140, 64), causal=True)
 
 
 @pytest.mark.parametrize("queries", [1, 130])

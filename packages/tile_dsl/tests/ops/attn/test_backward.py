@@ -58,7 +58,7 @@ def test_grouped_heads_and_ragged_lengths(size, causal, target, reference):
     check(reference, reference.inputs(1, 4, 2, 150, 270, size, ml_dtypes.bfloat16), causal)
 
 
-@settings(max_examples=3)
+@settings(max_examples=6)
 @given(
     q_length=st.integers(1, 300),
     ranges=st.lists(st.tuples(st.integers(-5, 200), st.integers(-5, 400)), min_size=2, max_size=2),

@@ -33,7 +33,7 @@ def test_matches_numpy(heads, kv_heads, queries, size, target, reference):
     reference.check(arrays, causal=True, return_lse=True)
 
 
-@settings(max_examples=5)
+@settings(max_examples=10)
 @given(
     ranges=st.lists(st.tuples(st.integers(-5, 700), st.integers(-5, 1600)), min_size=1, max_size=4),
     window=st.sampled_from([1, 100, 700, 5000]),

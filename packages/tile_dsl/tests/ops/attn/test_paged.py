@@ -50,7 +50,7 @@ def test_one_query_each(page, target, reference):
     Cache([(1, 700), (1, 0), (1, 15), (1, 16)], page, index=np.int64).check(reference, single=True)
 
 
-@settings(max_examples=3)
+@settings(max_examples=6)
 @given(
     sequences=st.lists(st.tuples(st.sampled_from([0, 1, 1, 3, 9, 130]), st.integers(0, 300)), min_size=1, max_size=4),
     window=st.sampled_from([5, 150, 1000]),
