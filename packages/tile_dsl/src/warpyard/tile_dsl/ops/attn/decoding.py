@@ -53,13 +53,15 @@ class DecodingAttention(AttentionScript):
         processors, steps = device["MULTIPROCESSOR_COUNT"], cdiv(k_length, self.keys)
         tiles, light = cdiv(planes, self.fold), self.queries * self.fold <= 16 and not self.form.narrow
         load, work = tiles / processors, tiles * steps / processors
-        if steps <= 16 and (0.66 < load <= 1.75 or 2 < load <= 3):
-            resident = 3  # Every tile gets a block at once, and they spread evenly.
-        elif light and (tiles <= 4 or work <= 6):
-            resident = 1  # Fewer pieces are joined.
+        if steps <= 16 and 2 < load <= 3:
+            resident, warps, early = 3, 4, False  # Every tile gets a block at once, and they spread evenly.
+        elif light and work <= (3 if self.form.ranges else 1.25):
+            resident, warps, early = 1, 4, True  # With ranges, few of the steps may be there.
+        elif light and tiles <= 24 and work <= (24 if tiles <= 16 else 12):
+            resident, warps, early = 1, 8, False  # Fewer pieces are joined, by more threads.
         else:
-            resident = 2
-        return abs(self.resident - resident) + (bool(self.early) != (resident == 1 and work <= 3)) / 2
+            resident, warps, early = 2, 4, work >= 16
+        return abs(self.resident - resident) + (self.warps != warps) / 2 + (bool(self.early) != early) / 4
 
     def compute(self, problem: Any) -> None:
         form, sequences, rows = self.form, problem.sequences, self.queries * self.fold
@@ -150,7 +152,7 @@ class DecodingAttention(AttentionScript):
         # One block joins a tile, so more pieces than this cost more than they save.
         least = int32(self.sqrt(float32(longest) * (self.queries * self.fold / self.keys)) + 0.5)
         whole = longest if longest <= self.stages + 1 else max(whole, least)
-        if tiles <= blocks and whole <= max(even + even // 32 + 5, least):
+        if tiles <= blocks and whole <= max(even + 1, least):
             return max(whole, 1), max(whole, 1)
         return max(even, 1), int32(1)
 

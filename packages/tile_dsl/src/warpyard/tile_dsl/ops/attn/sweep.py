@@ -83,12 +83,13 @@ class Sweep(Class):
         form, rows, keys, ahead = self.problem.form, self.rows, self.keys, self.stages - 1
         first_pages = [self.pages(tile, begin + at * keys) for at in range(ahead)]
         pages = self.pages(tile, begin + ahead * keys)
+        asking = tile.load(rows)
         self.sync()  # An earlier tile may still be reading the stages.
         for at in self.static_range(ahead):
             if begin + at * keys < end:
                 self.fetch(tile, at, begin + at * keys, low, end, first_pages[at])
             self.copy_async_commit_group()
-        asking, logits = tile.load(rows), tile.logits()
+        logits = tile.logits()
         softmax = OnlineSoftmax(rows, logits.scale, 4 * cdiv(16 * self.warps, rows))
         total = self.register_tensor(dtype=float32, layout=accumulator(rows, form.width, self.warps), init=0.0)
         stage, free = int32(0), int32(ahead)
