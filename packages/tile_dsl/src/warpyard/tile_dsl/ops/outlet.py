@@ -20,16 +20,31 @@ class Outlet(Class):
         self.staging = self.shared_tensor(dtype=dtype, shape=shape)
 
     def store(
-        self, tile: RegisterTensor, buffer: int, destination: Any, offsets: list[Any], anew: bool = False
+        self,
+        tile: RegisterTensor,
+        buffer: int,
+        destination: Any,
+        offsets: list[Any],
+        anew: bool = False,
+        skipped: Any = None,
     ) -> None:
-        """The tile lies along the last two axes of `destination`. Buffers must be used in turn, unless begun `anew`."""
+        """The tile lies along the last two axes of `destination`. Buffers must be used in turn, unless begun `anew`.
+
+        The first `skipped` runs of 8 columns of a turned tile go to its end, which must lie outside `destination`.
+        """
         staged: SharedTensor = self.staging[buffer][: tile.shape[1]] if self.turned else self.staging[buffer]
         for group in self.static_range(self.warp_groups):
             with self.thread_group(128 * group, 128):
                 with self.single_thread(0):
                     self.tma.wait_group(0 if anew else self.buffers - 1, read=True)
                 self.sync()
-        self.store_shared(staged.transpose() if self.turned else staged, tile)
+        if skipped is None:
+            self.store_shared(staged.transpose() if self.turned else staged, tile)
+        else:
+            runs = tile.shape[1] // 8
+            for run in self.static_range(runs):
+                at = 8 * (run - skipped + (runs if run < skipped else 0))
+                self.store_shared(staged[at : at + 8].transpose(), tile[:, 8 * run : 8 * run + 8])
         self.fence.proxy_async()
         for group in self.static_range(self.warp_groups):
             start, stop = group * self.share, (group + 1) * self.share

@@ -29,6 +29,8 @@ class Rates(NamedTuple):
     """Scaling a million sums of groups."""
     idle: float = 0.122
     """By how much one warp group alone would be slower than many, which hide each other's waits."""
+    waiting: float = 0.0
+    """The pause of a warp group between two sums of groups, besides its own work."""
     step: float = 0.0069
     """A turn of the ring."""
     fetch: float = 13.2
@@ -42,6 +44,10 @@ class Rates(NamedTuple):
     tile: float = 0.11
     store: float = 30.3
     """A million results out of one multiprocessor."""
+    staged: float = 0.5
+    """The share of that which is not hidden, if they leave through shared memory."""
+    scattered: float = 0.0
+    """The share that L2 misses of what blocks fetch while they are at different places along K."""
     join: float = 1.28
     partial: float = 43.7
     """A million partial sums into or out of one multiprocessor."""
@@ -120,7 +126,7 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     slots = multiprocessors * tile.residents
     tiles = max(round(token_tiles * cdiv(n, rows)), 1)
     rounds, cut = divmod(tiles, slots)
-    sharers = count_sharers(cut, steps, tile.step_units, slots)
+    sharers = count_sharers(cut, steps, tile.step_units, slots, tile.hungry and token_tiles > 1)
     blocks = slots if rounds else sharers
     together = cdiv(blocks, multiprocessors)
 
@@ -134,16 +140,27 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     weight_megabytes, token_megabytes = 1e-6 * tile.weight_bytes, 1e-6 * (tile.stage_bytes - tile.weight_bytes)
     step = _overlapped(
         units * _overlapped(multiplying, others * (1 + rates.idle / warp_groups), sharpness=2) + rates.step,
+        tile.turn_units * (multiplying + others + rates.waiting * groups * tokens / tile.part_tokens) * (groups > 0),
         rates.fetch * together * (weight_megabytes + token_megabytes),
         rates.cache * blocks * (weight_megabytes + token_megabytes),
         rates.latency / (tile.stages - 1),
         sharpness=8,
     )
     reading = rates.memory * 1e-6 * used * n * k * recipe.unit_bytes / (UNIT_ROWS * UNIT_COLUMNS)
+    apart = (
+        rates.scattered
+        * sharers
+        * (weight_megabytes + token_megabytes)
+        * (sharers > cut and sharers % cut > 0)
+        * (token_tiles > max(used, 1))
+    )
+    cut_step = _overlapped(step, apart, sharpness=6)
     doubled = 1 + rates.doubling * (tile.leaves_room and tile.batch > 0)
-    loop = _overlapped((rounds * steps + cdiv(cut * steps, max(sharers, 1))) * step * doubled, reading, sharpness=6)
+    loop = _overlapped(
+        (rounds * steps * step + cdiv(cut * steps, max(sharers, 1)) * cut_step) * doubled, reading, sharpness=6
+    )
     results = 1e-6 * tokens * rows
-    ending = (rounds + (cut > 0)) * (rates.tile + rates.store * results)
+    ending = (rounds + (cut > 0)) * (rates.tile + rates.store * results * (rates.staged if tile.staged else 1))
     joining = rates.join + rates.partial * results * cdiv(sharers, cut) if sharers > cut else 0.0
     starting = rates.start + rates.crowding * (not (tile.leaves_room or recipe.experts)) / tile.residents**2
     return starting + loop + ending + joining

@@ -96,7 +96,7 @@ class Units(Class):
     Each thread takes two rows. They are neighbours in one unit, or with `recipe.halves` the same row of two units.
     """
 
-    def __init__(self, lines: SharedTensor, recipe: Recipe, encoding: Encoding):
+    def __init__(self, lines: SharedTensor, recipe: Recipe, encoding: Encoding, planes: list[RegisterTensor] | None):
         self.lines, self.paired, self.encoding = lines, recipe.halves == 2, encoding
         turns, units = lines.shape[:2]
         self.count = turns * units
@@ -109,7 +109,9 @@ class Units(Class):
         rows = self.count * UNIT_ROWS
         self.by_row = wgmma_operand_layout(rows, 16, float16, self.count).reduce_to([rows, 1])
         starts = [plane * PLANE_LINES for plane in range(encoding.dtype.nbits)]
-        self.planes = [self.load_shared(lines[:, :, at : at + PLANE_LINES], layout=self.by_word) for at in starts]
+        self.planes = planes or [
+            self.load_shared(lines[:, :, at : at + PLANE_LINES], layout=self.by_word) for at in starts
+        ]
 
     def table(self, name: str, group: int, dtype: DataType = float16) -> RegisterTensor:
         """A column with one number for each row."""
@@ -144,8 +146,8 @@ class Units(Class):
 class WideBand(Class):
     """64 rows for each warp group by 128 columns, as eight 16-bit fragments."""
 
-    def __init__(self, lines: SharedTensor, recipe: Recipe, encoding: Encoding):
-        self.units, self.encoding, self.wide = Units(lines, recipe, encoding), encoding, recipe.dtype
+    def __init__(self, units: Units, recipe: Recipe, encoding: Encoding):
+        self.units, self.encoding, self.wide = units, encoding, recipe.dtype
         self.unscaled, groups, wide = recipe.scales_sums, list(range(encoding.groups)), recipe.dtype
         if self.unscaled:
             self.scales = [self.units.scales(group) for group in groups]
@@ -207,8 +209,8 @@ class WideBand(Class):
 class ByteBand(Class):
     """The same rows as four 8-bit fragments. Within every 16, their columns lie as a thread's bytes do."""
 
-    def __init__(self, lines: SharedTensor, recipe: Recipe, encoding: Encoding):
-        self.units, self.encoding, self.narrow = Units(lines, recipe, encoding), encoding, recipe.operand_type
+    def __init__(self, units: Units, recipe: Recipe, encoding: Encoding):
+        self.units, self.encoding, self.narrow = units, encoding, recipe.operand_type
         groups = list(range(encoding.groups))
         self.scales = [self.units.scales(group) for group in groups]
         if encoding.has_zeros:
@@ -237,8 +239,13 @@ class ByteBand(Class):
         if self.narrow == int8:
             return codes + (_SIGNS - zeros) ^ _SIGNS  # Counted from 128, no byte borrows from the next.
         # Up to 16, a float8_e4m3 counts in equal steps, so it is the sign and the magnitude of the difference.
-        sizes = self.inline_ptx("vabsdiff4.u32.u32.u32 $0, $1, $2, $3;", [codes, zeros, 0], dtype=uint32)
-        return sizes | (_SIGNS + zeros) - codes & _SIGNS
+        if self.encoding.has_zeros:
+            return self.distances(codes, zeros) | (_SIGNS + zeros) - codes & _SIGNS
+        # A code whose top bit is clear is negative. Measured from a centre that is 128 higher, it gains its sign.
+        return self.distances(codes, ~_shifted(words, 7 - field.gathered[-1]) & _SIGNS | zeros)
+
+    def distances(self, codes: RegisterTensor, centres: object) -> RegisterTensor:
+        return self.inline_ptx("vabsdiff4.u32.u32.u32 $0, $1, $2, $3;", [codes, centres, 0], dtype=uint32)
 
 
 class PlainBand(Class):

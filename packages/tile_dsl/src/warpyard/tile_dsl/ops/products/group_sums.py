@@ -1,7 +1,7 @@
 """Hopper's main loop for operands that cannot hold their scale: each group is summed by itself, and added in float32.
 
-A warp group must wait for each such sum, and the tensor cores meanwhile serve another. So that this is enough, whatever
-else it has to do is done while its own `wgmma`s run.
+A warp group must wait for each such sum, and the tensor cores meanwhile serve another. So that this is enough, the
+loop is turned: the next unit is loaded before the last sum of a unit is added, and decoded along with that.
 """
 
 # mypy: disable-error-code="valid-type, operator"
@@ -9,55 +9,95 @@ else it has to do is done while its own `wgmma`s run.
 from typing import Any
 
 from ...dtypes import float32, int32
-from ...layout import wgmma_accumulator_layout
 from ...pipeline import Ring
 from ...program import RegisterTensor, SharedTensor
 from ...surface import Class
 from ..lowbit.packing import UNIT_COLUMNS
 
+_FEW_TOKENS = 48
+"""Up to this size of tile, all fragments but the first are decoded between the `wgmma`s."""
+
 
 class GroupSums(Class):
-    def __init__(self, product: Any, weights: Any, tokens: SharedTensor, ring: Ring):
-        self.product, self.weights, self.tokens, self.ring = product, weights, tokens, ring
+    def __init__(self, product: Any, weights: Any, tokens: SharedTensor, ring: Ring, total: RegisterTensor):
+        self.product, self.weights, self.tokens, self.ring, self.total = product, weights, tokens, ring, total
+        self.part = product.zero_sums(product.recipe.partial_type, product.part_tokens)
+        self.in_parts = product.part_tokens < product.block_tokens
+        tokens_at = range(0, product.block_tokens, product.part_tokens)
+        self.turns = [(group, token) for group in range(product.recipe.encoding.groups) for token in tokens_at]
 
-    def add_to(self, total: RegisterTensor, steps: int32) -> None:
+    def run(self, steps: int32) -> None:
+        """A unit's last sum is added as the next turn begins. Tiles in parts measure faster if it ends its own."""
         product, ring, left = self.product, self.ring, steps
+        # Told that the parts have nothing to do with each other, the assembler gives each its own registers.
+        self.never = steps < 0 if self.in_parts else False
+        loads_early = product.recipe.encoding.dtype.nbits < 8 and not self.in_parts
         ring.wait()
+        first = self.weights.band(ring.stage, 0, 0)
+        held = [*self.decoded(first), *first.scales] if self.in_parts else first.units.planes
+        scale = self.register_tensor(dtype=float32, layout=first.units.by_row, init=0.0)
         while True:  # If a path led around this loop, the assembler would run the `wgmma`s one at a time.
             left = left - 1
             for unit in self.static_range(product.turn_units):
-                band = self.weights.band(ring.stage, unit, 0)
-                fragments: list[RegisterTensor] = []
-                scales = band.scales
-                for group, scale in enumerate(scales):
-                    for token in self.static_range(0, product.block_tokens, product.part_tokens):
-                        part, fragments = self.start(band, fragments, unit, group, token)
-                        ends_unit = group == len(scales) - 1 and token + product.part_tokens == product.block_tokens
-                        ends_stage = ends_unit and unit == product.turn_units - 1
-                        if ends_stage:
-                            self.await_next(left > 0)
-                        self.wgmma.wait_group(0, finished=[part, *fragments])
-                        if ends_stage:
-                            ring.free()
-                        own = slice(token, token + product.part_tokens)
-                        total[:, own] = self.fma(part.to(float32), scale, total[:, own])
-            ring.advance()
+                if self.in_parts:
+                    band, fragments, scales = None, held[: product.fragments], held[product.fragments :]
+                else:
+                    band = self.weights.band(ring.stage, unit, 0, held)
+                    fragments, scales = self.decoded(band), band.scales
+                    self.add(scale, self.turns[-1][1])
+                for group, token in self.turns:
+                    fragments = self.start(band, fragments, unit, group, token)
+                    if (group, token) != self.turns[-1]:
+                        self.wgmma.wait_group(0, finished=[self.part])
+                        self.add(scales[group], token)
+                self.assign(scale, scales[-1])
+                ends_stage = unit == product.turn_units - 1
+                following = (self.await_next(left > 0), 0) if ends_stage else (ring.stage, unit + 1)
+                if loads_early:
+                    self.renew(held, following)
+                if ends_stage:
+                    self.fence.proxy_async()  # The ring would place it after the wait for the products.
+                self.wgmma.wait_group(0, finished=[self.part, *fragments])
+                if ends_stage:
+                    ring.free(when=left > 0)
+                if not loads_early:
+                    self.renew(held, following)
+                if self.in_parts:
+                    self.add(scale, self.turns[-1][1])
             if left == 0:
                 break
+            ring.advance()
+        ring.free()
+        ring.advance()
+        if not self.in_parts:
+            self.add(scale, self.turns[-1][1])
 
-    def await_next(self, more: Any) -> None:
+    def decoded(self, band: Any) -> list[RegisterTensor]:
+        count = 1 if self.product.block_tokens <= _FEW_TOKENS else self.product.fragments
+        return [band.fragment(index) for index in range(count)]
+
+    def renew(self, held: list[RegisterTensor], following: tuple[int32, int]) -> None:
+        """`held` is what one unit hands to the next."""
+        band = self.weights.band(*following, 0)
+        values = [*self.decoded(band), *band.scales] if self.in_parts else band.units.planes
+        for tile, value in zip(held, values, strict=True):
+            self.assign(tile, value)
+
+    def add(self, scale: RegisterTensor, token: int) -> None:
+        own = slice(token, token + self.product.part_tokens)
+        self.total[:, own] = self.fma(self.part.to(float32), scale, self.total[:, own])
+
+    def await_next(self, more: Any) -> int32:
         """Without `more` stages it takes the present one again, which spares a branch."""
         ring = self.ring
         wraps = ring.stage == ring.stages - 1
         stage = (0 if wraps else ring.stage + 1) if more else ring.stage
         self.mbarrier.wait(ring.filled[stage], ring.phase ^ int32(wraps & more))
-        self.fence.proxy_async()  # The ring would place it after the wait for the products.
+        return stage
 
-    def start(self, band: Any, fragments: list[RegisterTensor], unit: int, group: int, token: int) -> tuple[Any, ...]:
+    def start(self, band: Any, fragments: list[RegisterTensor], unit: int, group: int, token: int) -> list[Any]:
         """Starts the sum of a group for part of the tokens. Each fragment that is missing is decoded just in time."""
-        product, width = self.product, self.product.recipe.fragment_columns
-        layout = wgmma_accumulator_layout(product.consumers // 2, product.part_tokens, product.consumers // 128)
-        part, known = self.register_tensor(dtype=product.recipe.partial_type, layout=layout), fragments
+        product, width, known = self.product, self.product.recipe.fragment_columns, fragments
         for place in self.static_range(product.group_fragments):
             index = group * product.group_fragments + place
             is_new = index == len(known)
@@ -67,6 +107,6 @@ class GroupSums(Class):
                 self.wgmma.fence()
             column = unit * UNIT_COLUMNS + width * index
             operand = self.tokens[self.ring.stage, token : token + product.part_tokens, column : column + width]
-            self.wgmma.mma(known[index], operand.transpose(), part, accumulate=place > 0)
+            self.wgmma.mma(known[index], operand.transpose(), self.part, accumulate=place > 0 or self.never)
         self.wgmma.commit_group()
-        return part, known
+        return known

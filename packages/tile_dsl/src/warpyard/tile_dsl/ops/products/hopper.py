@@ -12,11 +12,14 @@ from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS
 from .cost import Rates
 from .group_sums import GroupSums
+from .output import staging_bytes
 from .product import Jobs, Product
 from .recipe import Recipe
 from .tokens import Place
 
 _MAX_STAGES = 24
+_STAGED_TOKENS = 64
+"""From this size on, the results of a tile are worth sending through shared memory."""
 
 
 class HopperProduct(Product):
@@ -44,15 +47,19 @@ class HopperProduct(Product):
         missing = (block_tokens - self.height) * step_units * UNIT_COLUMNS * recipe.operand_type.nbytes
         self.fetched_bytes = self.stage_bytes - missing
         exchanged = (depth > 1) * self.consumers * block_tokens * 2
-        self.stages = min((shared_kib * 1024 - 512 - exchanged - self.table_bytes) // self.stage_bytes, _MAX_STAGES)
+        room = shared_kib * 1024 - 512 - exchanged - self.table_bytes
+        outlet = staging_bytes(self)
+        spared = room - outlet >= self.least_stages * self.stage_bytes
+        self.staged = spared and block_tokens >= _STAGED_TOKENS and recipe.aligned_out and not recipe.experts
+        self.stages = min((room - self.staged * outlet) // self.stage_bytes, _MAX_STAGES)
         self.blocks_per_sm = 228 // (shared_kib + 1)
         self.leaves_room = self.blocks_per_sm > residents
         self.early_steps = self.stages if recipe.dependent and not recipe.experts else 0
         # Groups that are summed apart need registers for that, so a wide tile takes them in two parts.
-        self.part_tokens = block_tokens // 2 if block_tokens > 160 else block_tokens
+        self.part_tokens = block_tokens // 2 if block_tokens > 176 else block_tokens
         sums = (bands * block_tokens + recipe.scales_sums * self.part_tokens) // 2
         self.moves_registers = sums > (96 if warp_groups == 2 else 64)
-        self.budgets = (40, 232) if warp_groups == 2 else (32, 160)
+        self.budgets = (32, 160) if warp_groups > 2 else (24, 240) if recipe.scales_sums else (40, 232)
 
     def __call__(
         self,
@@ -142,6 +149,8 @@ class HopperProduct(Product):
                         mbarrier=ring.filled[ring.stage],
                     )
                 ring.advance()
+            if self.staged and start == 0:
+                jobs.output.fetch(place)
 
     def consume(self, jobs: Jobs, job: tuple[Any, ...], weights: Any, x_ring: SharedTensor, ring: Ring) -> None:
         _, start, stop, place = job
@@ -149,7 +158,7 @@ class HopperProduct(Product):
         sums = [self.zero_sums() for _ in range(self.bands)]
         tokens = x_ring[:, self.group_index(self.threads) if self.depth > 1 else 0]
         if self.recipe.scales_sums:
-            GroupSums(self, weights, tokens, ring).add_to(sums[0], stop - start)
+            GroupSums(self, weights, tokens, ring, sums[0]).run(stop - start)
         else:
             self.accumulate(sums, weights, tokens, ring, stop - start)
         if self.depth > 1:

@@ -37,8 +37,8 @@ HOPPER = [
 ]
 HOPPER_APART = [
     *((*row[:4], 1, *row[5:]) for row in _COMMON),
-    *((tokens, 3, 1, 1, 1, 227, 1, 1) for tokens in (64, 96, 128)),
-    (224, 2, 1, 1, 1, 227, 1, 1),
+    *((tokens, 3, 1, 1, 1, 227, 1, 1) for tokens in (64, 80, 96, 112, 128)),
+    *((tokens, 2, 1, 1, 1, 227, 1, 1) for tokens in (176, 208, 224, 240)),
 ]
 """For a recipe that scales sums, which takes more registers. Hopper's `mma.sync` has no fast 8-bit floats."""
 
@@ -47,10 +47,8 @@ PORTABLE = [
     *((tokens, 2, 1, 1, 99, 1) for tokens in (8, 16, 32, 64)),
     *((tokens, 2, 1, 2, 80, 2) for tokens in (8, 16)),
     *((tokens, 1, 2, 1, 48, residents) for tokens in (8, 16) for residents in (2, 3, 4)),
-    *((tokens, 2, 2, 1, 99, 1) for tokens in (8, 16, 32, 48, 64, 96, 112, 128)),
+    *((tokens, 2, 2, 1, 99, 1) for tokens in (8, 16, 32, 48, 64, 80, 96, 112, 128)),
     (32, 2, 1, 1, 48, 2),
-    (64, 1, 4, 1, 80, 2),
-    (128, 2, 2, 1, 163, 1),
 ]
 
 

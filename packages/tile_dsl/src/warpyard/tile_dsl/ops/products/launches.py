@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from warpyard.core import ArgumentError, Target
-from warpyard.launcher.frontends import View, devices, is_array, settings
+from warpyard.core import ArgumentError
+from warpyard.launcher.frontends import is_array
 
 from ...dtypes import DataType, data_type, float8_e4m3, int32
 from ...utils import cdiv
@@ -15,7 +15,7 @@ from ..calls import Work
 from ..lowbit.form import MAX_EXPERTS, MAX_EXTENT
 from ..lowbit.packing import UNIT_ROWS
 from ..lowbit.weight import QuantizedWeight
-from ..operands import packed, result
+from ..operands import packed, result, target_of
 from .gating import GateHalves
 from .kernels import kernel_for
 from .recipe import ACTIVATIONS, Gate, Recipe
@@ -135,7 +135,7 @@ def multiply(
         multiply(work, x, m, layer._replace(gate=None), both, dependent, starts=starts, routes=routes)
         work.launch(GateHalves(dtype, layer.gate, residual is not None), both, _given(residual), out, m, n // 2)
         return
-    target = _target(view("x", x))
+    target = target_of(view("x", x))
     narrow, order = (weight.activations, weight.order) if is_packed else (None, None)
     if narrow == float8_e4m3 and target.number < 89:
         raise ArgumentError(f"{target.name} has no fp8 tensor cores; make the weight with int8 or 16-bit activations")
@@ -159,6 +159,7 @@ def multiply(
         bool(dependent),
         is_packed and weight.settled and not layer.experts,
         1 << (m - 1).bit_length() if m <= 4 else 0,
+        view("out", out).address % 16 == 0 and layer.outputs % 8 == 0,
     )
     stored = (weight.units, weight.gains) if is_packed else (weight, None)
     # TMA needs every row to start at a multiple of 16 bytes.
@@ -169,7 +170,3 @@ def multiply(
 
 def _given(array: Array | None) -> Array:
     return ABSENT if array is None else array
-
-
-def _target(x: View) -> Target:
-    return settings.target() or devices.holding(x.device).target

@@ -6,10 +6,12 @@ from typing import Any
 
 from ...dtypes import float32, int32, void_p
 from ...layout import RegisterLayout
+from ...pipeline import Ring
 from ...program import GlobalTensor, RegisterTensor
 from ...surface import Class
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_ROWS
+from ..outlet import Outlet
 from .decoding import result_factor
 from .gating import Gating
 from .tokens import Place
@@ -88,7 +90,7 @@ class Output(Class):
         return self.load_global(self.residual[max(first, 0) :], offsets=[0, column], layout=self.by_word)
 
     def store(self, sums: list[RegisterTensor], early: tuple[Any, ...], place: Place) -> None:
-        first, row_tile, own = place.first, place.row_tile, self.out[max(place.own, 0) : place.end]
+        first, row_tile = place.first, place.row_tile
         rows = self.load_rows(place.expert, row_tile) if early[0] is None else early[0]
         token_scales = early[1] if self.early else self.load_token_scales(first)
         for band, column in enumerate(self.starts(row_tile)):
@@ -104,10 +106,54 @@ class Output(Class):
                 result = self.convert_layout(scaled[0], self.by_word)
             if self.recipe.has_residual:
                 result += (early[2][band] if self.early else self.load_residual(first, column)).to(float32)
-            self.store_global(own, result.to(self.recipe.dtype), offsets=[first - place.own, column])
+            self.write(result.to(self.recipe.dtype), place, band, column)
+
+    def write(self, result: RegisterTensor, place: Place, band: int, column: int32) -> None:
+        self.store_global(self.out[max(place.own, 0) : place.end], result, offsets=[place.first - place.own, column])
 
     def affine(self, token_scales: Any, sums: RegisterTensor, gains: Any, bias: Any) -> RegisterTensor:
         scaled = sums if gains is None else sums * (gains * result_factor(self.recipe.encoding))
         if token_scales is not None:
             scaled = scaled * token_scales
         return scaled if bias is None else scaled + bias.to(float32)
+
+
+def staging_bytes(product: Any) -> int:
+    """The shared memory that a `StagedOutput` would take."""
+    outputs = product.bands * product.band_rows // (1 if product.recipe.gate is None else 2)
+    return product.block_tokens * (2 * outputs + 4 * product.recipe.quantises)
+
+
+class StagedOutput(Output):
+    """For Hopper's large tiles. TMA brings the tokens' scales, and takes the results while the next tile begins."""
+
+    def __init__(self, product: Any, pointers: list[void_p], m: int32, n: int32):
+        super().__init__(product, pointers, m, n)
+        self.outlet = Outlet(
+            self.recipe.dtype, self.columns, product.block_tokens, product.row_groups, product.bands, turned=True
+        )
+        if self.recipe.quantises:
+            self.source = self.global_view(pointers[2], dtype=float32, shape=[m])
+            self.slot = self.shared_tensor(dtype=float32, shape=[product.block_tokens])
+            self.ring = Ring(1, product.threads // 32)
+
+    def fetch(self, place: Place) -> None:
+        """The producer calls this for each tile that its block stores."""
+        if self.recipe.quantises:
+            filled = self.ring.claim(self.slot.nbytes)
+            self.tma.global_to_shared(src=self.source, dst=self.slot, offsets=[place.first], mbarrier=filled)
+            self.ring.advance()
+
+    def load_token_scales(self, first: int32) -> Any:
+        if not self.recipe.quantises:
+            return None
+        self.ring.wait()
+        shape = [self.product.block_tokens, 1]
+        scales = self.load_shared(self.reshape_shared(self.slot, shape), layout=self.by_token.reduce_to(shape))
+        self.ring.free()
+        self.ring.advance()
+        return scales
+
+    def write(self, result: RegisterTensor, place: Place, band: int, column: int32) -> None:
+        skipped = (place.own - place.first) >> 3
+        self.outlet.store(self.transpose(result), band, self.out, [place.own, column], band == 0, skipped)

@@ -7,13 +7,18 @@ from math import inf
 from typing import Any
 
 from ...dtypes import int32, void_p
-from ...program import GlobalTensor, SharedTensor
+from ...layout import wgmma_operand_layout
+from ...program import GlobalTensor, RegisterTensor, SharedTensor
+from ...surface import Class
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS
 from .cost import PORTABLE_RATES
 from .product import Jobs, Product
 from .recipe import Recipe
 from .tokens import Place
+
+Feed = tuple[Any, GlobalTensor, SharedTensor, Place, int32]
+"""The weights, the tokens and their stages, and the place and the last step of a job."""
 
 
 class PortableProduct(Product):
@@ -32,6 +37,7 @@ class PortableProduct(Product):
     ) -> None:
         super().__init__(recipe, block_tokens, warp_groups, bands, step_units, residents)
         self.stages = min((shared_kib * 1024 - self.table_bytes) // self.stage_bytes, 8)
+        self.lags = block_tokens > 32 and step_units == 1 and not recipe.scales_sums
 
     def is_possible(self) -> bool:
         """Groups that are summed apart double the registers that a tile takes."""
@@ -76,21 +82,57 @@ class PortableProduct(Product):
             self.sync()
             for stage in self.range(ahead, unroll=1):
                 self.fetch(feed, stage, start + stage)
-            stage, free = int32(0), int32(ahead)
+            stage, free, lagging = int32(0), int32(ahead), Lagging(self, sums) if self.lags else None
             for step in self.range(start, stop, unroll=1):
                 self.copy_async_wait_group(ahead - 1)
                 self.sync()
-                self.fetch(feed, free, step + ahead)
-                for unit in self.static_range(self.step_units):
-                    bands = [weights.band(stage, unit, band) for band in range(self.bands)]
-                    self.multiply(sums, bands, x_ring[stage], unit * UNIT_COLUMNS)
+                if lagging is None:
+                    self.fetch(feed, free, step + ahead)
+                    for unit in self.static_range(self.step_units):
+                        bands = [weights.band(stage, unit, band) for band in range(self.bands)]
+                        self.multiply(sums, bands, x_ring[stage], unit * UNIT_COLUMNS)
+                else:
+                    lagging.step(feed, stage, free, step + ahead)
                 free, stage = stage, 0 if stage == ahead else stage + 1
+            if lagging is not None:
+                lagging.multiply()
+                self.copy_async_wait_all()
             jobs.finish(sums, early, job)
         jobs.close()
 
-    def fetch(self, feed: tuple[Any, GlobalTensor, SharedTensor, Place, int32], stage: int32, step: int32) -> None:
+    def fetch(self, feed: Feed, stage: int32, step: int32) -> None:
         weights, activations, x_ring, place, stop = feed
         if step < stop:
             weights.copy(stage, place.expert, place.row_tile, step)
             self.copy_async(activations, x_ring[stage], offsets=[place.first, max(step, 0) * x_ring.shape[2]])
         self.copy_async_commit_group()
+
+
+class Lagging(Class):
+    """The steps of a large tile. Each leaves its last fragment to the next, to run while the first loads arrive."""
+
+    def __init__(self, product: PortableProduct, sums: list[RegisterTensor]):
+        self.product, self.sums, dtype = product, sums, product.recipe.dtype
+        layout = wgmma_operand_layout(product.band_rows, 16, dtype, product.row_groups)
+        self.fragments = [self.register_tensor(dtype=dtype, layout=layout, init=0.0) for _ in sums]
+        self.tokens = self.register_tensor(dtype=dtype, shape=[16, product.block_tokens], init=0.0)
+
+    def step(self, feed: Feed, stage: int32, free: int32, coming: int32) -> None:
+        """The copies lie among the products, where a branch would part them. So the last step is fetched again."""
+        weights, activations, x_ring, place, stop = feed
+        bands = [weights.band(stage, 0, band) for band in range(self.product.bands)]
+        fetched = max(min(coming, stop - 1), 0)
+        for index in self.static_range(self.product.fragments):
+            self.multiply()
+            if index == 1:
+                weights.copy(free, place.expert, place.row_tile, fetched)
+            if index == 2:
+                self.copy_async(activations, x_ring[free], offsets=[place.first, fetched * UNIT_COLUMNS])
+                self.copy_async_commit_group()
+            self.load_shared(x_ring[stage, :, 16 * index : 16 * index + 16].transpose(), out=self.tokens)
+            for fragment, band in zip(self.fragments, bands, strict=True):
+                self.assign(fragment, band.fragment(index))
+
+    def multiply(self) -> None:
+        for fragment, total in zip(self.fragments, self.sums, strict=True):
+            self.dot(fragment, self.tokens, total, out=total)

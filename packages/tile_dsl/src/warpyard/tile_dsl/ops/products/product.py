@@ -14,7 +14,7 @@ from ...surface import Class, Script
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS, UNIT_ROWS
 from .cost import Rates, microseconds
-from .output import Output
+from .output import Output, StagedOutput
 from .partials import Partials
 from .recipe import Recipe
 from .schedule import Schedule
@@ -38,6 +38,8 @@ class Product(Script):
     least_stages: int
     leaves_room = False
     """Whether a block of the next kernel fits beside those of this one."""
+    staged = False
+    """Whether results leave through shared memory."""
     rates: Rates
 
     def __init__(
@@ -52,13 +54,16 @@ class Product(Script):
     ) -> None:
         super().__init__()
         self.recipe, self.block_tokens, self.bands, self.step_units = recipe, block_tokens, bands, step_units
-        self.residents, self.depth = residents, depth
+        self.residents, self.depth, self.part_tokens = residents, depth, block_tokens
         self.row_groups, self.turn_units = warp_groups // depth, step_units // depth
         self.threads, self.band_rows = 128 * self.row_groups, UNIT_ROWS * self.row_groups
         self.block_units = bands * self.row_groups
         self.weight_bytes = step_units * self.block_units * recipe.unit_bytes
-        self.stage_bytes = self.weight_bytes + step_units * UNIT_COLUMNS * block_tokens * recipe.operand_type.nbytes
+        self.column_bytes = block_tokens * recipe.operand_type.nbytes
+        self.stage_bytes = self.weight_bytes + step_units * UNIT_COLUMNS * self.column_bytes
         self.table_bytes = 12 * max(1 << (recipe.experts - 1).bit_length(), 32) if recipe.experts else 0
+        self.hungry = recipe.quantises and recipe.encoding.dtype.nbits > 4 and not recipe.experts
+        """Whether device memory could not keep up if each tile fetched its weights from there."""
         self.fragments = UNIT_COLUMNS // recipe.fragment_columns
         self.group_fragments = self.fragments // (recipe.encoding.groups if recipe.encoding else 1)
 
@@ -113,7 +118,7 @@ class Jobs(Class):
         else:
             self.tokens = AllTokens(m, product.block_tokens)
         row_tiles, steps = cdiv(n, product.block_units * UNIT_ROWS), cdiv(k, product.step_units * UNIT_COLUMNS)
-        schedule = Schedule(self.tokens.tiles, row_tiles, steps, product.step_units, slots)
+        schedule = Schedule(self.tokens.tiles, row_tiles, steps, product.step_units, slots, product.hungry)
         if recipe.experts:
             self.blocks, spilling, cut = slots, slots, slots
         else:
@@ -127,15 +132,16 @@ class Jobs(Class):
         schedule.start(block)
         self.schedule, self.count = schedule, schedule.jobs
         self.partials = Partials(product, schedule, spilling, cut)
-        self.output = Output(product, pointers, m, n)
+        self.output: Any = (StagedOutput if product.staged else Output)(product, pointers, m, n)
 
     def find(self, index: int32) -> tuple[Any, ...]:
         """The tile's number, the steps at which this block starts and stops, and the tile's `Place`."""
         tile, start, stop = self.schedule.job(index)
-        token_tile, row_tile = self.schedule.place(tile, self.product.block_tokens)
+        token_tile, row_tile = self.schedule.place(tile, self.product.column_bytes)
         expert, own, end = self.tokens.find(token_tile)
         # TMA is slow to make up rows beyond the last, so a tile that would have any begins earlier.
-        first = max(min(own, self.output.out.shape[0] - self.product.block_tokens), 0)
+        m = self.output.out.shape[0]
+        first = max(min(own, (cdiv(m, 8) * 8 if self.product.staged else m) - self.product.block_tokens), 0)
         return tile, start, stop, Place(expert, row_tile, first, own, end)
 
     def finish(self, sums: list[RegisterTensor], early: tuple[Any, ...], job: tuple[Any, ...]) -> None:
@@ -150,3 +156,5 @@ class Jobs(Class):
     def close(self) -> None:
         if self.product.recipe.experts:
             self.tokens.clear_others(self.output.out)
+        if self.product.staged:
+            self.output.outlet.drain()

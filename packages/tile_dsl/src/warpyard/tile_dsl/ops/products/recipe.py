@@ -36,6 +36,8 @@ class Recipe:
     """Whether the weights may be read before the previous kernel has ended."""
     height: int = 0
     """If not 0, there are at most so many tokens, and no more are fetched: TMA is slow to make up missing ones."""
+    aligned_out: bool = True
+    """Whether every row of the result starts at a multiple of 16 bytes."""
 
     @property
     def quantises(self) -> bool:

@@ -13,6 +13,8 @@ blocks, so an owner waits only for blocks that started before it and that are th
 
 # mypy: disable-error-code="valid-type, operator"
 
+from typing import Any
+
 from ...dtypes import int32
 from ...surface import Class
 from ...translate import inline
@@ -21,27 +23,28 @@ from ...utils import cdiv
 _JOIN_UNITS = 4
 """About as many units can be multiplied in the time that it takes to join a tile."""
 
-_SWEEP_TOKENS = 1024
-"""Tiles that run together cover this many tokens, which keeps their operands in L2."""
+_SWEEP_BYTES = 2048
+"""Tiles that run together cover this much of a column of the tokens, which keeps their operands in L2."""
 
 
 @inline
-def count_sharers(cut: int32, steps: int32, step_units: int, slots: int32) -> int32:
-    """Among how many workers the `cut` tiles are shared."""
+def count_sharers(cut: int32, steps: int32, step_units: int, slots: int32, in_step: Any) -> int32:
+    """Among how many workers the `cut` tiles are shared. Workers that stay `in_step` share operands through L2."""
     units = steps * step_units
     # Cutting all tiles at the same places leaves some slots idle, but spares each worker a second piece.
     even = slots // max(cut, 1) * cut
-    useful = even if (slots - even) * cut * min(units, 4096) <= 6 * slots * even else slots
+    cheap = (slots - even) * cut * min(units, 4096) <= 6 * slots * even
+    useful = even if cheap or (in_step and 4 * even >= 3 * slots) else slots
     sharers = min(useful, cut * max(min(min(units // 4, 4 + units // 16), steps), 1))
     return sharers if (sharers - cut) * units > _JOIN_UNITS * sharers else cut
 
 
 class Schedule(Class):
-    def __init__(self, token_tiles: int32, row_tiles: int32, steps: int32, step_units: int, slots: int32):
-        """`slots` is how many workers the device runs at once."""
+    def __init__(self, token_tiles: int32, row_tiles: int32, steps: int32, step_units: int, slots: int32, hungry: bool):
+        """`slots` is how many workers the device runs at once. `hungry` ones depend on finding weights in L2."""
         self.token_tiles, self.row_tiles, self.steps = token_tiles, row_tiles, steps
         self.rounds, self.cut = divmod(token_tiles * row_tiles, slots)
-        self.sharers = count_sharers(self.cut, steps, step_units, slots)
+        self.sharers = count_sharers(self.cut, steps, step_units, slots, hungry and token_tiles > 1)
         self.workers = slots if self.rounds > 0 else self.sharers
 
     def start(self, block: int32) -> None:
@@ -71,9 +74,9 @@ class Schedule(Class):
         position = (tile + 1) * self.steps - 1
         return max(position // (self.share + 1), (position - self.longer) // self.share)
 
-    def place(self, tile: int32, block_tokens: int) -> tuple[int32, int32]:
-        """The tile's number along the tokens and along the rows."""
-        height = cdiv(_SWEEP_TOKENS, block_tokens)
+    def place(self, tile: int32, column_bytes: int) -> tuple[int32, int32]:
+        """The tile's number along the tokens and along the rows. A column of its tokens has `column_bytes`."""
+        height = cdiv(_SWEEP_BYTES, column_bytes)
         sweep, within = self.fast_divmod(tile, height * self.row_tiles)
         tall = min(self.token_tiles - sweep * height, height)
         return sweep * height + within % tall, within // tall

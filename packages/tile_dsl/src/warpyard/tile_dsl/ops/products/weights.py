@@ -9,11 +9,11 @@ half. Where K ends within a stage, the rest is zeros or the next expert's weight
 from typing import Any
 
 from ...dtypes import int32, uint32, void_p
-from ...program import SharedTensor
+from ...program import RegisterTensor, SharedTensor
 from ...surface import Class
 from ...utils import cdiv
 from ..lowbit.packing import LINE_WORDS, UNIT_COLUMNS, UNIT_ROWS
-from .decoding import ByteBand, PlainBand, WideBand
+from .decoding import ByteBand, PlainBand, Units, WideBand
 
 
 class PackedWeights(Class):
@@ -57,12 +57,14 @@ class PackedWeights(Class):
                 for half in self.static_range(self.recipe.halves):
                     self.tma.prefetch(self.memory, [unit, half, row, 0, 0], nbytes)
 
-    def band(self, stage: int32, unit: int, band: int) -> Any:
+    def band(self, stage: int32, unit: int, band: int, planes: list[RegisterTensor] | None = None) -> Any:
+        """`planes` are its codes, if they were loaded before."""
         groups, units = self.product.row_groups, self.ring[stage, :, unit]
         lines: SharedTensor = (
             units[:, :, band] if self.recipe.halves == 2 else units[:, 0, band * groups : (band + 1) * groups]
         )
-        return (ByteBand if self.recipe.quantises else WideBand)(lines, self.recipe, self.recipe.encoding)
+        read = Units(lines, self.recipe, self.recipe.encoding, planes)
+        return (ByteBand if self.recipe.quantises else WideBand)(read, self.recipe, self.recipe.encoding)
 
 
 class PlainWeights(Class):
