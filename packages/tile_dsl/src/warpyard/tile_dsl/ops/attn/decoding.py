@@ -24,6 +24,9 @@ from .pieces import Pieces
 from .problem import AttentionScript, Tile
 from .sweep import Sweep
 
+_JOIN_STEPS = 4
+"""Joining pieces takes about as long as so many steps."""
+
 
 class DecodingAttention(AttentionScript):
     def __init__(
@@ -53,15 +56,17 @@ class DecodingAttention(AttentionScript):
         processors, steps = device["MULTIPROCESSOR_COUNT"], cdiv(k_length, self.keys)
         tiles, light = cdiv(planes, self.fold), self.queries * self.fold <= 16 and not self.form.narrow
         load, work = tiles / processors, tiles * steps / processors
+        resident, stages, warps, early = 2, 3, 4, work >= 16
         if steps <= 16 and 2 < load <= 3:
-            resident, warps, early = 3, 4, False  # Every tile gets a block at once, and they spread evenly.
+            resident, stages, early = 3, 2, False  # Every tile gets a block at once, and they spread evenly.
+        elif light and 0.45 < load <= 1 and steps <= min(work + _JOIN_STEPS, 32):
+            resident, stages, early = 1, 6, False  # No tile is cut, so each block must keep more in flight.
         elif light and work <= (3 if self.form.ranges else 1.25):
-            resident, warps, early = 1, 4, True  # With ranges, few of the steps may be there.
+            resident, early = 1, True  # With ranges, few of the steps may be there.
         elif light and tiles <= 24 and work <= (24 if tiles <= 16 else 12):
             resident, warps, early = 1, 8, False  # Fewer pieces are joined, by more threads.
-        else:
-            resident, warps, early = 2, 4, work >= 16
-        return abs(self.resident - resident) + (self.warps != warps) / 2 + (bool(self.early) != early) / 4
+        differences = self.stages != stages, self.warps != warps, bool(self.early) != early
+        return abs(self.resident - resident) + sum(differences) / 4
 
     def compute(self, problem: Any) -> None:
         form, sequences, rows = self.form, problem.sequences, self.queries * self.fold
@@ -151,8 +156,9 @@ class DecodingAttention(AttentionScript):
         whole = min(whole, self.quotient(total, max(blocks - tiles, 1)))
         # One block joins a tile, so more pieces than this cost more than they save.
         least = int32(self.sqrt(float32(longest) * (self.queries * self.fold / self.keys)) + 0.5)
-        whole = longest if longest <= self.stages + 1 else max(whole, least)
-        if tiles <= blocks and whole <= max(even + 1, least):
+        uncut = longest <= even + _JOIN_STEPS and 5 * tiles >= 2 * self.multiprocessors
+        whole = longest if uncut or longest <= _JOIN_STEPS else max(whole, least)
+        if tiles <= blocks and (uncut or whole <= max(even + 1, least)):
             return max(whole, 1), max(whole, 1)
         return max(even, 1), int32(1)
 

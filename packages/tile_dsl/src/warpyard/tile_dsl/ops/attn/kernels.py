@@ -47,6 +47,7 @@ def decoding_candidates(form: Form, rows: int) -> list[tuple[Any, ...]]:
         (keys, 3, 4, 2, 2),
         (keys, 3, warps, 1, 0),
         (keys, 3, 4, 1, 3),
+        (keys, 6, 4, 1, 0),
         (keys, 2, 4, crowded, 0),
     ]
 
