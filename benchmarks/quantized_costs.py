@@ -25,6 +25,9 @@ from warpyard.tile_dsl.ops.products.hopper import HopperProduct
 from warpyard.tile_dsl.ops.products.portable import PortableProduct
 from warpyard.tile_dsl.ops.products.recipe import Recipe
 
+Problem = tuple[list[Any], list[int], np.ndarray]
+"""The tiles, the sizes, and the time of each tile."""
+
 DEVICE = Target.parse("sm_90a").attributes
 FORMATS = [
     ("int4", 128, None),
@@ -64,23 +67,25 @@ def measure(seed: int, count: int) -> Iterator[dict[str, Any]]:
             if not isinstance(variant, WarpyardError)
         }
         sizes, times = [len(x), *weight.shape[-2:]], list(race(contestants, least=4).items())
-        yield {"format": form, "hopper": "Hopper" in kernel.name, "experts": group, "sizes": sizes, "times": times}
+        kind = {"hopper": "Hopper" in kernel.name, "streams_out": kernel.source.schedules.fixed["recipe"].streams_out}
+        yield {"format": form, **kind, "experts": group, "sizes": sizes, "times": times}
 
 
-def fit(base: Any, surveys: list[dict[str, Any]]) -> None:
-    problems = []
-    for survey in surveys:
-        dtype, group_size, activations = survey["format"]
-        encoding = ops.quantize(np.ones((1, 256)), dtype, group_size, activations=activations).encoding
-        recipe, (rows, times) = (
-            Recipe(encoding, bfloat16, experts=survey["experts"]),
-            zip(*survey["times"], strict=True),
-        )
-        problems.append(([base.planned(recipe, *row) for row in rows], survey["sizes"], np.array(times)))
+def problem(survey: dict[str, Any]) -> Problem:
+    dtype, group_size, activations = survey["format"]
+    encoding = ops.quantize(np.ones((1, 256)), dtype, group_size, activations=activations).encoding
+    recipe = Recipe(encoding, bfloat16, experts=survey["experts"], streams_out=survey["streams_out"])
+    base, (rows, times) = HopperProduct if survey["hopper"] else PortableProduct, zip(*survey["times"], strict=True)
+    return [base.planned(recipe, *row) for row in rows], survey["sizes"], np.array(times)
+
+
+def fit(present: Rates, problems: list[Problem]) -> None:
+    """Tiles that have other rates keep them."""
 
     def estimates(rates: Rates) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for tiles, (m, n, k), times in problems:
-            yield np.array([microseconds(tile, m, n, k, DEVICE, rates) for tile in tiles]), times
+            costs = [microseconds(t, m, n, k, DEVICE, rates if t.rates == present else t.rates) for t in tiles]
+            yield np.array(costs), times
 
     def misfit(logarithms: np.ndarray) -> np.ndarray:
         """Errors that a whole problem shares count for little, and so do those of its slow candidates."""
@@ -91,13 +96,11 @@ def fit(base: Any, surveys: list[dict[str, Any]]) -> None:
         return np.concatenate(parts)
 
     firmness = np.array([100 if name in ("crowding", "doubling") else 0.04 for name in Rates._fields])
-    start = np.log(np.maximum(base.rates, 1e-3))
+    start = np.log(np.maximum(present, 1e-3))
     fitted = np.exp(least_squares(misfit, start, loss="soft_l1", f_scale=0.05, max_nfev=20).x)
-    for rates in base.rates, Rates(*(float(f"{rate:.3g}") for rate in fitted)):
+    for rates in present, Rates(*(float(f"{rate:.3g}") for rate in fitted)):
         shares = [times.min() / times[estimate.argmin()] for estimate, times in estimates(rates)]
-        print(
-            f"{base.__name__}: {rates}\n  {statistics.geometric_mean(shares):.3f} of the best, least {min(shares):.3f}"
-        )
+        print(f"{rates}\n  {statistics.geometric_mean(shares):.3f} of the best, least {min(shares):.3f}")
 
 
 def main() -> None:
@@ -108,10 +111,9 @@ def main() -> None:
     options = parser.parse_args()
     if options.measure:
         options.paths[0].write_text("".join(json.dumps(row) + "\n" for row in measure(options.seed, options.measure)))
-    surveys = [json.loads(line) for path in options.paths for line in path.read_text().splitlines()]
-    for base, hopper in ((HopperProduct, True), (PortableProduct, False)):
-        if own := [survey for survey in surveys if survey["hopper"] == hopper]:
-            fit(base, own)
+    problems = [problem(json.loads(line)) for path in options.paths for line in path.read_text().splitlines()]
+    for rates in dict.fromkeys(tile.rates for tiles, *_ in problems for tile in tiles):
+        fit(rates, [each for each in problems if any(tile.rates == rates for tile in each[0])])
 
 
 if __name__ == "__main__":

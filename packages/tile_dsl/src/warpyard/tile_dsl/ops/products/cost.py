@@ -37,6 +37,8 @@ class Rates(NamedTuple):
     """A megabyte into one multiprocessor."""
     cache: float = 0.0826
     """A megabyte out of L2."""
+    scattered: float = 0.0
+    """A megabyte for blocks that have the same weights, but are at different places along K."""
     latency: float = 0.631
     """From freeing a stage to having it filled."""
     memory: float = 0.217
@@ -44,10 +46,6 @@ class Rates(NamedTuple):
     tile: float = 0.11
     store: float = 30.3
     """A million results out of one multiprocessor."""
-    staged: float = 0.5
-    """The share of that which is not hidden, if they leave through shared memory."""
-    scattered: float = 0.0
-    """The share that L2 misses of what blocks fetch while they are at different places along K."""
     join: float = 1.28
     partial: float = 43.7
     """A million partial sums into or out of one multiprocessor."""
@@ -61,6 +59,30 @@ class Rates(NamedTuple):
     power: float = 0.537
     """By how much a busy device is slower than an idle one."""
 
+
+BYTE_RATES = Rates(
+    product=0.276,
+    narrow=0.402,
+    issue=0.0755,
+    decode=0.0522,
+    operands=0.138,
+    scaling=3.98,
+    idle=0.0715,
+    waiting=0.0995,
+    step=0.00491,
+    fetch=11.1,
+    cache=0.0725,
+    scattered=0.11,
+    latency=1.22,
+    memory=0.271,
+    tile=0.342,
+    store=33.6,
+    join=1.23,
+    partial=55.0,
+    start=1.01,
+    power=0.728,
+)
+"""For Hopper with 8-bit activations."""
 
 PORTABLE_RATES = Rates(
     product=0.529,
@@ -80,6 +102,21 @@ PORTABLE_RATES = Rates(
     narrow=0.5,
     power=0.0,
 )
+
+LAGGING_RATES = PORTABLE_RATES._replace(
+    product=0.476,
+    decode=0.0169,
+    operands=23.2,
+    step=0.0827,
+    cache=0.25,
+    latency=0.944,
+    tile=0.387,
+    store=34.4,
+    join=1.86,
+    partial=42.1,
+    start=0.851,
+)
+"""For the portable kernel's large tiles."""
 
 
 def decoding_instructions(recipe: Recipe) -> float:
@@ -147,20 +184,13 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
         sharpness=8,
     )
     reading = rates.memory * 1e-6 * used * n * k * recipe.unit_bytes / (UNIT_ROWS * UNIT_COLUMNS)
-    apart = (
-        rates.scattered
-        * sharers
-        * (weight_megabytes + token_megabytes)
-        * (sharers > cut and sharers % cut > 0)
-        * (token_tiles > max(used, 1))
-    )
-    cut_step = _overlapped(step, apart, sharpness=6)
+    scatters = token_tiles > used and sharers > cut and sharers % cut > 0
+    cut_step = _overlapped(step, scatters * rates.scattered * sharers * 1e-6 * tile.stage_bytes, sharpness=6)
     doubled = 1 + rates.doubling * (tile.leaves_room and tile.batch > 0)
-    loop = _overlapped(
-        (rounds * steps * step + cdiv(cut * steps, max(sharers, 1)) * cut_step) * doubled, reading, sharpness=6
-    )
+    stepping = rounds * steps * step + cdiv(cut * steps, max(sharers, 1)) * cut_step
+    loop = _overlapped(stepping * doubled, reading, sharpness=6)
     results = 1e-6 * tokens * rows
-    ending = (rounds + (cut > 0)) * (rates.tile + rates.store * results * (rates.staged if tile.staged else 1))
+    ending = (rounds + (cut > 0)) * (rates.tile + rates.store * results)
     joining = rates.join + rates.partial * results * cdiv(sharers, cut) if sharers > cut else 0.0
     starting = rates.start + rates.crowding * (not (tile.leaves_room or recipe.experts)) / tile.residents**2
     return starting + loop + ending + joining

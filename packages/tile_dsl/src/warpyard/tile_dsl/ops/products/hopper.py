@@ -10,7 +10,7 @@ from ...pipeline import Ring
 from ...program import GlobalTensor, RegisterTensor, SharedTensor
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS
-from .cost import Rates
+from .cost import BYTE_RATES, Rates
 from .group_sums import GroupSums
 from .output import staging_bytes
 from .product import Jobs, Product
@@ -23,7 +23,6 @@ _STAGED_TOKENS = 64
 
 
 class HopperProduct(Product):
-    rates = Rates()
     least_stages = 3
 
     def __init__(
@@ -42,6 +41,7 @@ class HopperProduct(Product):
         0 asks for `mma.sync` instead. Where groups are summed apart, each fragment is decoded as it is needed.
         """
         super().__init__(recipe, block_tokens, warp_groups, bands, step_units, residents, depth)
+        self.rates = BYTE_RATES if recipe.quantises else Rates()
         self.consumers, self.batch = 128 * warp_groups, batch
         self.height = recipe.height or block_tokens
         missing = (block_tokens - self.height) * step_units * UNIT_COLUMNS * recipe.operand_type.nbytes
@@ -50,7 +50,7 @@ class HopperProduct(Product):
         room = shared_kib * 1024 - 512 - exchanged - self.table_bytes
         outlet = staging_bytes(self)
         spared = room - outlet >= self.least_stages * self.stage_bytes
-        self.staged = spared and block_tokens >= _STAGED_TOKENS and recipe.aligned_out and not recipe.experts
+        self.staged = spared and block_tokens >= _STAGED_TOKENS and recipe.streams_out
         self.stages = min((room - self.staged * outlet) // self.stage_bytes, _MAX_STAGES)
         self.blocks_per_sm = 228 // (shared_kib + 1)
         self.leaves_room = self.blocks_per_sm > residents

@@ -23,6 +23,8 @@ from .staging import Staging, span_for
 
 ABSENT = 0
 """The address given for an array that a kernel does not use."""
+_WAVE = 1 << 22
+"""About as many sums as all of Hopper's multiprocessors hold at once."""
 
 
 class Layer(NamedTuple):
@@ -159,7 +161,7 @@ def multiply(
         bool(dependent),
         is_packed and weight.settled and not layer.experts,
         1 << (m - 1).bit_length() if m <= 4 else 0,
-        view("out", out).address % 16 == 0 and layer.outputs % 8 == 0,
+        m * n > _WAVE and view("out", out).address % 16 == 0 and layer.outputs % 8 == 0 and not layer.experts,
     )
     stored = (weight.units, weight.gains) if is_packed else (weight, None)
     # TMA needs every row to start at a multiple of 16 bytes.

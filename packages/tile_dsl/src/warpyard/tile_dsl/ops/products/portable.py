@@ -12,7 +12,7 @@ from ...program import GlobalTensor, RegisterTensor, SharedTensor
 from ...surface import Class
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS
-from .cost import PORTABLE_RATES
+from .cost import LAGGING_RATES, PORTABLE_RATES
 from .product import Jobs, Product
 from .recipe import Recipe
 from .tokens import Place
@@ -22,7 +22,6 @@ Feed = tuple[Any, GlobalTensor, SharedTensor, Place, int32]
 
 
 class PortableProduct(Product):
-    rates = PORTABLE_RATES
     least_stages = 2
 
     def __init__(
@@ -38,6 +37,7 @@ class PortableProduct(Product):
         super().__init__(recipe, block_tokens, warp_groups, bands, step_units, residents)
         self.stages = min((shared_kib * 1024 - self.table_bytes) // self.stage_bytes, 8)
         self.lags = block_tokens > 32 and step_units == 1 and not recipe.scales_sums
+        self.rates = LAGGING_RATES if self.lags else PORTABLE_RATES
 
     def is_possible(self) -> bool:
         """Groups that are summed apart double the registers that a tile takes."""

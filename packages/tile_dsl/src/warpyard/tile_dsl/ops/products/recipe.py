@@ -36,8 +36,8 @@ class Recipe:
     """Whether the weights may be read before the previous kernel has ended."""
     height: int = 0
     """If not 0, there are at most so many tokens, and no more are fetched: TMA is slow to make up missing ones."""
-    aligned_out: bool = True
-    """Whether every row of the result starts at a multiple of 16 bytes."""
+    streams_out: bool = False
+    """Whether TMA can store the result, and blocks have further tiles behind which to hide that."""
 
     @property
     def quantises(self) -> bool:
