@@ -107,7 +107,11 @@ def against_torch(shape: tuple[int, ...], causal: bool) -> Contestants:
     contestants = checked(functions(causal), sets, causal=causal)
     if shape[3] == 1 and 2 * sets[0][1].nbytes > 200e6:
         count = sets[0][1].nbytes // 4
-        read = partial(Read(8192, True), count, sums=torch.empty(-(-count // 8192), dtype=torch.int32, device="cuda"))
+        sums = torch.zeros(-(-count // 8192), dtype=torch.int32, device="cuda")
+        read = partial(Read(8192, True), count, sums=sums)
+        read_both(read, *sets[0][1:])
+        if sums.sum(dtype=torch.int32) != sets[0][2].view(torch.int32).sum(dtype=torch.int32):
+            raise ArithmeticError("the bare read's sums are wrong")
         contestants["read"] = [partial(read_both, read, *each[1:]) for each in sets]
     return contestants
 

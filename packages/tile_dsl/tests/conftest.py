@@ -1,5 +1,8 @@
 import itertools
+import re
+import subprocess
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,3 +85,51 @@ def script(load):
         return load(head + textwrap.indent(body, " " * 8), **names)["Kernel"]()
 
     return make
+
+
+def written_registers(text):
+    """By one line of machine code. Stores and comparisons name registers too, but write none."""
+    opcode = text.split()[0]
+    first = re.match(r"\S+\s+(?:P\w+, )?R(\d+)", text)
+    if not first or re.match(r"ST|RED|R2|WARPSYNC|NANOSLEEP|BAR|BRX|RET|CALL|\w+SETP", opcode):
+        return set()
+    width = 4 if re.search(r"\.(128|4)\b", opcode) else 2 if re.search(r"\.(64|2|WIDE)\b|^CS2R$", opcode) else 1
+    return set(range(int(first[1]), int(first[1]) + width))
+
+
+@pytest.fixture
+def overwritten_operands(tmp_path):
+    """The lines of a variant's machine code that write a register which, on some path, a `wgmma` may still be reading.
+
+    The emulator runs PTX, and cannot show what the assembler does with these.
+    """
+    tool = Path(pytest.importorskip("triton").__file__).parent / "backends/nvidia/bin/cuobjdump"
+
+    def find(variant):
+        (tmp_path / "kernel.cubin").write_bytes(variant.cubin)
+        command, search = [tool, "-sass", tmp_path / "kernel.cubin"], {"PATH": str(tool.parent)}
+        listing = subprocess.run(command, env=search, capture_output=True, text=True, check=True).stdout
+        code = {int(at, 16): rest for at, *rest in re.findall(r"/\*(\w{4,5})\*/\s+(@\S+ )?(.*?) ?;", listing)}
+        assert any("GMMA" in text for _, text in code.values())
+        found, seen, pending = set(), set(), [(0, (frozenset(),))]
+        while pending:
+            at, batches = state = pending.pop()
+            if state in seen or at not in code:
+                continue
+            seen.add(state)
+            guard, text = code[at]
+            if written_registers(text) & frozenset().union(*batches):
+                found.add(f"{at:x}: {text}")
+            if operand := re.search(r"GMMA\S+ R\d+, R(\d+), gdesc", text):
+                batches = (*batches[:-1], batches[-1] | set(range(int(operand[1]), int(operand[1]) + 4)))
+            if wait := re.match(r"WARPGROUP.DEPBAR.LE gsb0, 0x(\w+)", text):
+                batches = batches[-1 - int(wait[1], 16) :]
+            elif text.endswith("gsb0") and "GMMA" in text:
+                batches = (*batches, frozenset())[-16:]
+            if text.startswith("BRA"):
+                pending.append((int(text.split()[-1], 16), batches))
+            if guard or not re.fullmatch(r"BRA \w+|EXIT", text):
+                pending.append((at + 16, batches))
+        return found
+
+    return find

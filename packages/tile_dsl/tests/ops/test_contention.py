@@ -132,12 +132,12 @@ CASES = {
     **{f"plain attention {causal=}": partial(plain_attention, causal) for causal in (False, True)},
     "plain int4": plain_int4,
     **{f"{t} M={m}": partial(quantized, t, m, 28672) for t in ("int2", "int3", "float4_e2m1") for m in (1, 8)},
-    **{f"int4 M={m}": partial(quantized, "int4", m) for m in (1, 16, 32, 64, 128, 256)},
-    **{f"gated M={m}": partial(gated, m) for m in (1, 200)},
+    **{f"int4 M={m}": partial(quantized, "int4", m) for m in (1, 16, 32, 64, 128, 256, 700)},
+    **{f"gated M={m}": partial(gated, m) for m in (1, 200, 700)},
     **{
         f"{t} by {a} M={m}": partial(quantized, t, m, activations=a)
         for t, a in [("float8_e4m3", "float8_e4m3"), ("int4", "float8_e4m3"), ("int8", "int8")]
-        for m in (8, 500)
+        for m in (8, 200, 700)
     },
     **{f"moe {t} T={tokens}": partial(mixture, t, tokens) for t in ("float4_e2m1", None) for tokens in (3, 600)},
     "moe int4 by int8": partial(mixture, "int4", 60, "int8"),

@@ -19,7 +19,12 @@ from warpyard.tile_dsl.ops.products.portable import PortableProduct
 from warpyard.tile_dsl.ops.products.recipe import Gate, Recipe
 
 TABLES = {"hopper": kernels.HOPPER, "apart": kernels.HOPPER_APART, "portable": kernels.PORTABLE}
-QUICK = {("hopper", (8, 2, 1, 4, 0, 112, 2, 1)), ("hopper", (32, 2, 2, 1, 2, 227, 1, 1))}
+QUICK = {
+    ("hopper", (8, 2, 1, 4, 0, 112, 2, 1)),
+    ("hopper", (32, 2, 2, 1, 2, 227, 1, 1)),
+    ("apart", (208, 2, 1, 1, 1, 227, 1, 1)),
+    ("portable", (80, 2, 2, 1, 99, 1)),
+}
 
 
 def normal(*shape):
@@ -35,7 +40,7 @@ def normal(*shape):
     ],
     ids=str,
 )
-def test_each_configuration(table, row, monkeypatch):
+def test_each_configuration(table, row, monkeypatch, overwritten_operands):
     """The last tile of tokens is short. The tokens are whole numbers up to 127, which int8 keeps exactly."""
     if table == "portable":
         monkeypatch.setenv("WARPYARD_TARGET", "sm_80")
@@ -52,6 +57,54 @@ def test_each_configuration(table, row, monkeypatch):
     expected = x.astype(np.float64) @ weight.dequantize().T
     assert np.linalg.norm(work.result.numpy() - expected) <= 2e-3 * np.linalg.norm(expected)
     assert not kernel.variant(*arguments).notes, "the assembler serialised the wgmmas, or a layout had to be converted"
+    if "wgmma" in kernel.variant(*arguments).ptx:
+        assert not overwritten_operands(kernel.variant(*arguments))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "activations", "activation", "row"),
+    [
+        ("int4", "float8_e4m3", None, (256, 2, 1, 1, 1, 227, 1, 1)),
+        ("int8", "int8", None, (64, 3, 1, 1, 1, 227, 1, 1)),
+        ("uint4", None, "silu", (64, 2, 2, 1, 2, 227, 1, 1)),
+        *(pytest.param("int4", None, None, row, marks=pytest.mark.full) for row in kernels.HOPPER if row[0] >= 64),
+        *(
+            pytest.param(dtype, "float8_e4m3", activation, row, marks=pytest.mark.full)
+            for dtype, activation in [("float8_e4m3", None), ("uint4", "silu")]
+            for row in kernels.HOPPER_APART
+            if row[0] >= 64 and (row[1] == 2 or not activation)
+        ),
+    ],
+    ids=str,
+)
+def test_results_that_leave_through_shared_memory(dtype, activations, activation, row, overwritten_operands):
+    """Equal to those stored directly. Some blocks have two tiles, and the last tiles are short both ways."""
+    tokens, rows = row[0], 64 * row[1] * row[2]
+    m, n = tokens + 13, 67 * rows - (128 if activation else 8)
+    weight = ops.quantize(normal(n, 128) / 8, dtype, 64, activations=activations)
+    given = normal(m, 128), normal(n), normal(m, n // 2 if activation else n)
+    (x, bias, residual), results = map(launcher.to_device, given), []
+    for streams_out in (False, True):
+        out = launcher.to_device(np.full_like(given[2], np.nan))
+        work = prepared(prepare, x, weight, bias, activation=activation, residual=residual, out=out)
+        *before, (usual, arguments) = work.launches
+        if "Hopper" not in usual.name:
+            pytest.skip("needs sm_90a")
+        kernel = HopperProduct(replace(usual.source.schedules.fixed["recipe"], streams_out=streams_out), *row)
+        for each, values in (*before, (kernel, arguments)):
+            each(*values)
+        results.append(out.numpy())
+    np.testing.assert_array_equal(*results)
+    assert np.isfinite(results[0]).all()
+    variant = kernel.variant(*arguments)
+    assert not variant.notes and not overwritten_operands(variant)
+    assert "cp.async.bulk.commit_group" in variant.ptx or (tokens > 192 and not activations)
+
+
+@pytest.mark.parametrize(("m", "n", "streams_out"), [(1100, 4096, True), (1000, 4096, False), (1100, 4100, False)])
+def test_only_large_results_with_aligned_rows_are_streamed(m, n, streams_out):
+    work = prepared(prepare, launcher.zeros((m, 128), "float16"), ops.quantize(normal(n, 128), "int4"))
+    assert work.launches[-1].kernel.source.schedules.fixed["recipe"].streams_out == streams_out
 
 
 def test_weights_that_may_still_be_written_give_the_same_result():

@@ -36,8 +36,7 @@ def test_matches_numpy_with_grouped_heads(size, dtype, causal, target, reference
     [pytest.param(size, config, marks=full) for size, configs in kernels.HOPPER.items() for config in configs],
     ids=str,
 )
-def test_every_hopper_configuration_is_right_and_free_of_races(size, config, causal, reference, monkeypatch):
-    monkeypatch.setenv("WARPYARD_CHECK", "1")
+def test_every_hopper_configuration_is_right_and_free_of_races(size, config, causal, reference, overwritten_operands):
     arrays = reference.inputs(1, 1, 1, 200, 700, size)
     work = prepared(prepare, *map(launcher.to_device, arrays), causal)
     ((kernel, arguments),) = work.launches
@@ -46,7 +45,7 @@ def test_every_hopper_configuration_is_right_and_free_of_races(size, config, cau
     assert kernel.name == "HopperAttention"
     reference.assert_batch(work.result.numpy(), *arrays, causal=causal)
     variant = chosen.variant(*arguments)
-    assert not variant.notes and not variant.resources.spill_stores
+    assert not variant.notes and not variant.resources.spill_stores and not overwritten_operands(variant)
 
 
 @settings(max_examples=8)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ..program import Program
 from ..program.errors import blaming
 from ..program.verifier import verify
+from .busy_operands import await_busy_operands
 from .cancellations import protect_answers
 from .debug_prints import print_results
 from .facts import derive_facts
@@ -41,6 +42,7 @@ PASSES: list[Callable[[Program], None]] = [
     place_proxy_fences,
     complete_tensor_memory,
     renew_steady_operands,
+    await_busy_operands,
     pin_product_registers,
     balance_register_budgets,
     # These five share out the shared memory, from the bottom up.
