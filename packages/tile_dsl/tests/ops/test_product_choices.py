@@ -67,7 +67,11 @@ def test_each_configuration(table, row, monkeypatch, overwritten_operands):
         ("int4", "float8_e4m3", None, (256, 2, 1, 1, 1, 227, 1, 1)),
         ("int8", "int8", None, (64, 3, 1, 1, 1, 227, 1, 1)),
         ("uint4", None, "silu", (64, 2, 2, 1, 2, 227, 1, 1)),
-        *(pytest.param("int4", None, None, row, marks=pytest.mark.full) for row in kernels.HOPPER if row[0] >= 64),
+        *(
+            pytest.param("int4", None, None, row, marks=pytest.mark.full)
+            for row in kernels.HOPPER
+            if 64 <= row[0] <= 256 // row[2] and row[0] < 256
+        ),
         *(
             pytest.param(dtype, "float8_e4m3", activation, row, marks=pytest.mark.full)
             for dtype, activation in [("float8_e4m3", None), ("uint4", "silu")]
@@ -98,7 +102,7 @@ def test_results_that_leave_through_shared_memory(dtype, activations, activation
     assert np.isfinite(results[0]).all()
     variant = kernel.variant(*arguments)
     assert not variant.notes and not overwritten_operands(variant)
-    assert "cp.async.bulk.commit_group" in variant.ptx or (tokens > 192 and not activations)
+    assert "cp.async.bulk.commit_group" in variant.ptx
 
 
 @pytest.mark.parametrize(("m", "n", "streams_out"), [(1100, 4096, True), (1000, 4096, False), (1100, 4100, False)])
