@@ -284,3 +284,14 @@ def test_threads_on_their_own_streams_get_equal_bits(pair, family):
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
     assert len(results) == 12 and all(torch.equal(each, results[0]) for each in results)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
+def test_a_step_leaves_no_product_to_torch(pair, family):
+    """Its graph would hold cuBLAS's workspace, which `torch.compile` frees whenever it records a graph of its own."""
+    model, tokens = pair(family)[0], padded(6, 6)["input_ids"]
+    cache = cache_of(model(tokens, use_cache=True))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        model(tokens[:, :1], past_key_values=cache)
+    names = {event.name for event in profile.events()}
+    assert "aten::embedding" in names and not names & {"aten::mm", "aten::addmm", "aten::bmm"}

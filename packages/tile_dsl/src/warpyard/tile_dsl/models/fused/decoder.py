@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ...ops.attn.attention import attention
 from ...ops.attn.rotary import rotate_and_append
@@ -16,7 +15,7 @@ from ...ops.products.experts import moe
 from ...ops.rows.rows import rms_norm
 from .choosing import choose
 from .families import Family
-from .joining import Product
+from .joining import Product, linear
 from .recognition import mlp_gating
 
 Angles = tuple[Tensor, Tensor]
@@ -95,7 +94,7 @@ class Sparse:
 
     def __call__(self, x: Tensor) -> Tensor:
         rows = x.flatten(0, 1)
-        experts, shares = choose(functional.linear(rows, *self.router), self.top_k, self.among_chosen)
+        experts, shares = choose(linear(x, *self.router).flatten(0, 1), self.top_k, self.among_chosen)
         return moe(rows, self.weights[0], self.weights[1], experts, shares, **self.options).view_as(x)
 
 

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from warpyard.core import ArgumentError
 
+from ...ops.dense.matmul import matmul
 from ...ops.layers.experts import Gating
 from ...ops.layers.linear import QuantLinear
 from ...ops.lowbit.form import Form
@@ -41,13 +42,18 @@ class Product:
         if len(self.parts) == 1 and self.gating is not None and isinstance(weight, QuantizedWeight):
             return quantized_matmul(x, weight, bias, activation=self.gating.activation)
         results = [
-            quantized_matmul(x, weight, bias)
-            if isinstance(weight, QuantizedWeight)
-            else functional.linear(x, weight, bias)
+            quantized_matmul(x, weight, bias) if isinstance(weight, QuantizedWeight) else linear(x, weight, bias)
             for weight, bias in self.parts
         ]
         together = results[0] if len(results) == 1 else torch.cat(results, -1)
         return together if self.gating is None else self.gating(together)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x` is (batch, tokens, K). A step's graph must not hold cuBLAS's workspace, which `torch.compile` frees."""
+    if x.shape[1] > 1:
+        return functional.linear(x, weight, bias)
+    return matmul(x, weight.T) if bias is None else matmul(x, weight.T) + bias
 
 
 def _obstacle(layers: Sequence[Any]) -> str | None:
