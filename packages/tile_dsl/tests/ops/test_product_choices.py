@@ -70,7 +70,7 @@ def test_each_configuration(table, row, monkeypatch, overwritten_operands):
         *(
             pytest.param("int4", None, None, row, marks=pytest.mark.full)
             for row in kernels.HOPPER
-            if 64 <= row[0] <= 256 // row[2] and row[0] < 256
+            if 64 <= row[0] < 256
         ),
         *(
             pytest.param(dtype, "float8_e4m3", activation, row, marks=pytest.mark.full)

@@ -59,6 +59,8 @@ class DecodingAttention(AttentionScript):
         resident, stages, warps, early = 2, 3, 4, work >= 16
         if steps <= 16 and 2 < load <= 3:
             resident, stages, early = 3, 2, False  # Every tile gets a block at once, and they spread evenly.
+        elif self.form.page:  # Looking pages up twice, or in more warps, costs more than it saves.
+            resident, early = 1 if light and load <= 1 and work <= (24 if tiles <= 16 else 16) else 2, False
         elif light and 0.45 < load <= 1 and steps <= min(work + _JOIN_STEPS, 32):
             resident, stages, early = 1, 6, False  # No tile is cut, so each block must keep more in flight.
         elif light and work <= (3 if self.form.ranges else 1.25):

@@ -41,7 +41,7 @@ def decoding_candidates(form: Form, rows: int) -> list[tuple[Any, ...]]:
     """A step has up to 32 KiB of 16-bit keys and values. The last candidate fits GPUs with little shared memory."""
     keys = 128 if form.width <= 64 and rows <= 32 else 64 if form.width <= 128 else 32
     crowded = 3 if rows <= 16 and form.width <= 128 else 2
-    warps = 8 if rows <= 16 and form.width in (64, 128) else 4
+    warps = 8 if rows <= 16 and form.width in (64, 128) and not form.page else 4
     return [
         (keys, 3, 4, 2, 0),
         (keys, 3, 4, 2, 2),

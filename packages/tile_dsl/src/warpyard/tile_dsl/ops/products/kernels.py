@@ -33,7 +33,6 @@ HOPPER = [
     *_COMMON,
     *((tokens, 2, 2, 1, 2, 227, 1, 1) for tokens in (32, 48, 64, 96, 112, 128)),
     *((tokens, 3, 1, 1, 4, 227, 1, 1) for tokens in (48, 64, 96, 128, 144, 160)),
-    (144, 2, 2, 1, 1, 227, 1, 1),
 ]
 HOPPER_APART = [
     *((*row[:4], 1, *row[5:]) for row in _COMMON),
