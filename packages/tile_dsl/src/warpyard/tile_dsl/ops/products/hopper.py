@@ -38,7 +38,7 @@ class HopperProduct(Product):
         residents: int,
     ) -> None:
         """A stage holds `step_units` units along K. `batch` fragments of each band are decoded between `wgmma`s, and
-        0 asks for `mma.sync` instead. Where groups are summed apart, each fragment is decoded as it is needed.
+        0 asks for `mma.sync` instead. Where groups are summed apart, `GroupSums` decides.
         """
         super().__init__(recipe, block_tokens, warp_groups, bands, step_units, residents, depth)
         self.rates = BYTE_RATES if recipe.quantises else Rates()

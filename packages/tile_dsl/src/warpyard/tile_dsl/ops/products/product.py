@@ -62,7 +62,8 @@ class Product(Script):
         self.column_bytes = block_tokens * recipe.operand_type.nbytes
         self.stage_bytes = self.weight_bytes + step_units * UNIT_COLUMNS * self.column_bytes
         self.table_bytes = 12 * max(1 << (recipe.experts - 1).bit_length(), 32) if recipe.experts else 0
-        self.hungry = recipe.quantises and recipe.encoding.dtype.nbits > 4 and not recipe.experts
+        bits = recipe.encoding.dtype.nbits if recipe.encoding else 16
+        self.hungry = recipe.quantises and bits > 4 and not recipe.experts
         """Whether device memory could not keep up if each tile fetched its weights from there."""
         self.fragments = UNIT_COLUMNS // recipe.fragment_columns
         self.group_fragments = self.fragments // (recipe.encoding.groups if recipe.encoding else 1)
