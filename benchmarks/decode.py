@@ -161,21 +161,20 @@ def print_profile(model: Any, batch: int) -> None:
 
 
 def host_microseconds(layer: torch.nn.Module, x: torch.Tensor) -> float:
-    rounds = []
-    for _ in range(9):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(200):
-            layer(x)
-        rounds.append((time.perf_counter() - start) / 200 * 1e6)
-    return statistics.median(rounds)
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(200):
+        layer(x)
+    return (time.perf_counter() - start) / 200 * 1e6
 
 
 @torch.no_grad()
 def print_host_time() -> None:
     linear = torch.nn.Linear(1024, 1024, device="cuda", dtype=torch.bfloat16)
     x = torch.randn(1, 1024, device="cuda", dtype=torch.bfloat16)
-    ours, theirs = (host_microseconds(each, x) for each in (ops.QuantLinear.from_linear(linear, "int4"), linear))
+    layers = ops.QuantLinear.from_linear(linear, "int4"), linear
+    rounds = [[host_microseconds(each, x) for each in layers] for _ in range(41)]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     print(f"host time of a call: QuantLinear {ours:.1f} us, Linear {theirs:.1f} us, {ours / theirs:.2f}x")
 
 

@@ -76,10 +76,13 @@ def attempt(args):
     try:
         pack(slots, 0, {live})
         if maps:
-            for descriptor, at, offset in maps:
-                address = void_p(({live})[at] + offset)
-                if move_map(descriptor, address) and launch.move_map(descriptor, address):
-                    return False
+            values = ({live})
+            for descriptor, at, offset, last in maps:
+                if values[at] != last[0]:
+                    address, last[0] = void_p(values[at] + offset), None
+                    if move_map(descriptor, address) and launch.move_map(descriptor, address):
+                        return False
+                    last[0] = values[at]
         if indirect:
             indirect()
         elif status := start(*direct):
@@ -297,7 +300,7 @@ def _entry(call: Call, plan: Plan, kinds: list[str]) -> tuple[Any, ...]:
             launch.params[index] = ctypes.addressof(slots) + 8 * position[name]
         elif isinstance(param, TensorMap):
             offset = param.offset.evaluate(call.scope(plan.variant.config))
-            maps.append((launch.buffers[index], position[param.argument], offset))
+            maps.append((launch.buffers[index], position[param.argument], offset, [None]))
     addresses = ctypes.addressof(launch.config), launch.function.value, ctypes.addressof(launch.params)
     direct, others = (*map(ctypes.c_void_p.from_param, addresses), None), call.foreign_streams
     work: Callable[[], Any] = launch
