@@ -133,4 +133,4 @@ int cuLaunchKernelEx(const Config *config, Handle function, uint64_t **params, v
 }
 
 int cuTensorMapEncodeTiled(void *map) { return memset(map, 0xFF, 128), OK; }
-int cuTensorMapReplaceAddress(void *map, void *address) { return INVALID_VALUE; }
+int cuTensorMapReplaceAddress(uint64_t *map, uint64_t address) { return *map = address, LOG("move a map\n"), OK; }

@@ -27,6 +27,7 @@ from warpyard.core import (
     Scalar,
     Struct,
     Target,
+    TensorMap,
     TensorMapFields,
     Variant,
     Workspace,
@@ -103,7 +104,8 @@ def copy(third=None, *more):
     signature = [Argument(name, "array", raw=True) for name in "xy"]
     launch = Launch(1, 1, params=[Pointer("x"), Pointer("y"), third or Scalar("int64", expr.wrap(0))])
     bits = dtype(third.dtype).bits if isinstance(third, Scalar) else 64
-    variant = Variant(Target.parse("sm_80"), {}, "copy", COPY.replace(".u64 third", f".b{bits} third"), None, launch)
+    declared = ".align 64 .b8 third[128]" if isinstance(third, TensorMap) else f".b{bits} third"
+    variant = Variant(Target.parse("sm_80"), {}, "copy", COPY.replace(".u64 third", declared), None, launch)
     return launcher.load(Artifact("copy", "test", [*signature, *more], [variant]))
 
 
@@ -418,6 +420,20 @@ def test_threads_that_share_a_warm_launch_each_pass_their_own_arguments():
     interruptions.append(lambda: kernel(arrays[2], arrays[2]))  # After the first thread has filled in its addresses.
     kernel(arrays[1], arrays[1])
     assert seen == [arrays[at].address for at in (0, 2, 1)]
+
+
+@on_stub()
+def test_a_warm_launch_moves_a_tensor_map_only_when_its_array_is_another():
+    kernel = copy(TensorMap("x", "float32", (4, 4), (16,), (4, 2)))
+    arrays = [launcher.empty((4, 4), "float32") for _ in range(2)]
+    kernel(arrays[0], arrays[0])
+    moves = []
+    for at in (1, 1, 0, 0, 1):
+        queued()
+        kernel(arrays[at], arrays[0])
+        moves.append(queued().count("move a map"))
+        assert parameters()[2] == arrays[at].address
+    assert moves == [1, 0, 1, 0, 1]
 
 
 def cleared_bits(rows):
