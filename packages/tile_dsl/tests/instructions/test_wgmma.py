@@ -204,7 +204,8 @@ def test_one_product_feeds_the_next():
     Chained()(*arguments)
     scores = x[:2] @ x[2].T
     np.testing.assert_array_equal(arguments[-1].numpy(), 1.5 * (scores - scores.max(2, keepdims=True)) @ x[2])
-    assert not Chained().variant(*arguments).notes
+    (note,) = Chained().variant(*arguments).notes  # So nothing was serialised, and no layout converted.
+    assert "is awaited before its loop can turn" in note
 
 
 def test_debug_block_does_not_read_an_accumulator_in_flight():
