@@ -106,7 +106,8 @@ def test_results_that_leave_through_shared_memory(dtype, activations, activation
 
 
 @pytest.mark.parametrize(("m", "n", "streams_out"), [(1100, 4096, True), (1000, 4096, False), (1100, 4100, False)])
-def test_only_large_results_with_aligned_rows_are_streamed(m, n, streams_out):
+def test_only_large_results_with_aligned_rows_are_streamed(m, n, streams_out, monkeypatch):
+    monkeypatch.setenv("WARPYARD_TARGET", "sm_90a")
     work = prepared(prepare, launcher.zeros((m, 128), "float16"), ops.quantize(normal(n, 128), "int4"))
     assert work.launches[-1].kernel.source.schedules.fixed["recipe"].streams_out == streams_out
 

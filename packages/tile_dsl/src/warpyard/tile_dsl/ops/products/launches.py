@@ -15,7 +15,7 @@ from ..calls import Work
 from ..lowbit.form import MAX_EXPERTS, MAX_EXTENT
 from ..lowbit.packing import UNIT_ROWS
 from ..lowbit.weight import QuantizedWeight
-from ..operands import packed, result, target_of
+from ..operands import packed, result, suits_tma, target_of
 from .gating import GateHalves
 from .kernels import kernel_for
 from .recipe import ACTIVATIONS, Gate, Recipe
@@ -161,7 +161,7 @@ def multiply(
         bool(dependent),
         is_packed and weight.settled and not layer.experts,
         1 << (m - 1).bit_length() if m <= 4 else 0,
-        m * n > _WAVE and view("out", out).address % 16 == 0 and layer.outputs % 8 == 0 and not layer.experts,
+        m * n > _WAVE and not layer.experts and suits_tma([view("out", out)], [layer.outputs]),
     )
     stored = (weight.units, weight.gains) if is_packed else (weight, None)
     # TMA needs every row to start at a multiple of 16 bytes.
