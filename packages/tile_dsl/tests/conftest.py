@@ -103,9 +103,9 @@ def overwritten_operands(tmp_path):
 
     The emulator runs PTX, and cannot show what the assembler does with these.
     """
-    tool = Path(pytest.importorskip("triton").__file__).parent / "backends/nvidia/bin/cuobjdump"
 
     def find(variant):
+        tool = Path(pytest.importorskip("triton").__file__).parent / "backends/nvidia/bin/cuobjdump"
         (tmp_path / "kernel.cubin").write_bytes(variant.cubin)
         command, search = [tool, "-sass", tmp_path / "kernel.cubin"], {"PATH": str(tool.parent)}
         listing = subprocess.run(command, env=search, capture_output=True, text=True, check=True).stdout

@@ -55,6 +55,19 @@ def test_so_many_pieces_that_they_are_joined_in_groups(heads, queries, keys, ref
         reference.check(arrays, causal=True, return_lse=True)
 
 
+@pytest.mark.parametrize("lengths", [(500, 3000), pytest.param((450,) * 30, marks=full)], ids=["cut", "uncut"])
+def test_every_configuration_is_right_and_free_of_races(lengths, reference):
+    arrays = reference.inputs(len(lengths), 8, 2, 1, max(lengths), 128)
+    ranges = np.array([(3, length) for length in lengths], np.int32)
+    given, placed = [*map(reference.placed, arrays)], reference.placed(ranges)
+    ((kernel, arguments),) = prepared(prepare, *given, key_range=placed).launches
+    for config in kernel.call(*arguments).configs():
+        out = reference.placed(np.full_like(arrays[0], np.nan))
+        ((_, arguments),) = prepared(prepare, *given, key_range=placed, out=out).launches
+        kernel.using(config=config)(*arguments)
+        reference.assert_batch(out.numpy(), *arrays, key_range=ranges)
+
+
 @full
 def test_more_tiles_than_blocks_with_uneven_lengths(reference):
     ranges = np.stack([np.zeros(150, np.int64), np.random.default_rng(0).integers(0, 400, 150)], 1)
