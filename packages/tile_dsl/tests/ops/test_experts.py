@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from warpyard import launcher
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import ops
+from warpyard.tile_dsl.dtypes import data_type
+from warpyard.tile_dsl.ops.products.routing import Ranking
 
 BF16 = ml_dtypes.bfloat16
 
@@ -126,10 +128,27 @@ def test_moe_as_gpt_oss_has_it(rng):
     assert error(found, expected) <= 1e-2
 
 
+@pytest.mark.parametrize(
+    ("span", "count", "dtype"),
+    [(256, 1, np.int32), (256, 700, np.int64), (2048, 2047, np.int32), (16384, 33001, np.int64)],
+)
+def test_each_choice_of_an_expert_gets_a_place_of_its_own(span, count, dtype, rng):
+    """Expert 1 has all the early choices, 3 has none, and some choices name no expert."""
+    limits = np.iinfo(dtype)
+    chosen = rng.choice(np.array([0, 1, 2, 4, 4, 5, -1, limits.min, limits.max // 2 + 2], dtype), count)
+    chosen[: count // 2 + 1] = 1
+    starts, ranks = launcher.empty((6,), "int32"), launcher.to_device(np.full(count, -7, np.int32))
+    Ranking(data_type(chosen.dtype.name), 5, span, True)(launcher.to_device(chosen), starts, ranks, count)
+    sizes = [np.count_nonzero(chosen == expert) for expert in range(5)]
+    assert starts.numpy().tolist() == np.cumsum([0, *sizes]).tolist()
+    for expert, size in enumerate(sizes):
+        assert sorted(ranks.numpy()[chosen == expert]) == list(range(size))
+
+
 @pytest.mark.full
 def test_moe_with_more_choices_than_one_pass_ranks(rng):
     weights = normal(3, 16, 8, seed=1), normal(3, 8, 8, seed=2)
-    x, experts, shares = normal(1100, 8), rng.integers(-1, 4, (1100, 8)), rng.random((1100, 8))
+    x, experts, shares = normal(2100, 8), rng.integers(-1, 4, (2100, 8)), rng.random((2100, 8))
     assert error(call(ops.moe, x, *weights, experts, shares), layer(x, *weights, experts, shares)) <= 2e-3
 
 

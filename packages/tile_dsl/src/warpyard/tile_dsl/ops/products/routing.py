@@ -1,14 +1,16 @@
 """Sorting tokens by expert, and adding up what the experts made of them.
 
 A *choice* is one token's choice of one expert, numbered as the T x top_k array has them. Sorted, a choice lies at its
-expert's start plus its *rank*: how many earlier choices name that expert. Nothing depends on timing.
+expert's start plus its *rank*: its number among the choices of that expert. Nothing depends on timing.
 """
 
 # mypy: disable-error-code="valid-type, operator"
 
 from typing import Any
 
-from ...dtypes import DataType, float32, int32, void_p
+from ...dtypes import DataType, float32, int32, uint32, uint64, void_p
+from ...layout import local, spatial
+from ...program import RegisterTensor
 from ...surface import Script
 from ...translate import inline
 from ...utils import cdiv
@@ -20,46 +22,62 @@ def place_of(
 ) -> tuple[Any, Any]:
     """A choice's expert and its sorted place; 0 and -1 if there is no such expert."""
     named = script.global_view(chosen, dtype=script.index_type, shape=[count])[choice].item()
-    rank = script.global_view(ranks, dtype=int32, shape=[count])[choice].item()
     exists = (named >= 0) & (named < script.experts)
     expert = int32(named) if exists else 0
+    ranked = script.global_view(ranks, dtype=int32, shape=[count])
+    rank = script.load_global(ranked, offsets=[choice if exists else -1], shape=[1]).item()
     start = script.global_view(starts, dtype=int32, shape=[script.experts + 1])[expert].item()
     return expert, start + rank if exists else -1
 
 
 class Ranking(Script):
-    """Block e goes through all the choices, ranks those of expert e, and counts those of the experts before it."""
+    """Block e goes through all the choices, ranks those of expert e, and counts those of the experts before it.
+
+    A thread marks that expert's choices in the bits of a word. They are few, so it then takes them one at a time.
+    """
 
     do_not_specialise = ("count", "ranks", "starts")
 
     def __init__(self, index_type: DataType, experts: int, span: int, dependent: bool) -> None:
         super().__init__()
         self.index_type, self.experts, self.span, self.overlaps = index_type, experts, span, dependent
+        self.threads = min(span // 8, 512)
+        self.in_memory = local(span // self.threads // 4).spatial(self.threads).local(4)
+        self.by_thread = spatial(self.threads, 1).local(1, span // self.threads)
 
     def __call__(self, chosen: void_p, starts: void_p, ranks: void_p, count: int32) -> None:
-        self.attrs.blocks, self.attrs.warps = self.experts, min(self.span // 256, 32)
+        self.attrs.blocks, self.attrs.warps = self.experts, self.threads // 32
         self.attrs.dependent_launch = self.overlaps
         self.dependent.launch()
         self.dependent.wait()
         choices = self.global_view(chosen, dtype=self.index_type, shape=[count])
         all_ranks = self.global_view(ranks, dtype=int32, shape=[count])
         expert, before, seen = self.blockIdx.x, int32(0), int32(0)
+        threads, unsigned = self.threads, uint32 if self.index_type == int32 else uint64
+        bits = self.register_tensor(dtype=uint32, layout=self.by_thread, init=lambda _, slot: uint32(1) << slot)
+        thread = self.register_tensor(dtype=int32, layout=spatial(threads, 1), init=lambda index, _: index)
         for first in self.range(0, count, self.span, unroll=1):
-            at = self.register_tensor(dtype=int32, shape=[self.span], init=lambda index: first + index)  # noqa: B023
-            loaded = self.load_global(choices, offsets=[first], shape=[self.span])
-            named = self.where(at < count, self.clip(loaded, -1, self.experts).to(int32), -1)
-            own = (named == expert).to(int32)
-            rank = self.cumsum(own, dim=0) + (seen - 1)
-            # Choices of no expert get a rank too, so that none is read before it is written.
-            writes = (named == expert) | (((named < 0) | (named == self.experts)) & (expert == 0))
-            self.store_global_scatter(all_ranks, dim=0, indices=self.where(writes, at, -1), values=rank)
+            loaded = self.load_global(choices, offsets=[first], layout=self.in_memory, other=-1)
+            named = self.view(loaded, dtype=unsigned, layout=self.by_thread)
+            own = self.sum(self.where(named == unsigned(expert), bits, 0), dim=1, keepdim=True)
+            owned = self.ones(own)
+            rank = self.cumsum(owned, dim=0) - owned + seen
             # Both counts fit in 16 bits, so one sum makes them.
-            counts = self.sum(((named >= 0) & (named < expert)).to(int32) << 16 | own, dim=0).item()
+            earlier = self.sum((named < unsigned(expert)).to(int32), dim=1, keepdim=True)
+            counts = self.sum(earlier << 16 | owned).item()
             before, seen = before + (counts >> 16), seen + (counts & 0xFFFF)
+            for turn in self.range(self.max(owned).item(), unroll=1):
+                slot = self.ones(own - 1 & ~own)
+                at = self.where(turn < owned, first + ((slot >> 2) * threads + thread) * 4 + (slot & 3), -1)
+                self.store_global_scatter(all_ranks, dim=0, indices=at[:, 0], values=(rank + turn)[:, 0])
+                own &= own - 1
         all_starts = self.global_view(starts, dtype=int32, shape=[self.experts + 1])
         all_starts[expert] = before
         if expert == self.experts - 1:
             all_starts[expert + 1] = before + seen
+
+    def ones(self, words: RegisterTensor) -> RegisterTensor:
+        return self.inline_ptx("popc.b32 $0, $1;", [words], dtype=int32)
 
 
 class Mixing(Script):
