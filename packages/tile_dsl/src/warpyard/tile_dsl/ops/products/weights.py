@@ -25,8 +25,8 @@ class PackedWeights(Class):
         self.memory = self.global_view(pointer, dtype=uint32, shape=shape)
         stage = [product.depth, product.turn_units, halves, self.run, lines, LINE_WORDS]
         self.ring = self.shared_tensor(dtype=uint32, shape=[product.stages, *stage])
-        # Threads share out a copy better when a unit is one run of words.
-        self.flat_memory = self.global_view(pointer, dtype=uint32, shape=[*shape[:3], lines * LINE_WORDS])
+        # Threads share out a copy better when a tile's units are one run of words.
+        self.flat_memory = self.global_view(pointer, dtype=uint32, shape=[*shape[:2], shape[2] * lines * LINE_WORDS])
 
     def pieces(self, stage: int32, expert: int32, row_tile: int32, step: int32) -> list[tuple[Any, ...]]:
         """The copies that fill a stage: where each goes, and its offsets in `memory`."""
@@ -38,16 +38,14 @@ class PackedWeights(Class):
         ]
 
     def copy(self, stage: int32, expert: int32, row_tile: int32, step: int32) -> None:
-        """With `cp.async`. The planes go by themselves, since only they share out evenly among the threads."""
-        product, words, planes = (
-            self.product,
-            self.flat_memory.shape[3],
-            self.recipe.encoding.line("scales") * LINE_WORDS,
-        )
-        flat = self.reshape_shared(self.ring, [product.stages, product.step_units, self.recipe.halves, self.run, words])
-        offsets = [max(expert * self.across + step * product.step_units, 0), 0, max(row_tile * self.run, 0)]
-        for start, stop in ((0, planes), (planes, words)):
-            self.copy_async(self.flat_memory, flat[stage, :, :, :, start:stop], offsets=[*offsets, start])
+        """With `cp.async`. What does not share out evenly among the threads goes by itself."""
+        product, halves, words = self.product, self.recipe.halves, self.run * self.recipe.encoding.unit_words
+        flat = self.reshape_shared(self.ring, [product.stages, product.step_units, halves, words])
+        unit, first = max(expert * self.across + step * product.step_units, 0), max(row_tile, 0) * words
+        even = words - words % (4 * product.threads // (product.step_units * halves))
+        for start, stop in ((0, even), (even, words)):
+            if stop > start:
+                self.copy_async(self.flat_memory, flat[stage, :, :, start:stop], offsets=[unit, 0, first + start])
 
     def prefetch(self, row_tile: int32, step: int32) -> None:
         first, row = step * self.product.step_units, row_tile * self.run
