@@ -50,7 +50,7 @@ def launched(config, a, b):
 
 
 CONFIGS = [dict(zip(kernels.MATMUL_NAMES.split(", "), each, strict=True)) for each in kernels.MATMUL]
-ONE_OF_EACH_KIND = list({tuple(each.values())[1:]: each for each in CONFIGS}.values())
+ONE_OF_EACH_KIND = list({(each["rows"] % 16, *list(each.values())[1:]): each for each in CONFIGS}.values())
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_every_hopper_configuration_is_right_and_free_of_races(config):
     assert not variant.notes and not variant.resources.spill_stores
 
 
-@pytest.mark.parametrize(("rows", "columns", "m", "n"), [(32, 64, 330, 2200), (256, 128, 2400, 2200)])
+@pytest.mark.parametrize(("rows", "columns", "m", "n"), [(32, 64, 330, 2200), (256, 128, 2700, 2200)])
 def test_blocks_take_several_tiles_over_uneven_strips(rows, columns, m, n, monkeypatch):
     monkeypatch.delenv("WARPYARD_CHECK")
     a, b = normal(m, 72), normal(72, n)

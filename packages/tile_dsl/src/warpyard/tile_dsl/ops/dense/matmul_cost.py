@@ -12,42 +12,46 @@ from .matmul_split import piece_count
 class Rates(NamedTuple):
     """Microseconds for each kind of work, which `benchmarks/matmul_costs.py` has fitted to an H200."""
 
-    product: float = 0.277
+    product: float = 0.261
     """A million multiply-adds on one multiprocessor."""
-    step: float = 0.0425
+    step: float = 0.0325
     """A turn of the ring."""
-    fetch: float = 2.72
+    fetch: float = 1.16
     """A megabyte through one multiprocessor's TMA."""
-    cold: float = 1.94
+    cold: float = 1.69
     """More for a megabyte that is on its way from device memory."""
-    sharing: float = 11.4
+    sharing: float = 8.92
     """When so many blocks want the same bytes, half of them find them in L2."""
-    arrival: float = 5.98
+    arrival: float = 6.6
     """A megabyte into one multiprocessor, whoever fetched it."""
-    lockstep: float = 1.62
+    lockstep: float = 1.09
     """More in a team, whose blocks wait for each other."""
-    cache: float = 0.0472
+    cache: float = 0.03
     """A megabyte out of L2."""
-    far: float = 1.58
+    far: float = 1.38
     """By how much more a cold byte burdens L2."""
-    latency: float = 0.486
+    latency: float = 0.889
     """From freeing a stage to having it filled."""
-    memory: float = 0.231
+    memory: float = 0.245
     """A megabyte of device memory."""
-    store: float = 9.46
+    drift: float = 0.0309
+    """The share by which that grows where several blocks want the same bytes, and do not keep in step."""
+    thin: float = 0.0189
+    """The same where a step takes only 64 x 64 of them, for each of the first three rounds of tiles."""
+    store: float = 42.7
     """A million results out of one multiprocessor."""
-    join: float = 1.52
+    join: float = 1.49
     """Handing partial sums to another block, however few."""
-    partial: float = 56.2
+    partial: float = 63.5
     """A million partial sums into or out of one multiprocessor."""
-    start: float = 2.02
+    start: float = 2.07
     """A launch."""
-    team: float = 0.0202
+    team: float = 0.0196
     """Starting a cluster."""
-    power: float = 0.035
+    power: float = 0.0596
     """More for a million multiply-adds on a busy device, whose clocks fall."""
-    traffic: float = 0.9
-    """The same for a megabyte fetched."""
+    traffic: float = 0.6
+    """The same for a megabyte fetched. It is set above its fit, since a survey ends before the clocks have settled."""
 
 
 FITTED = Rates()
@@ -83,7 +87,9 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
         rates.latency / (tile.stages - 1),
         sharpness=8,
     )
-    loop = _overlapped(rounds * cdiv(steps, pieces) * step, rates.memory * 2e-6 * (n + m) * k, sharpness=6)
+    waste = rates.drift * (m > rows * tile.above) + rates.thin * (columns == tile.depth) * min(rounds, 3)
+    reading = rates.memory * 2e-6 * (n + m) * k * (1 + waste)
+    loop = _overlapped(rounds * cdiv(steps, pieces) * step, reading, sharpness=6)
     loop *= 1 + missing / 1000  # Even where memory is the limit, rows that TMA makes up are not quite hidden.
     joining = (pieces > 1) * (rates.join + pieces * rates.partial * 1e-6 * rows * columns) + 0.1 * tile.splits
     return rates.start + (tile.team > 1) * rates.team + loop + rounds * rates.store * 1e-6 * rows * columns + joining

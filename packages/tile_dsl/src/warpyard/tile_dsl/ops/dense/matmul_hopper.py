@@ -26,9 +26,6 @@ from .matmul_split import Split, Whole
 _HALF_KIB = 113
 """The shared memory of a block that leaves room for another."""
 
-_SWEEP_COLUMNS = 2048
-"""Tiles that run together cover this many columns, which keeps their operands in L2."""
-
 
 class Operand(Class):
     """A matrix of `extent` x K, and its stages, which keep the order that it has in global memory."""
@@ -87,7 +84,7 @@ class HopperMatmul(Script):
             2 if columns == 256 else columns // 64,
         )
         self.leaves_room = kib <= _HALF_KIB
-        self.halves = 2 if rows > 8 and (a_along_k or beside > 1) else 1
+        self.halves = 2 if beside > 1 or (a_along_k and above == 1 and rows % 16 == 0) else 1
         self.run = rows // self.halves
         self.piece = 8 * cdiv(self.run // 8, cdiv(self.run, min(8192 // columns // 8 * 8, 64)))
         self.buffers = min(self.halves * cdiv(self.run, self.piece), 2)
@@ -97,7 +94,7 @@ class HopperMatmul(Script):
         self.sums = rows * columns // (128 * self.warp_groups)
         self.budgets = {2: (40, 232), 3: (32, 160)}.get(self.warp_groups) if rows * columns > 128 * 128 else None
         self.shortest = matmul_cost.shortest_piece(rows, columns, depth)
-        self.sweep = _SWEEP_COLUMNS // (columns * beside)
+        self.tallest = (4 if columns == 64 else 8) // above
 
     def tuning_cost(self, m: int, n: int, k: int, device: Mapping[str, int]) -> float:  # type: ignore[override]
         return matmul_cost.microseconds(self, m, n, k, device)
@@ -192,12 +189,14 @@ class HopperMatmul(Script):
     def place(self, tile: int32, down: int32, across: int32, rank: int32, m: int32, n: int32) -> tuple[list, int32]:
         """Where each run of this block's rows starts, and its first column.
 
-        Tiles run in strips. Odd strips run upwards, and so start on rows that L2 still has.
+        Tiles run in strips a few tiles tall, since neighbouring blocks fetch fastest if they share both operands.
+        Odd strips run backwards, and so start on columns that L2 still has.
         """
-        strip, within = self.fast_divmod(tile, self.sweep * down)
-        step, column = self.fast_divmod(within, min(across - strip * self.sweep, self.sweep))
-        row = ((down - 1 - step if strip % 2 == 1 else step) * self.above + rank // self.beside) * self.rows
-        column = ((strip * self.sweep + column) * self.beside + rank % self.beside) * self.columns
+        tall = cdiv(down, cdiv(down, self.tallest))
+        strip, within = self.fast_divmod(tile, tall * across)
+        step, row = self.fast_divmod(within, min(down - strip * tall, tall))
+        row = ((strip * tall + row) * self.above + rank // self.beside) * self.rows
+        column = ((across - 1 - step if strip % 2 == 1 else step) * self.beside + rank % self.beside) * self.columns
         lowest = max((m if self.a_along_k else cdiv(m, 8) * 8) - self.run, 0)  # A copy starts at 16 bytes.
         return [min(row + half * self.run, lowest) for half in range(self.halves)], min(
             column, max(n - self.columns, 0)
