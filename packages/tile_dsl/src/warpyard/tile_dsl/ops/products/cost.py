@@ -186,7 +186,8 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     reading = rates.memory * 1e-6 * used * n * k * recipe.unit_bytes / (UNIT_ROWS * UNIT_COLUMNS)
     scatters = token_tiles > used and sharers > cut and sharers % cut > 0
     cut_step = _overlapped(step, scatters * rates.scattered * sharers * 1e-6 * tile.stage_bytes, sharpness=6)
-    doubled = 1 + rates.doubling * (tile.leaves_room and tile.batch > 0)
+    has_room = tile.leaves_room or (together < tile.residents and not recipe.experts)
+    doubled = 1 + rates.doubling * (has_room and tile.batch > 0)
     stepping = rounds * steps * step + cdiv(cut * steps, max(sharers, 1)) * cut_step
     loop = _overlapped(stepping * doubled, reading, sharpness=6)
     results = 1e-6 * tokens * rows

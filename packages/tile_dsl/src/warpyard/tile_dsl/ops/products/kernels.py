@@ -25,18 +25,18 @@ _COMMON = [
     (16, 2, 1, 2, 4, 112, 2, 1),
     *((tokens, 2, 1, 1, 4, 112, 1, residents) for tokens in (24, 32) for residents in (1, 2)),
     *((tokens, 4, 1, 2, 4, 227, 1, 1) for tokens in (8, 16, 24)),
-    *((tokens, 2, 1, 1, 4, 227, 1, 1) for tokens in (32, 64, 80, 96, 112, 128, 144, 160, 176, 192, 256)),
+    *((tokens, 2, 1, 1, 4, 227, 1, 1) for tokens in (32, 64, *range(80, 184, 8), 192, 256)),
     *((tokens, 2, 1, 2, 4, 227, 1, 1) for tokens in (8, 16, 32, 48, 64)),
 ]
 HOPPER = [
     *_LONE,
     *_COMMON,
     *((tokens, 2, 2, 1, 2, 227, 1, 1) for tokens in (32, 48, 64, 96, 112, 128)),
-    *((tokens, 3, 1, 1, 4, 227, 1, 1) for tokens in (48, 64, 96, 128, 144, 160)),
+    *((tokens, 3, 1, 1, 4, 227, 1, 1) for tokens in (48, 64, 96, 128, 136, 144, 160)),
 ]
 HOPPER_APART = [
     *((*row[:4], 1, *row[5:]) for row in _COMMON),
-    *((tokens, 3, 1, 1, 1, 227, 1, 1) for tokens in (64, 80, 96, 112, 128)),
+    *((tokens, 3, 1, 1, 1, 227, 1, 1) for tokens in (64, 80, 88, 96, 104, 112, 120, 128)),
     *((tokens, 2, 1, 1, 1, 227, 1, 1) for tokens in (208, 224, 240)),
 ]
 """For a recipe that scales sums, which takes more registers. Hopper's `mma.sync` has no fast 8-bit floats."""

@@ -38,6 +38,8 @@ class Product(Script):
     least_stages: int
     leaves_room = False
     """Whether a block of the next kernel fits beside those of this one."""
+    batch = 0
+    """0 if it multiplies with `mma.sync`."""
     staged = False
     """Whether results leave through shared memory."""
     rates: Rates
