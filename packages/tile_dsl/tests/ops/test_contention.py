@@ -140,6 +140,7 @@ CASES = {
         for m in (8, 200, 700)
     },
     **{f"moe {t} T={tokens}": partial(mixture, t, tokens) for t in ("float4_e2m1", None) for tokens in (3, 600)},
+    "moe fp8 by fp8": partial(mixture, "float8_e4m3", 600, "float8_e4m3"),
     "moe int4 by int8": partial(mixture, "int4", 60, "int8"),
     **{f"matmul M={m}": partial(product, m, 2048, 2048) for m in (8, 512)},
     **{f"attention {size} {causal=}": partial(prompt, size, causal) for size in (64, 128) for causal in (False, True)},

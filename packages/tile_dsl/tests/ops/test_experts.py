@@ -81,6 +81,15 @@ def test_grouped_with_eight_bit_activations(path):
     check_grouped(x, ops.quantize(normal(3, 70, 256), "int4", activations="int8"), np.array([0, 33, 33, 40]))
 
 
+@pytest.mark.parametrize("m", [9, pytest.param(600, marks=pytest.mark.full)])
+def test_grouped_in_fp8(m):
+    """Each token holds halves up to 3.5, which fp8 keeps exactly."""
+    x = np.random.default_rng(0).integers(-7, 8, (m, 300)).astype(np.float16) / 2
+    x[:, 0] = 3.5
+    weight = ops.quantize(normal(3, 70, 300), "float8_e4m3", activations="float8_e4m3")
+    check_grouped(x, weight, np.array([0, m - 2, m - 2, m]))
+
+
 def layer(x, gate_up, down, experts, shares, biases=(None, None), clamped=False):
     firsts, seconds, result = exact(gate_up), exact(down), np.zeros(x.shape)
     for (token, slot), expert in np.ndenumerate(experts):

@@ -105,6 +105,33 @@ def test_results_that_leave_through_shared_memory(dtype, activations, activation
     assert "cp.async.bulk.commit_group" in variant.ptx
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        pytest.param(row, marks=() if row[:2] in [(208, 2), (88, 3)] or row[:4] == (64, 2, 1, 2) else pytest.mark.full)
+        for row in kernels.HOPPER_APART
+        if row[0] >= 64
+    ],
+    ids=str,
+)
+def test_weights_that_stay_in_shared_memory(row):
+    """The tokens are halves up to 3.5, which fp8 keeps exactly. K is long enough for the ring to wrap."""
+    x = np.random.default_rng(0).integers(-7, 8, (row[0] + 5, 1400)).astype(np.float16) / 2
+    x[:, 0] = 3.5
+    weight = ops.quantize(normal(330, 1400), "float8_e4m3", 128, activations="float8_e4m3")
+    work = prepared(prepare, launcher.to_device(x), weight)
+    (rounding, given), (usual, arguments) = work.launches
+    if "Hopper" not in usual.name:
+        pytest.skip("needs sm_90a")
+    kernel = HopperProduct(usual.source.schedules.fixed["recipe"], *row)
+    rounding(*given)
+    kernel(*arguments)
+    expected = x.astype(np.float64) @ weight.dequantize().T
+    assert np.linalg.norm(work.result.numpy() - expected) <= 2e-3 * np.linalg.norm(expected)
+    variant = kernel.variant(*arguments)
+    assert not variant.notes and "ldmatrix" not in variant.ptx
+
+
 @pytest.mark.parametrize(("m", "n", "streams_out"), [(1100, 4096, True), (1000, 4096, False), (1100, 4100, False)])
 def test_only_large_results_with_aligned_rows_are_streamed(m, n, streams_out, monkeypatch):
     monkeypatch.setenv("WARPYARD_TARGET", "sm_90a")

@@ -147,6 +147,16 @@ def test_long_positive_sums_keep_their_bits(activations):
     assert_close(multiply(x, weight), rounded_tokens(x, activations) @ weight.dequantize().T, np.float16)
 
 
+@pytest.mark.parametrize(("m", "group_size", "activation"), [(5, None, None), (70, 32, None), (70, None, "silu")])
+def test_fp8_weights_meet_fp8_tokens(path, m, group_size, activation):
+    """Large tiles on Hopper leave the weights in shared memory, and all others load them."""
+    weight = ops.quantize(normal(256, 331, seed=1) / 8, "float8_e4m3", group_size, activations="float8_e4m3")
+    x = normal(m, 331)
+    both = rounded_tokens(x, "float8_e4m3") @ weight.dequantize().T
+    expected = gated(both, activation, False) if activation else both
+    assert_close(multiply(x, weight, activation=activation), expected, np.float16)
+
+
 def test_a_token_that_is_not_finite_spoils_only_itself():
     x, weight = normal(11, 331), ops.quantize(normal(70, 331), "int8", None, activations="int8")
     x[1, 5], x[4, 300] = np.nan, np.inf

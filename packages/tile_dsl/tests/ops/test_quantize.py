@@ -261,6 +261,22 @@ def test_packing_version_2_never_changes():
     assert digest.hexdigest() == "6b86bbc70c014d078b532cb99968919aba7ab9fd4517f6851c818c53806709c4"
 
 
+def test_packing_version_3_lies_as_tensor_cores_read_it():
+    """Every 16 bytes are of one row, and every line has the even or the odd rows of 16."""
+    codes = np.arange(70 * 200).reshape(70, 200) * 7919 % 65521 % 127
+    state = ops.from_codes(codes, np.ones((70, 2)), None, "float8_e4m3", activations="float8_e4m3").state_dict()
+    assert state["header"].tolist() == [3, 2, 8, 4, 70, 200, 128, 0, 0, 0, 0, 0, 1, 0, 0, 1]
+    planes = np.ascontiguousarray(state["units"][0, 0, :2048]).view(np.uint8).reshape(8, 4, 2, 8, 4, 4)
+    plane, warp, odd, pair, lane, byte = np.indices(planes.shape)
+    np.testing.assert_array_equal(
+        planes, codes[16 * warp + 2 * pair + odd, 16 * plane + 2 * lane + byte // 2 + byte % 2 * 8]
+    )
+    np.testing.assert_array_equal(ops.QuantizedWeight.from_state_dict(state).codes(), codes)
+    state["header"][12] = 0
+    with pytest.raises(ArtifactError, match="damaged"):
+        ops.QuantizedWeight.from_state_dict(state)
+
+
 @pytest.mark.parametrize(
     ("name", "at", "value"),
     [("order", 0, 1), ("table", 3, np.nan), ("header", 11, 1), ("header", 12, 2), ("header", 8, -1)],
@@ -276,7 +292,8 @@ def test_damage_to_what_version_2_adds_is_refused(name, at, value):
     ("change", "message"),
     [
         (lambda state: state.pop("gains"), "no 'gains'"),
-        (lambda state: state["header"].__setitem__(0, 3), "version 3"),
+        (lambda state: state["header"].__setitem__(0, 4), "version 4"),
+        (lambda state: state["header"].__setitem__(0, 3), "damaged"),
         (lambda state: state["header"].__setitem__(2, 9), "damaged"),
         (lambda state: state.update(header=state["header"][:3]), "damaged"),
         (lambda state: state.update(units=state["units"][..., :-1]), "damaged"),

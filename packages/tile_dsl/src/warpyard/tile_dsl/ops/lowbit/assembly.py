@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ...dtypes import DataType, float4_e2m1, float16
+from ...dtypes import DataType, float4_e2m1, float8_e4m3, float16
 from ...utils import cdiv
 from ..arrays import Array, convert, library
 from .form import Form, check_activations, groups_per_unit
@@ -72,7 +72,10 @@ def assemble(
         zeros = xp.full_like(scales, -int(dtype.min_value))
     groups = groups_per_unit(shape[-1], width)
     spread = dtype == float4_e2m1 and groups >= 4 and activations is None
-    encoding = Encoding(dtype, groups, zeros is not None, spread=spread, activations=activations, values=values)
+    direct = dtype == activations == float8_e4m3
+    encoding = Encoding(
+        dtype, groups, zeros is not None, spread=spread, activations=activations, values=values, direct=direct
+    )
     check_activations(encoding)
 
     powers = xp.clip(power_above(convert(largest, "float64")) / 2**encoding.scale_exponent, 2.0**-126, 2.0**127)

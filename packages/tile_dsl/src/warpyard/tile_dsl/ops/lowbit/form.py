@@ -18,7 +18,9 @@ from ...dtypes import NARROW_TYPES, DataType, float4_e2m1, float8_e4m3, int8, ui
 from ...utils import cdiv
 from .packing import UNIT_COLUMNS, UNIT_ROWS, Encoding, unit_grid
 
-VERSION = 2
+VERSION = 3
+_ADDED = {1: 0, 2: 7, 3: 8}
+"""How many entries each version's header has beyond those of the first."""
 MAX_EXTENT = 1 << 22
 MAX_EXPERTS = 1024
 _KINDS = ("int", "uint", "float")
@@ -93,7 +95,7 @@ class Form(NamedTuple):
     has_order: bool
 
     def header(self) -> list[int]:
-        """Version 1 if that can describe the weight, so that earlier releases open it too."""
+        """In the first version that can describe the weight, so that earlier releases open it too."""
         encoding, dtype, (rows, columns) = self.encoding, self.encoding.dtype, self.shape[-2:]
         first = [_KINDS.index(dtype.kind), dtype.nbits, dtype.exponent_nbits, rows, columns, self.group_size]
         more = [
@@ -104,9 +106,11 @@ class Form(NamedTuple):
             _ACTIVATIONS.index(encoding.activations),
             encoding.values is not None,
             self.has_order,
+            encoding.direct,
         ]
         is_old = not any(more) and encoding.groups <= 4 and columns % self.group_size == 0
-        return [1 if is_old else VERSION, *first, int(encoding.has_zeros), *([] if is_old else map(int, more))]
+        version = 1 if is_old else 3 if encoding.direct else 2
+        return [version, *first, int(encoding.has_zeros), *map(int, more[: _ADDED[version]])]
 
     def text(self) -> str:
         return json.dumps([self.header(), self.encoding.values], separators=(",", ":"))
@@ -131,7 +135,7 @@ def read_header(header: Sequence[int], values: Sequence[float] | None) -> Form:
         raise ArtifactError(f"the weight has packing version {header[0]} and this release reads {VERSION}; upgrade")
     try:
         version, kind, bits, exponent, rows, columns, group_size, has_zeros, *more = header
-        experts, remainders, wide, spread, activations, has_values, has_order = more if version == 2 else [0] * 7
+        experts, remainders, wide, spread, activations, has_values, has_order, direct = [*more, *[0] * 8][:8]
         (dtype,) = (
             t for t in NARROW_TYPES if (_KINDS.index(t.kind), t.nbits, t.exponent_nbits) == (kind, bits, exponent)
         )
@@ -142,8 +146,9 @@ def read_header(header: Sequence[int], values: Sequence[float] | None) -> Form:
             (spread, dtype == float4_e2m1 and not activations),
             (has_values, dtype == uint4b),
             (has_order, True),
+            (direct, dtype == float8_e4m3 and activations == _ACTIVATIONS.index(dtype)),
         ]
-        if version < 1 or (version == 1 and more) or any(flag not in (0, may) for flag, may in allowed):
+        if len(more) != _ADDED.get(version) or any(flag not in (0, may) for flag, may in allowed):
             raise ValueError
         if activations < 0 or bool(has_values) != (values is not None):
             raise ValueError
@@ -153,7 +158,8 @@ def read_header(header: Sequence[int], values: Sequence[float] | None) -> Form:
         group_size = group_width(shape, group_size)
         flags = bool(has_zeros), bool(remainders), bool(wide), bool(spread)
         table = None if values is None else tuple(values)
-        encoding = Encoding(dtype, groups_per_unit(columns, group_size), *flags, _ACTIVATIONS[activations], table)
+        groups = groups_per_unit(columns, group_size)
+        encoding = Encoding(dtype, groups, *flags, _ACTIVATIONS[activations], table, bool(direct))
         check_activations(encoding)
     except (ValueError, IndexError):
         raise ArtifactError(f"damaged packed weight: its header {list(header[:16])} or its table is wrong") from None

@@ -50,6 +50,8 @@ class Encoding:
     """The 8-bit type to which the product rounds its input."""
     values: tuple[float, ...] | None = None
     """What each code stands for, if not for itself."""
+    direct: bool = False
+    """Whether a plane is [4 warps][2 rows][32 lanes] words, which Hopper's tensor cores can read as it lies."""
 
     @property
     def tables(self) -> tuple[str, ...]:
@@ -96,6 +98,8 @@ def pack(encoding: Encoding, codes: Array, tables: Mapping[str, Array]) -> Array
             _plane(units, move.source)[...] |= _moved(fragment, move.shift, move.mask * 0x01010101)
     if encoding.spread:
         units[..., : 4 * _PLANE_WORDS] = _rearranged(units, SPREAD)
+    if encoding.direct:
+        units[..., : 8 * _PLANE_WORDS] = _turned(units, 32)
     for name in encoding.tables:
         split = padded(tables[name], down * UNIT_ROWS, across * encoding.groups).reshape(down, UNIT_ROWS, across, -1)
         words = xp.moveaxis(split, (2, 0, 3, 1), (0, 1, 2, 3)).flatten().view(xp.int32)
@@ -108,6 +112,7 @@ def unpack_codes(encoding: Encoding, units: Array) -> Array:
     xp = library(units)
     across, down, _ = units.shape
     planes = _rearranged(units, {to: bit for bit, to in SPREAD.items()}) if encoding.spread else units
+    planes = _turned(units, 2) if encoding.direct else planes
     fragments = xp.zeros((FRAGMENTS, across, down, _PLANE_WORDS), dtype=xp.int32, device=units.device)
     for index, field in enumerate(fields(encoding.dtype)):
         for move in moves((plane, bit, to) for to, (plane, bit) in enumerate(field.stored)):
@@ -144,6 +149,13 @@ def _table(encoding: Encoding, units: Array, name: str) -> Array:
 def _moved(words: Array, shift: int, mask: int) -> Array:
     signed_mask = (mask + 2**31) % 2**32 - 2**31
     return (words << shift if shift >= 0 else words >> -shift) & signed_mask
+
+
+def _turned(units: Array, height: int) -> Array:
+    """The eight planes, with each warp's 64 words seen as a matrix of this `height`, and transposed."""
+    across, down, _ = units.shape
+    warps = units[..., : 8 * _PLANE_WORDS].reshape(across, down, -1, height, 64 // height)
+    return library(units).moveaxis(warps, 3, 4).reshape(across, down, -1)
 
 
 def _rearranged(units: Array, places: Mapping[int, int]) -> Array:

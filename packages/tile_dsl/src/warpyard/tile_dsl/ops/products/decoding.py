@@ -101,17 +101,19 @@ class Units(Class):
         turns, units = lines.shape[:2]
         self.count = turns * units
         shape = turns, units, PLANE_LINES, LINE_WORDS
-        if self.paired:
-            threads = [(turns, 0, 1), (PLANE_LINES, 2, 1), (4, 3, 8), (2, 3, 1), (4, 3, 2)]
-            self.by_word = RegisterLayout.from_digits(shape, threads, [(2, 1, 1)])
-        else:
-            self.by_word = spatial(turns, units, PLANE_LINES, LINE_WORDS // 2).local(1, 1, 1, 2)
+        pairs, row, lane = [(4, 2, 2), (2, 2, 1), (4, 3, 8)], (2, 3, 1), (4, 3, 2)
+        if encoding.direct:
+            pairs, row, lane = [(4, 2, 2), (2, 3, 16), (4, 3, 4)], (2, 2, 1), (4, 3, 1)
+        threads, slot = ([*pairs, row], (2, 1, 1)) if self.paired else ([(units, 1, 1), *pairs], row)
+        self.by_word = RegisterLayout.from_digits(shape, [(turns, 0, 1), *threads, lane], [slot])
         rows = self.count * UNIT_ROWS
         self.by_row = wgmma_operand_layout(rows, 16, float16, self.count).reduce_to([rows, 1])
         starts = [plane * PLANE_LINES for plane in range(encoding.dtype.nbits)]
-        self.planes = planes or [
-            self.load_shared(lines[:, :, at : at + PLANE_LINES], layout=self.by_word) for at in starts
-        ]
+        self.planes = (
+            planes
+            if planes is not None
+            else [self.load_shared(lines[:, :, at : at + PLANE_LINES], layout=self.by_word) for at in starts]
+        )
 
     def table(self, name: str, group: int, dtype: DataType = float16) -> RegisterTensor:
         """A column with one number for each row."""

@@ -110,3 +110,32 @@ class GroupSums(Class):
             self.wgmma.mma(known[index], operand.transpose(), self.part, accumulate=place > 0 or self.never)
         self.wgmma.commit_group()
         return known
+
+
+class DirectSums(GroupSums):
+    """For weights that the tensor cores read from shared memory. A warp group loads only their scales."""
+
+    def run(self, steps: int32) -> None:
+        product, ring, left = self.product, self.ring, steps
+        self.never = steps < 0 if self.in_parts else False
+        ring.wait()
+        while True:
+            left = left - 1
+            for unit in self.static_range(product.turn_units):
+                codes, scales = self.weights.codes[ring.stage, unit], []
+                fragments = [codes[:, at : at + 32] for at in range(0, UNIT_COLUMNS, 32)]
+                for group, token in self.turns:
+                    self.start(None, fragments, unit, group, token)
+                    if (group, token) == self.turns[0]:
+                        scales = self.weights.band(ring.stage, unit, 0, []).scales
+                    ends_stage = unit == product.turn_units - 1 and (group, token) == self.turns[-1]
+                    if ends_stage:
+                        self.await_next(left > 0)
+                        self.fence.proxy_async()
+                    self.wgmma.wait_group(0, finished=[self.part])
+                    if ends_stage:
+                        ring.free()
+                    self.add(scales[group], token)
+            ring.advance()
+            if left == 0:
+                break

@@ -11,7 +11,7 @@ from ...program import GlobalTensor, RegisterTensor, SharedTensor
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS
 from .cost import BYTE_RATES, Rates
-from .group_sums import GroupSums
+from .group_sums import DirectSums, GroupSums
 from .output import staging_bytes
 from .product import Jobs, Product
 from .recipe import Recipe
@@ -20,6 +20,8 @@ from .tokens import Place
 _MAX_STAGES = 24
 _STAGED_TOKENS = 64
 """From this size on, the results of a tile are worth sending through shared memory."""
+_DIRECT_TOKENS = 64
+"""From this size on, a tile gains by leaving its weights in shared memory."""
 
 
 class HopperProduct(Product):
@@ -55,6 +57,8 @@ class HopperProduct(Product):
         self.blocks_per_sm = 228 // (shared_kib + 1)
         self.leaves_room = self.blocks_per_sm > residents
         self.early_steps = self.stages if recipe.dependent and not recipe.experts else 0
+        fits = depth == 1 and recipe.halves == 1 and block_tokens >= _DIRECT_TOKENS
+        self.direct = fits and recipe.encoding is not None and recipe.encoding.direct
         # Groups that are summed apart need registers for that, so a wide tile takes them in two parts.
         self.part_tokens = block_tokens // 2 if block_tokens > 176 else block_tokens
         sums = (bands * block_tokens + recipe.scales_sums * self.part_tokens) // 2
@@ -158,7 +162,7 @@ class HopperProduct(Product):
         sums = [self.zero_sums() for _ in range(self.bands)]
         tokens = x_ring[:, self.group_index(self.threads) if self.depth > 1 else 0]
         if self.recipe.scales_sums:
-            GroupSums(self, weights, tokens, ring, sums[0]).run(stop - start)
+            (DirectSums if self.direct else GroupSums)(self, weights, tokens, ring, sums[0]).run(stop - start)
         else:
             self.accumulate(sums, weights, tokens, ring, stop - start)
         if self.depth > 1:

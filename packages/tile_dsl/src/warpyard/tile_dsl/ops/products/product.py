@@ -40,6 +40,8 @@ class Product(Script):
     """Whether a block of the next kernel fits beside those of this one."""
     batch = 0
     """0 if it multiplies with `mma.sync`."""
+    direct = False
+    """Whether the tensor cores read the weights from shared memory."""
     staged = False
     """Whether results leave through shared memory."""
     rates: Rates

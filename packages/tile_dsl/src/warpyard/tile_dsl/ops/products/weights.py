@@ -9,6 +9,7 @@ half. Where K ends within a stage, the rest is zeros or the next expert's weight
 from typing import Any
 
 from ...dtypes import int32, uint32, void_p
+from ...layout import shared_layout
 from ...program import RegisterTensor, SharedTensor
 from ...surface import Class
 from ...utils import cdiv
@@ -25,6 +26,11 @@ class PackedWeights(Class):
         self.memory = self.global_view(pointer, dtype=uint32, shape=shape)
         stage = [product.depth, product.turn_units, halves, self.run, lines, LINE_WORDS]
         self.ring = self.shared_tensor(dtype=uint32, shape=[product.stages, *stage])
+        if product.direct:  # A plane has 16 bytes of every row.
+            size, modes = self.recipe.unit_bytes, [product.stages, product.step_units, self.run, UNIT_ROWS, 8, 16]
+            strides = [product.weight_bytes, self.run * size, size, 16, 16 * UNIT_ROWS, 1]
+            layout = shared_layout([*modes[:2], product.band_rows, UNIT_COLUMNS], modes, strides)
+            self.codes = self.view_shared(self.ring, dtype=self.recipe.operand_type, shape=layout.shape, layout=layout)
         # Threads share out a copy better when a tile's units are one run of words.
         self.flat_memory = self.global_view(pointer, dtype=uint32, shape=[*shape[:2], shape[2] * lines * LINE_WORDS])
 
