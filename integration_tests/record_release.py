@@ -46,6 +46,7 @@ def record_weights(folder):
         "table": ops.from_codes(codes[0], numbers[0, :, :2], None, "uint4", 64, table=rng.standard_normal(16)),
         "order": ops.from_codes(codes[0], far_flung, numbers[1], "uint4", 16, order=rng.permutation(100)),
         "w4a8": ops.quantize(weight, "int4", activations="int8"),
+        "fp8": ops.quantize(weight, "float8_e4m3", activations="float8_e4m3"),
     }
     for name, quantized in weights.items():
         state = {key: launcher.to_numpy(array) for key, array in quantized.state_dict().items()}

@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 from warpyard import launcher
 from warpyard.launcher import capture, cli
-from warpyard.tile_dsl import ops
+from warpyard.tile_dsl import float8_e4m3, ops
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -69,6 +69,8 @@ def test_packed_weights(path):
     np.testing.assert_array_equal(launcher.to_numpy(weight.dequantize()), meaning)
     x = np.random.default_rng(0).integers(-127, 128, (3, meaning.shape[-1])) / 128
     x[:, 0] = 127 / 128  # So that int8 activations keep it exactly.
+    if weight.activations == float8_e4m3:
+        x = np.trunc(x * 8) / 8  # These, over their peak of 7 / 8 and times 448, are fp8 numbers.
     tokens = launcher.to_device(x.astype(np.float16))
     if meaning.ndim == 3:
         got, meaning = ops.grouped_matmul(tokens, weight, launcher.to_device(np.array([0, 0, 3]))), meaning[1]
