@@ -87,7 +87,7 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
         rates.latency / (tile.stages - 1),
         sharpness=8,
     )
-    waste = rates.drift * (m > rows * tile.above) + rates.thin * (columns == tile.depth) * min(rounds, 3)
+    waste = rates.drift * (m > rows * tile.above) + rates.thin * (columns == tile.depth == 64) * min(rounds, 3)
     reading = rates.memory * 2e-6 * (n + m) * k * (1 + waste)
     loop = _overlapped(rounds * cdiv(steps, pieces) * step, reading, sharpness=6)
     loop *= 1 + missing / 1000  # Even where memory is the limit, rows that TMA makes up are not quite hidden.
