@@ -12,6 +12,7 @@ import transformers
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import models, ops
 from warpyard.tile_dsl.models.fused.choosing import choose
+from warpyard.tile_dsl.models.fused.slots import Slot
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BOUND = 8e-3
@@ -222,6 +223,27 @@ def test_new_weights_and_copies_are_followed(pair, check):
     check(model, other_reference, given, 2)
     for each in copies:
         check(each, reference, given, 1)
+
+
+@pytest.mark.gpu
+def test_an_old_graph_is_not_collected_while_a_step_is_captured(pair, check, monkeypatch):
+    """The graph becomes garbage during the capture, and the collector runs at once if it may."""
+    held, step = [torch.cuda.CUDAGraph()], Slot._step
+    with torch.cuda.graph(held[0]):
+        torch.zeros(1, device="cuda")
+
+    def littering(slot):
+        if torch.cuda.is_current_stream_capturing() and held:
+            circle = [held.pop()]
+            circle.append(circle)
+            del circle
+            if gc.isenabled():
+                gc.collect()
+        return step(slot)
+
+    monkeypatch.setattr(Slot, "_step", littering)
+    check(*pair(num_hidden_layers=1), padded(6, 3), 3)
+    assert not held and gc.isenabled()
 
 
 def test_the_report_says_what_was_not_fused(tiny, dequantized, check):

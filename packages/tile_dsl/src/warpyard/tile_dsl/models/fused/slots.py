@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -15,6 +18,22 @@ _SPARE_TOKENS = 256
 _LEAST_STEP = 1024
 _own_streams = threading.RLock()
 """torch hands out its streams in turn, so one slot may be capturing the stream of another."""
+
+
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
+    """The garbage collector waits meanwhile: if it destroyed the graph of an old model, the capture would fail."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:
+            yield
+        finally:
+            graph.capture_end()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Place(NamedTuple):
@@ -109,11 +128,8 @@ class Slot:
         with _own_streams, torch.cuda.stream(self._own), torch.inference_mode(False), torch.no_grad():
             self.follow_current_stream()
             logits = self._step()
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
+            with _capturing(graph):
                 self._logits = self._step()
-            finally:
-                graph.capture_end()
         self.follow_current_stream()
         logits.record_stream(self._last_stream)
         self.graph = graph
