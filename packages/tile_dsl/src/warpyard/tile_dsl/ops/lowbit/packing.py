@@ -10,7 +10,7 @@ Scales are divided by a number for each row, which is kept apart as its *gain*.
 
 Thread t has rows 2 * (t // 4) and the next. In each step its bytes 0 to 3 are columns c, c + 8, c + 1 and c + 9 with
 c = 2 * (t % 4), so the even and the odd bytes of two words are the four registers of a tensor-core A fragment.
-Signed integers are stored with 2**(bits - 1) added.
+Signed integers are stored with 2**(bits - 1) added. `Encoding.spread` and `Encoding.direct` rearrange the planes.
 """
 
 from __future__ import annotations
