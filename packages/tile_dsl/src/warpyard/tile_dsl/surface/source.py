@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import hashlib
 import inspect
 import itertools
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ from ..program.text import to_text
 from ..program.uses import Uses, uses
 from ..settings import option
 from ..translate import TooLongError, translate
+from ..utils.collector import uncollected
 from .misfits import Misfit, misfits
 from .parameters import read_parameters
 from .reaches import Reach, overruns, reaches
@@ -33,18 +33,6 @@ from .recall import recalled
 from .schedules import Schedules, label
 
 _SCHEDULES_TRIED = 256
-
-
-@contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """Compiling makes so many objects that Python would go through all that torch and a model hold, time and again."""
-    if collects := gc.isenabled():
-        gc.disable()
-    try:
-        yield
-    finally:
-        if collects:
-            gc.enable()
 
 
 class Knowledge(NamedTuple):
@@ -175,7 +163,7 @@ class ScriptSource(Source):
             place = Where(frame.filename, frame.lineno or 0, frame.colno or 0)
             raise ScriptError(f"{self.name}.__init__ raised {type(error).__name__}: {error}", place) from error
 
-    @_uncollected()
+    @uncollected()  # Else Python would go through all that torch and a model hold, time and again.
     def translate(self, knowledge: Knowledge, config: Config, target: Target) -> Program:
         constants, promises, wide, checking = knowledge
 
@@ -191,7 +179,7 @@ class ScriptSource(Source):
                 self._too_long[key] = error
         raise self._too_long[key]
 
-    @_uncollected()
+    @uncollected()
     def lower(self, specialisation: Specialisation, config: Config, target: Target) -> CudaKernel:
         def translated() -> Program:
             program = self.translate(specialisation.payload, config, target)

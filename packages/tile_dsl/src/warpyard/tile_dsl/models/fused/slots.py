@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ...utils.collector import uncollected
 from .decoder import Decoder
 
 _SPARE_TOKENS = 256
 _LEAST_STEP = 1024
 _own_streams = threading.RLock()
 """torch hands out its streams in turn, so one slot may be capturing the stream of another."""
-
-
-@contextmanager
-def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
-    """The garbage collector waits meanwhile: if it destroyed the graph of an old model, the capture would fail."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        graph.capture_begin(capture_error_mode="thread_local")
-        try:
-            yield
-        finally:
-            graph.capture_end()
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Place(NamedTuple):
@@ -128,8 +110,12 @@ class Slot:
         with _own_streams, torch.cuda.stream(self._own), torch.inference_mode(False), torch.no_grad():
             self.follow_current_stream()
             logits = self._step()
-            with _capturing(graph):
-                self._logits = self._step()
+            with uncollected():  # Destroying the graph of an old model would spoil the capture.
+                graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    self._logits = self._step()
+                finally:
+                    graph.capture_end()
         self.follow_current_stream()
         logits.record_stream(self._last_stream)
         self.graph = graph
