@@ -34,5 +34,5 @@ def recalled(script: type, request: str, lower: Callable[[], CudaKernel]) -> Cud
     """`request` spells all that `lower` is given. Under the checker nothing is skipped."""
     if not script.__module__.startswith("warpyard.tile_dsl.ops.") or settings.check() or _digest() is None:
         return lower()
-    stored = remember(f"tile_dsl source {_digest()}\n{request}", lambda: archive.pack(lower()))
+    stored = remember(f"tile_dsl source {_digest()} {script.__module__}\n{request}", lambda: archive.pack(lower()))
     return archive.unpack(stored, CudaKernel, script.__name__)
