@@ -304,6 +304,16 @@ def fast_divmod(a: Any, b: Any) -> tuple[Scalar, Scalar]:
     return quotient, current().snapshot(top - quotient * bottom)
 
 
+def precomputed(count: Any) -> Any:
+    """Has the launcher work out a `count` that follows from the arguments. It must not stand in a loop."""
+    program, var = current().program, Var("precomputed", int32, fact=Fact(1, 0, 2**31 - 1))
+    try:
+        program.computed[var] = host_value(count, program, "the count", {})
+    except NotOnHostError:
+        return count
+    return var
+
+
 @instruction
 def _snapshot(values: list[Any]) -> list[Any]:
     return [current().snapshot(value) for value in values]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS, UNIT_ROWS
 from .recipe import Recipe
-from .schedule import count_sharers
+from .schedule import plan_cut
 
 
 class Rates(NamedTuple):
@@ -162,9 +162,9 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     rows, steps = tile.block_units * UNIT_ROWS, cdiv(k, tile.step_units * UNIT_COLUMNS)
     slots = multiprocessors * tile.residents
     tiles = max(round(token_tiles * cdiv(n, rows)), 1)
-    rounds, cut = divmod(tiles, slots)
-    sharers = count_sharers(cut, steps, tile.step_units, slots, tile.hungry and token_tiles > 1)
-    blocks = slots if rounds else sharers
+    rounds, left = divmod(tiles, slots)
+    cut = plan_cut(left, steps, tile.step_units, slots, not recipe.experts and token_tiles > 1)
+    blocks = slots if rounds else cut.sharers
     together = cdiv(blocks, multiprocessors)
 
     units, elements = together * tile.step_units * tile.block_units, 1e-6 * tokens * UNIT_COLUMNS
@@ -184,14 +184,16 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
         sharpness=8,
     )
     reading = rates.memory * 1e-6 * used * n * k * recipe.unit_bytes / (UNIT_ROWS * UNIT_COLUMNS)
-    scatters = token_tiles > used and sharers > cut and sharers % cut > 0
-    cut_step = _overlapped(step, scatters * rates.scattered * sharers * 1e-6 * tile.stage_bytes, sharpness=6)
+    scatters = cut.lined and token_tiles > used
+    cut_step = _overlapped(step, scatters * rates.scattered * slots * 1e-6 * tile.stage_bytes, sharpness=6)
+    cut_steps = cdiv(left * steps, slots) if cut.lined else cdiv(steps - cut.tail, cut.parts) * (left > 0)
+    pieces = cut.parts + (cut.lined or cut.tail > 0) if left else 1
     has_room = tile.leaves_room or (together < tile.residents and not recipe.experts)
     doubled = 1 + rates.doubling * (has_room and tile.batch > 0)
-    stepping = rounds * steps * step + cdiv(cut * steps, max(sharers, 1)) * cut_step
+    stepping = rounds * steps * step + cut_steps * cut_step
     loop = _overlapped(stepping * doubled, reading, sharpness=6)
     results = 1e-6 * tokens * rows
-    ending = (rounds + (cut > 0)) * (rates.tile + rates.store * results)
-    joining = rates.join + rates.partial * results * cdiv(sharers, cut) if sharers > cut else 0.0
+    ending = (rounds + (left > 0)) * (rates.tile + rates.store * results)
+    joining = rates.join + rates.partial * results * pieces if pieces > 1 else 0.0
     starting = rates.start + rates.crowding * (not (tile.leaves_room or recipe.experts)) / tile.residents**2
     return starting + loop + ending + joining

@@ -20,29 +20,29 @@ _TOGETHER = 4
 class Partials(Class):
     """Through a workspace, with a counter for each tile that says how many have arrived."""
 
-    def __init__(self, product: Any, schedule: Schedule, workers: int32, cut: int32):
-        """At most so many `workers` share at most `cut` tiles."""
+    def __init__(self, product: Any, schedule: Schedule, places: int32, tiles: int32):
+        """At most so many `tiles` are cut, and their sums take at most so many `places`."""
         self.product, self.schedule = product, schedule
         self.by_thread = local(product.block_tokens // 8, 1, 1).spatial(1, product.threads, 1).local(1, 1, 4)
-        shape = [workers, product.bands, *self.by_thread.shape]
+        shape = [max(places, 1), product.bands, *self.by_thread.shape]
         self.sums = self.global_tensor(float32, shape, requires_clean=False)
-        self.arrivals = self.global_tensor(int32, [max(cut, 1), _FLAG_WORDS], requires_clean=True)
+        self.arrivals = self.global_tensor(int32, [max(tiles, 1), _FLAG_WORDS], requires_clean=True)
 
     def spill(self, sums: list[RegisterTensor], tile: int32) -> None:
         for band, each in enumerate(sums):
-            place = [self.schedule.worker, band, 0, 0, 0]
+            place = [self.schedule.place_of_sums(tile), band, 0, 0, 0]
             flat = self.view(each, layout=self.by_thread)
             self.store_global(self.sums, flat, offsets=place, dims=[2, 3, 4], cache="l2_only")
         self.sync()
         self.signal_semaphore(self.arrivals[tile, 0])
 
     def join(self, sums: list[RegisterTensor], tile: int32) -> None:
-        worker, last = self.schedule.worker, self.schedule.last_worker(tile)
-        self.lock_semaphore(self.arrivals[tile, 0], last - worker)
+        worker, others = self.schedule.worker, self.schedule.others(tile)
+        self.lock_semaphore(self.arrivals[tile, 0], others)
         self.arrivals[tile, 0] = 0
         together = max(min(64 // (self.product.bands * self.product.block_tokens), _TOGETHER), 1)
-        written = self.sums[: last + 1]  # Those past the last read as zero.
-        for first in self.range(worker + 1, last + 1, together, unroll=1):
+        written = self.sums[: worker + others + 1]  # Those past the last read as zero.
+        for first in self.range(worker + 1, worker + others + 1, together, unroll=1):
             for band, each in enumerate(sums):
                 flat = self.view(each, layout=self.by_thread)
                 places = [[first + other, band, 0, 0, 0] for other in range(together)]

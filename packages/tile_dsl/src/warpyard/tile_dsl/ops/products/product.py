@@ -44,6 +44,8 @@ class Product(Script):
     """Whether the tensor cores read the weights from shared memory."""
     staged = False
     """Whether results leave through shared memory."""
+    lead_units = 4
+    """By how much the owner's part of a tile is longer than the others."""
     rates: Rates
 
     def __init__(
@@ -66,9 +68,6 @@ class Product(Script):
         self.column_bytes = block_tokens * recipe.operand_type.nbytes
         self.stage_bytes = self.weight_bytes + step_units * UNIT_COLUMNS * self.column_bytes
         self.table_bytes = 12 * max(1 << (recipe.experts - 1).bit_length(), 32) if recipe.experts else 0
-        bits = recipe.encoding.dtype.nbits if recipe.encoding else 16
-        self.hungry = recipe.quantises and bits > 4 and not recipe.experts
-        """Whether device memory could not keep up if each tile fetched its weights from there."""
         self.fragments = UNIT_COLUMNS // recipe.fragment_columns
         self.group_fragments = self.fragments // (recipe.encoding.groups if recipe.encoding else 1)
 
@@ -123,12 +122,12 @@ class Jobs(Class):
         else:
             self.tokens = AllTokens(m, product.block_tokens)
         row_tiles, steps = cdiv(n, product.block_units * UNIT_ROWS), cdiv(k, product.step_units * UNIT_COLUMNS)
-        schedule = Schedule(self.tokens.tiles, row_tiles, steps, product.step_units, slots, product.hungry)
-        if recipe.experts:
-            self.blocks, spilling, cut = slots, slots, slots
-        else:
-            self.blocks, cut = slots if product.leaves_room else schedule.workers, schedule.cut
-            spilling = schedule.sharers if schedule.sharers > cut else 1
+        in_step = not recipe.experts and self.tokens.tiles > 1
+        schedule = Schedule(product, self.tokens.tiles, row_tiles, steps, slots, in_step)
+        left = slots if recipe.experts else schedule.left
+        # The exact number of workers would take the launcher long to work out. Blocks beyond them have no job.
+        places = slots if recipe.experts else schedule.cut.parts * left + schedule.cut.spare
+        self.blocks = slots if recipe.experts or product.leaves_room or schedule.rounds > 0 else places
         block = self.blockIdx.x
         if product.leaves_room and not recipe.experts:
             # The first blocks go where the previous kernel has none, and may be joined by a second. So they idle.
@@ -136,13 +135,13 @@ class Jobs(Class):
             block = block - idle if block >= idle else schedule.workers + block
         schedule.start(block)
         self.schedule, self.count = schedule, schedule.jobs
-        self.partials = Partials(product, schedule, spilling, cut)
+        self.partials = Partials(product, schedule, places, left)
         self.output: Any = (StagedOutput if product.staged else Output)(product, pointers, m, n)
 
     def find(self, index: int32) -> tuple[Any, ...]:
         """The tile's number, the steps at which this block starts and stops, and the tile's `Place`."""
         tile, start, stop = self.schedule.job(index)
-        token_tile, row_tile = self.schedule.place(tile, self.product.column_bytes)
+        token_tile, row_tile = self.schedule.place(tile)
         expert, own, end = self.tokens.find(token_tile)
         # TMA is slow to make up rows beyond the last, so a tile that would have any begins earlier.
         m = self.output.out.shape[0]
