@@ -42,8 +42,8 @@ def randn(*shape, dtype=torch.float16):
     return torch.randn(shape, device="cuda", dtype=dtype)
 
 
-def quantized(dtype, m, k=8192, n=8192, activations=None):
-    return lowbit.prepare, randn(m, k), ops.quantize(randn(n, k), dtype, activations=activations)
+def quantized(dtype, m, k=8192, n=8192, activations=None, group_size=128):
+    return lowbit.prepare, randn(m, k), ops.quantize(randn(n, k), dtype, group_size, activations=activations)
 
 
 def gated(m):
@@ -138,6 +138,10 @@ CASES = {
         f"{t} by {a} M={m}": partial(quantized, t, m, activations=a)
         for t, a in [("float8_e4m3", "float8_e4m3"), ("int4", "float8_e4m3"), ("int8", "int8")]
         for m in (8, 200, 700)
+    },
+    **{
+        f"{t} per channel M={m}": partial(quantized, t, m, activations=t, group_size=None)
+        for t, m in [("float8_e4m3", 40), ("float8_e4m3", 700), ("int8", 200)]
     },
     **{f"moe {t} T={tokens}": partial(mixture, t, tokens) for t in ("float4_e2m1", None) for tokens in (3, 600)},
     "moe fp8 by fp8": partial(mixture, "float8_e4m3", 600, "float8_e4m3"),

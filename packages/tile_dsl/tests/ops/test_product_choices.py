@@ -114,11 +114,12 @@ def test_results_that_leave_through_shared_memory(dtype, activations, activation
     ],
     ids=str,
 )
-def test_weights_that_stay_in_shared_memory(row):
+@pytest.mark.parametrize("group_size", [128, None])
+def test_weights_that_stay_in_shared_memory(row, group_size):
     """The tokens are halves up to 3.5, which fp8 keeps exactly. K is long enough for the ring to wrap."""
     x = np.random.default_rng(0).integers(-7, 8, (row[0] + 5, 1400)).astype(np.float16) / 2
     x[:, 0] = 3.5
-    weight = ops.quantize(normal(330, 1400), "float8_e4m3", 128, activations="float8_e4m3")
+    weight = ops.quantize(normal(330, 1400), "float8_e4m3", group_size, activations="float8_e4m3")
     work = prepared(prepare, launcher.to_device(x), weight)
     (rounding, given), (usual, arguments) = work.launches
     if "Hopper" not in usual.name:
@@ -130,6 +131,32 @@ def test_weights_that_stay_in_shared_memory(row):
     assert np.linalg.norm(work.result.numpy() - expected) <= 2e-3 * np.linalg.norm(expected)
     variant = kernel.variant(*arguments)
     assert not variant.notes and "ldmatrix" not in variant.ptx
+
+
+@pytest.mark.parametrize(
+    ("dtype", "activations", "activation", "row"),
+    [
+        ("float8_e4m3", "float8_e4m3", "silu", (208, 2, 1, 1, 1, 227, 1, 1)),
+        ("uint4", "int8", None, (48, 2, 1, 2, 1, 227, 1, 1)),
+        ("int8", "int8", None, (16, 2, 1, 2, 1, 112, 2, 1)),
+    ],
+    ids=str,
+)
+def test_a_scale_that_is_applied_once_gives_what_it_does_in_every_unit(dtype, activations, activation, row):
+    """K is cut among blocks, and ends within a step."""
+    weight = ops.quantize(normal(256, 2100) * np.logspace(-2, -1, 256)[:, None], dtype, None, activations=activations)
+    x, results = launcher.to_device(normal(row[0] - 3, 2100)), []
+    for one_scale in (False, True):
+        work = prepared(prepare, x, weight, activation=activation)
+        (rounding, given), (usual, arguments) = work.launches
+        if "Hopper" not in usual.name:
+            pytest.skip("needs sm_90a")
+        recipe = usual.source.schedules.fixed["recipe"]
+        assert recipe.one_scale
+        rounding(*given)
+        HopperProduct(replace(recipe, one_scale=one_scale), *row)(*arguments)
+        results.append(work.result.numpy().astype(np.float64))
+    assert np.linalg.norm(results[0] - results[1]) < 1e-4 * np.linalg.norm(results[0])
 
 
 @pytest.mark.parametrize(("m", "n", "streams_out"), [(1100, 4096, True), (1000, 4096, False), (1100, 4100, False)])

@@ -1,4 +1,4 @@
-"""What the Hopper kernels' warps use to hand blocks, and the tensor cores, to one another."""
+"""What the Hopper kernels' warps use to hand blocks to one another."""
 
 # mypy: disable-error-code="valid-type, operator"
 
@@ -48,22 +48,3 @@ class Feed(Class):
     def release(self) -> None:
         self.ring.free()
         self.ring.advance()
-
-
-class Turns(Class):
-    """Lets the warp groups through one after another, round and round."""
-
-    def __init__(self, groups: int, enforced: bool):
-        self.enforced = enforced
-        self.barriers = self.mbarrier.alloc([4] * groups)
-        self.own = self.group_index(128)
-        self.following, self.phase = (self.own + 1) % groups, int32(self.own == 0)
-
-    def take(self) -> None:
-        if self.enforced:
-            self.mbarrier.wait(self.barriers[self.own], self.phase)
-            self.phase = self.phase ^ 1
-
-    def pass_on(self) -> None:
-        if self.enforced:
-            self.mbarrier.arrive(self.barriers[self.following], per_warp=True)

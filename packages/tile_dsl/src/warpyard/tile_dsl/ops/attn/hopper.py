@@ -17,7 +17,8 @@ from ...program import RegisterTensor
 from ...surface import Class
 from ...utils import cdiv
 from ..outlet import SHARED_BYTES, Outlet
-from .feeds import Feed, Turns, register_budgets
+from ..turns import Turns
+from .feeds import Feed, register_budgets
 from .form import Form
 from .online_softmax import Logits, OnlineSoftmax
 from .problem import STRIDES, AttentionScript, Tile

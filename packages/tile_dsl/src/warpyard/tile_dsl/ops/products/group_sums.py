@@ -2,6 +2,9 @@
 
 A warp group must wait for each such sum, and the tensor cores meanwhile serve another. So that this is enough, the
 loop is turned: the next unit is loaded before the last sum of a unit is added, and decoded along with that.
+
+The additions compete with the tensor cores for the register file, and one with a scale reads more of it. So where a
+row has one scale, the sums are added as they are, and scaled at the end.
 """
 
 # mypy: disable-error-code="valid-type, operator"
@@ -23,16 +26,23 @@ class GroupSums(Class):
         self.product, self.weights, self.tokens, self.ring, self.total = product, weights, tokens, ring, total
         self.part = product.zero_sums(product.recipe.partial_type, product.part_tokens)
         self.in_parts = product.part_tokens < product.block_tokens
+        self.one_scale = product.recipe.one_scale and product.depth == 1
         tokens_at = range(0, product.block_tokens, product.part_tokens)
-        self.turns = [(group, token) for group in range(product.recipe.encoding.groups) for token in tokens_at]
+        self.pieces = [(group, token) for group in range(product.recipe.encoding.groups) for token in tokens_at]
 
-    def run(self, steps: int32) -> None:
-        """A unit's last sum is added as the next turn begins. Tiles in parts measure faster if it ends its own."""
-        product, ring, left = self.product, self.ring, steps
+    def run(self, steps: int32) -> RegisterTensor | None:
+        """Gives the scale that the total still lacks, if it does."""
         # Told that the parts have nothing to do with each other, the assembler gives each its own registers.
         self.never = steps < 0 if self.in_parts else False
+        self.ring.wait()
+        scale = self.weights.band(self.ring.stage, 0, 0, []).scales[0] if self.one_scale else None
+        self.loop(steps)
+        return scale
+
+    def loop(self, steps: int32) -> None:
+        """A unit's last sum is added as the next turn begins. Tiles in parts measure faster if it ends its own."""
+        product, ring, left = self.product, self.ring, steps
         loads_early = product.recipe.encoding.dtype.nbits < 8 and not self.in_parts
-        ring.wait()
         first = self.weights.band(ring.stage, 0, 0)
         held = [*self.decoded(first), *first.scales] if self.in_parts else first.units.planes
         scale = self.register_tensor(dtype=float32, layout=first.units.by_row, init=0.0)
@@ -44,10 +54,10 @@ class GroupSums(Class):
                 else:
                     band = self.weights.band(ring.stage, unit, 0, held)
                     fragments, scales = self.decoded(band), band.scales
-                    self.add(scale, self.turns[-1][1])
-                for group, token in self.turns:
+                    self.add(scale, self.pieces[-1][1])
+                for group, token in self.pieces:
                     fragments = self.start(band, fragments, unit, group, token)
-                    if (group, token) != self.turns[-1]:
+                    if (group, token) != self.pieces[-1]:
                         self.wgmma.wait_group(0, finished=[self.part])
                         self.add(scales[group], token)
                 self.assign(scale, scales[-1])
@@ -63,14 +73,14 @@ class GroupSums(Class):
                 if not loads_early:
                     self.renew(held, following)
                 if self.in_parts:
-                    self.add(scale, self.turns[-1][1])
+                    self.add(scale, self.pieces[-1][1])
             if left == 0:
                 break
             ring.advance()
         ring.free()
         ring.advance()
         if not self.in_parts:
-            self.add(scale, self.turns[-1][1])
+            self.add(scale, self.pieces[-1][1])
 
     def decoded(self, band: Any) -> list[RegisterTensor]:
         count = 1 if self.product.block_tokens <= _FEW_TOKENS else self.product.fragments
@@ -84,8 +94,8 @@ class GroupSums(Class):
             self.assign(tile, value)
 
     def add(self, scale: RegisterTensor, token: int) -> None:
-        own = slice(token, token + self.product.part_tokens)
-        self.total[:, own] = self.fma(self.part.to(float32), scale, self.total[:, own])
+        own, part = slice(token, token + self.product.part_tokens), self.part.to(float32)
+        self.total[:, own] = part + self.total[:, own] if self.one_scale else self.fma(part, scale, self.total[:, own])
 
     def await_next(self, more: Any) -> int32:
         """Without `more` stages it takes the present one again, which spares a branch."""
@@ -113,22 +123,28 @@ class GroupSums(Class):
 
 
 class DirectSums(GroupSums):
-    """For weights that the tensor cores read from shared memory. A warp group loads only their scales."""
+    """For weights that the tensor cores read from shared memory. A warp group loads only their scales.
 
-    def run(self, steps: int32) -> None:
+    Warp groups that begin together stay together, and leave the tensor cores idle while they all add. So they start
+    their first sums in turn, after which they stay apart by themselves. With a scale for each group, that costs most
+    tiles more than it saves, and is left out.
+    """
+
+    def loop(self, steps: int32) -> None:
         product, ring, left = self.product, self.ring, steps
-        self.never = steps < 0 if self.in_parts else False
-        ring.wait()
+        product.turns.take()
         while True:
             left = left - 1
             for unit in self.static_range(product.turn_units):
                 codes, scales = self.weights.codes[ring.stage, unit], []
                 fragments = [codes[:, at : at + 32] for at in range(0, UNIT_COLUMNS, 32)]
-                for group, token in self.turns:
+                for group, token in self.pieces:
                     self.start(None, fragments, unit, group, token)
-                    if (group, token) == self.turns[0]:
+                    if (group, token) == self.pieces[0]:
                         scales = self.weights.band(ring.stage, unit, 0, []).scales
-                    ends_stage = unit == product.turn_units - 1 and (group, token) == self.turns[-1]
+                    if (unit, group, token) == (0, 0, 0):
+                        product.turns.pass_on(when=left == steps - 1)
+                    ends_stage = unit == product.turn_units - 1 and (group, token) == self.pieces[-1]
                     if ends_stage:
                         self.await_next(left > 0)
                         self.fence.proxy_async()

@@ -10,6 +10,7 @@ from ...pipeline import Ring
 from ...program import GlobalTensor, RegisterTensor, SharedTensor
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS
+from ..turns import Turns
 from .cost import BYTE_RATES, Rates
 from .group_sums import DirectSums, GroupSums
 from .output import staging_bytes
@@ -111,6 +112,7 @@ class HopperProduct(Product):
         with self.thread_group(0, self.consumers):
             if self.moves_registers:
                 self.register_budget(self.budgets[1])
+            self.turns = Turns(self.row_groups, self.recipe.one_scale) if self.direct else None
             self.dependent.wait()
             for index in self.range(jobs.count, unroll=1):
                 self.consume(jobs, jobs.find(index), weights, x_ring, ring)
@@ -161,14 +163,15 @@ class HopperProduct(Product):
         early = jobs.output.load_early(place)
         sums = [self.zero_sums() for _ in range(self.bands)]
         tokens = x_ring[:, self.group_index(self.threads) if self.depth > 1 else 0]
+        scale = None
         if self.recipe.scales_sums:
-            (DirectSums if self.direct else GroupSums)(self, weights, tokens, ring, sums[0]).run(stop - start)
+            scale = (DirectSums if self.direct else GroupSums)(self, weights, tokens, ring, sums[0]).run(stop - start)
         else:
             self.accumulate(sums, weights, tokens, ring, stop - start)
         if self.depth > 1:
             self.fold(jobs, sums[0], early, job)
         else:
-            jobs.finish(sums, early, job)
+            jobs.finish(sums, early, job, scale)
 
     def accumulate(
         self, sums: list[RegisterTensor], weights: Any, tokens: SharedTensor, ring: Ring, steps: int32

@@ -162,6 +162,7 @@ def multiply(
         is_packed and weight.settled and not layer.experts,
         1 << (m - 1).bit_length() if m <= 4 else 0,
         m * n > _WAVE and not layer.experts and suits_tma([view("out", out)], [layer.outputs]),
+        narrow is not None and weight.group_size >= k,
     )
     stored = (weight.units, weight.gains) if is_packed else (weight, None)
     # TMA needs every row to start at a multiple of 16 bytes.

@@ -148,14 +148,17 @@ class Jobs(Class):
         first = max(min(own, (cdiv(m, 8) * 8 if self.product.staged else m) - self.product.block_tokens), 0)
         return tile, start, stop, Place(expert, row_tile, first, own, end)
 
-    def finish(self, sums: list[RegisterTensor], early: tuple[Any, ...], job: tuple[Any, ...]) -> None:
+    def finish(
+        self, sums: list[RegisterTensor], early: tuple[Any, ...], job: tuple[Any, ...], scale: Any = None
+    ) -> None:
+        """A `scale` comes last. Before the join, it would have the assembler place the sums in slower registers."""
         tile, start, stop, place = job
         if start > 0:
             self.partials.spill(sums, tile)
         else:
             if stop < self.schedule.steps:
                 self.partials.join(sums, tile)
-            self.output.store(sums, early, place)
+            self.output.store(sums if scale is None else [each * scale for each in sums], early, place)
 
     def close(self) -> None:
         if self.product.recipe.experts:

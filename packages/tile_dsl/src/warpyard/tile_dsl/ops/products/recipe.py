@@ -38,6 +38,8 @@ class Recipe:
     """If not 0, there are at most so many tokens, and no more are fetched: TMA is slow to make up missing ones."""
     streams_out: bool = False
     """Whether TMA can store the result, and blocks have further tiles behind which to hide that."""
+    one_scale: bool = False
+    """Whether a row's scale is the same all along K. Only 8-bit activations have a use for knowing that."""
 
     @property
     def quantises(self) -> bool:
