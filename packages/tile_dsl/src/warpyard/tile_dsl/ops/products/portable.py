@@ -38,7 +38,7 @@ class PortableProduct(Product):
         self.stages = min((shared_kib * 1024 - self.table_bytes) // self.stage_bytes, 8)
         self.lags = block_tokens > 32 and step_units == 1 and not recipe.scales_sums
         self.rates = LAGGING_RATES if self.lags else PORTABLE_RATES
-        self.lead_units = 1 if self.lags else Product.lead_units
+        self.lead_units = 1 if self.lags else 0
 
     def is_possible(self) -> bool:
         """Groups that are summed apart double the registers that a tile takes."""
