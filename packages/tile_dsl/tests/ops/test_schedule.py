@@ -18,7 +18,11 @@ RECORDER = """
 from warpyard.tile_dsl.ops.products.schedule import Schedule
 
 class Recorder(td.Script):
-    step_units, lead_units, column_bytes, leaves_room = 1, 4, 700, False
+    column_bytes, leaves_room = 700, False
+
+    def __init__(self, step_units, lead_units):
+        super().__init__()
+        self.step_units, self.lead_units = step_units, lead_units
 
     def __call__(self, down: int32, across: int32, steps: int32, slots: int32, in_step: int32, p: ~int32):
         self.attrs.blocks, self.attrs.warps = slots, 1
@@ -35,19 +39,22 @@ class Recorder(td.Script):
 
 @pytest.fixture(scope="module")
 def recorder(load):
-    return load(RECORDER)["Recorder"]()
+    return load(RECORDER)["Recorder"]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@pytest.mark.parametrize(("step_units", "lead_units"), [(1, 4), (2, 4), (4, 4), (1, 1), (2, 0)])
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.integers(1, 8), st.integers(1, 6), st.integers(1, 200), st.integers(1, 24), st.booleans())
 @example(2, 4, 100, 13, True)
 @example(1, 5, 150, 13, True)
 @example(1, 7, 70, 12, False)
-def test_every_step_is_taken_once_and_reaches_its_owner(recorder, run, down, across, steps, slots, in_step):
+def test_every_step_is_taken_once_and_reaches_its_owner(
+    recorder, run, step_units, lead_units, down, across, steps, slots, in_step
+):
     jobs = np.full((slots, down * across, 8), -1, np.int32)
-    run(recorder, down, across, steps, slots, int(in_step), jobs)
+    run(recorder(step_units, lead_units), down, across, steps, slots, int(in_step), jobs)
     left = down * across % slots
-    cut, taken, tiles = plan_cut(left, steps, 1, slots, in_step), [], []
+    cut, taken, tiles = plan_cut(left, steps, step_units, slots, in_step), [], []
     for tile in jobs.transpose(1, 0, 2):
         blocks = sorted(np.flatnonzero(tile[:, 0] >= 0), key=lambda block: tile[block, 1])
         _, starts, stops, workers, places, others, token_tiles, row_tiles = tile[blocks].T.tolist()
@@ -67,7 +74,7 @@ def test_every_step_is_taken_once_and_reaches_its_owner(recorder, run, down, acr
 @pytest.mark.parametrize(("tiles", "steps", "slots", "cuts"), [(5, 23, 20, 4), (8, 100, 13, 2), (5, 150, 13, 3)])
 def test_tiles_that_have_weights_in_common_are_cut_alike(recorder, run, tiles, steps, slots, cuts):
     jobs = np.full((slots, tiles, 8), -1, np.int32)
-    run(recorder, tiles, 1, steps, slots, 1, jobs)
+    run(recorder(1, 4), tiles, 1, steps, slots, 1, jobs)
     (starts,) = {frozenset(tile[:, 1].tolist()) - {-1} for tile in jobs.transpose(1, 0, 2)}
     assert len(starts) == cuts
 
