@@ -42,8 +42,8 @@ def recorder(load):
     return load(RECORDER)["Recorder"]
 
 
-@pytest.mark.parametrize(("step_units", "lead_units"), [(1, 4), (2, 4), (4, 4), (1, 1), (2, 0)])
-@settings(max_examples=40, derandomize=True, deadline=None)
+@pytest.mark.parametrize(("step_units", "lead_units"), [(1, 4), (2, 4), (4, 4), (1, 1), (1, 0), (2, 0)])
+@settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.integers(1, 8), st.integers(1, 6), st.integers(1, 200), st.integers(1, 24), st.booleans())
 @example(2, 4, 100, 13, True)
 @example(1, 5, 150, 13, True)
