@@ -51,8 +51,11 @@ def load(out: Emitter, address: Scalar, width: int, mask: Any = True, order: str
     return [(word, min(width, 32)) for word in words]
 
 
-def store(out: Emitter, address: Scalar, width: int, words: Sequence[str], mask: Any = True, hint: str = "") -> None:
-    text = f"st.{_space(address)}{hint}.{_SUFFIXES[width]} [%0], {operand_list(1, len(words)) if width > 32 else '%1'};"
+def store(
+    out: Emitter, address: Scalar, width: int, words: Sequence[str], mask: Any = True, hint: str = "", order: str = ""
+) -> None:
+    opcode = f"st{order}.{_space(address)}{hint}.{_SUFFIXES[width]}"
+    text = f"{opcode} [%0], {operand_list(1, len(words)) if width > 32 else '%1'};"
     guarded(out, text, [], [address, *(("r", word) for word in words)], mask)
 
 

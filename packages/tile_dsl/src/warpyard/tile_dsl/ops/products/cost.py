@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS, UNIT_ROWS
+from .partials import fetched_together
 from .recipe import Recipe
 from .schedule import plan_cut
 
@@ -47,6 +48,8 @@ class Rates(NamedTuple):
     store: float = 30.3
     """A million results out of one multiprocessor."""
     join: float = 1.28
+    mail: float = 0.7
+    """In place of `join`, for each time that the owner collects sums which need no counter."""
     partial: float = 43.7
     """A million partial sums into or out of one multiprocessor."""
     start: float = 2.03
@@ -194,6 +197,7 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     loop = _overlapped(stepping * doubled, reading, sharpness=6)
     results = 1e-6 * tokens * rows
     ending = (rounds + (left > 0)) * (rates.tile + rates.store * results)
-    joining = rates.join + rates.partial * results * pieces if pieces > 1 else 0.0
+    meeting = rates.mail * cdiv(pieces - 1, fetched_together(tile)) if tile.mails else rates.join
+    joining = meeting + rates.partial * results * pieces if pieces > 1 else 0.0
     starting = rates.start + rates.crowding * (not (tile.leaves_room or recipe.experts)) / tile.residents**2
     return starting + loop + ending + joining

@@ -5,7 +5,7 @@
 from typing import Any
 
 from ...dtypes import float32, int32, void_p
-from ...layout import local, spatial, wgmma_accumulator_layout
+from ...layout import spatial, wgmma_accumulator_layout
 from ...pipeline import Ring
 from ...program import GlobalTensor, RegisterTensor, SharedTensor
 from ...utils import cdiv
@@ -14,6 +14,7 @@ from ..turns import Turns
 from .cost import BYTE_RATES, Rates
 from .group_sums import DirectSums, GroupSums
 from .output import staging_bytes
+from .partials import by_thread
 from .product import Jobs, Product
 from .recipe import Recipe
 from .tokens import Place
@@ -46,6 +47,7 @@ class HopperProduct(Product):
         super().__init__(recipe, block_tokens, warp_groups, bands, step_units, residents, depth)
         self.rates = BYTE_RATES if recipe.quantises else Rates()
         self.consumers, self.batch = 128 * warp_groups, batch
+        self.chains = 1 if batch else self.chains
         self.height = recipe.height or block_tokens
         missing = (block_tokens - self.height) * step_units * UNIT_COLUMNS * recipe.operand_type.nbytes
         self.fetched_bytes = self.stage_bytes - missing
@@ -107,13 +109,13 @@ class HopperProduct(Product):
             with self.single_thread():
                 if self.early_steps:
                     self.start_early(jobs, weights, ring)
-                self.dependent.wait()
                 self.produce(jobs, weights, activations, x_ring, ring)
+                # A block with no job keeps its place, or the blocks of the next kernel would land unevenly.
+                self.dependent.wait()
         with self.thread_group(0, self.consumers):
             if self.moves_registers:
                 self.register_budget(self.budgets[1])
             self.turns = Turns(self.row_groups, self.recipe.one_scale) if self.direct else None
-            self.dependent.wait()
             for index in self.range(jobs.count, unroll=1):
                 self.consume(jobs, jobs.find(index), weights, x_ring, ring)
             jobs.close()
@@ -142,6 +144,7 @@ class HopperProduct(Product):
         started = int32(self.early_steps)
         for index in self.range(jobs.count, unroll=1):
             _, start, stop, place = jobs.find(index)
+            self.dependent.wait()  # As late as may be: what comes before it overlaps the previous kernel.
             for step in self.range(start, stop, unroll=1):
                 if self.early_steps and self.recipe.settled and started > 0 and index < 2:
                     started -= 1
@@ -160,14 +163,15 @@ class HopperProduct(Product):
 
     def consume(self, jobs: Jobs, job: tuple[Any, ...], weights: Any, x_ring: SharedTensor, ring: Ring) -> None:
         _, start, stop, place = job
-        early = jobs.output.load_early(place)
-        sums = [self.zero_sums() for _ in range(self.bands)]
+        self.dependent.wait()
+        early, sums = jobs.output.load_early(place), self.start_sums()
         tokens = x_ring[:, self.group_index(self.threads) if self.depth > 1 else 0]
         scale = None
         if self.recipe.scales_sums:
             scale = (DirectSums if self.direct else GroupSums)(self, weights, tokens, ring, sums[0]).run(stop - start)
         else:
             self.accumulate(sums, weights, tokens, ring, stop - start)
+        sums = self.merged(sums)
         if self.depth > 1:
             self.fold(jobs, sums[0], early, job)
         else:
@@ -197,7 +201,7 @@ class HopperProduct(Product):
 
     def fold(self, jobs: Jobs, sums: RegisterTensor, early: tuple[Any, ...], job: tuple[Any, ...]) -> None:
         """The warp groups of the first turn add up everyone's sums for their rows, and finish the tile."""
-        own = local(self.block_tokens // 8, 1, 1).spatial(1, self.threads, 1).local(1, 1, 4)
+        own = by_thread(self)
         exchange = self.shared_tensor(dtype=float32, shape=[self.depth, *own.shape])
         self.sync()
         self.store_shared(exchange, self.view(sums, layout=spatial(self.depth, 1, 1, 1) * own))

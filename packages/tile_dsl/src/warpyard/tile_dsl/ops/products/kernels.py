@@ -45,7 +45,9 @@ PORTABLE_NAMES = "block_tokens, warp_groups, bands, step_units, shared_kib, resi
 PORTABLE = [
     *((tokens, 2, 1, 1, 99, 1) for tokens in (8, 16, 32, 64)),
     *((tokens, 2, 1, 2, 80, 2) for tokens in (8, 16)),
-    *((tokens, 1, 2, 1, 48, residents) for tokens in (8, 16) for residents in (2, 3, 4)),
+    *((tokens, 1, 1, 2, 40, 3) for tokens in (8, 16)),
+    *((tokens, 1, 1, 1, 40, residents) for tokens, residents in ((8, 2), (16, 2), (32, 3))),
+    *((tokens, 1, 2, 1, 48, 2) for tokens in (8, 16, 32)),
     *((tokens, 2, 2, 1, 99, 1) for tokens in (8, 16, 32, 48, 64, 80, 96, 112, 128)),
     (32, 2, 1, 1, 48, 2),
 ]

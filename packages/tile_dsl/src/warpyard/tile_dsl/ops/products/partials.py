@@ -5,7 +5,8 @@
 from typing import Any
 
 from ...dtypes import float32, int32
-from ...layout import local
+from ...instructions.mail import collect, post
+from ...layout import RegisterLayout, local
 from ...program import RegisterTensor
 from ...surface import Class
 from .schedule import Schedule
@@ -13,8 +14,15 @@ from .schedule import Schedule
 _FLAG_WORDS = 8
 """Each counter has a 32-byte sector to itself."""
 
-_TOGETHER = 4
-"""Small partial sums are fetched from so many workers at a time."""
+
+def by_thread(product: Any) -> RegisterLayout:
+    """The sums of a band, in the order in which neighbouring threads store them side by side."""
+    return local(product.block_tokens // 8, 1, 1).spatial(1, product.threads, 1).local(1, 1, 4)
+
+
+def fetched_together(product: Any) -> int:
+    """From so many workers at a time, which takes a thread up to 32 registers."""
+    return max(64 // (product.bands * product.block_tokens), 1)
 
 
 class Partials(Class):
@@ -22,8 +30,7 @@ class Partials(Class):
 
     def __init__(self, product: Any, schedule: Schedule, places: int32, tiles: int32):
         """At most so many `tiles` are cut, and their sums take at most so many `places`."""
-        self.product, self.schedule = product, schedule
-        self.by_thread = local(product.block_tokens // 8, 1, 1).spatial(1, product.threads, 1).local(1, 1, 4)
+        self.schedule, self.by_thread, self.together = schedule, by_thread(product), fetched_together(product)
         shape = [max(places, 1), product.bands, *self.by_thread.shape]
         self.sums = self.global_tensor(float32, shape, requires_clean=False)
         self.arrivals = self.global_tensor(int32, [max(tiles, 1), _FLAG_WORDS], requires_clean=True)
@@ -40,15 +47,36 @@ class Partials(Class):
         worker, others = self.schedule.worker, self.schedule.others(tile)
         self.lock_semaphore(self.arrivals[tile, 0], others)
         self.arrivals[tile, 0] = 0
-        together = max(min(64 // (self.product.bands * self.product.block_tokens), _TOGETHER), 1)
         written = self.sums[: worker + others + 1]  # Those past the last read as zero.
-        for first in self.range(worker + 1, worker + others + 1, together, unroll=1):
+        for first in self.range(worker + 1, worker + others + 1, self.together, unroll=1):
             for band, each in enumerate(sums):
                 flat = self.view(each, layout=self.by_thread)
-                places = [[first + other, band, 0, 0, 0] for other in range(together)]
+                places = [[first + other, band, 0, 0, 0] for other in range(self.together)]
                 loaded = [
                     self.load_global(written, offsets=place, dims=[2, 3, 4], layout=self.by_thread, cache="l2_only")
                     for place in places
                 ]
                 for partial in loaded:
                     flat += partial
+
+
+class MailedPartials(Class):
+    """With no counter, which is quicker for narrow tiles. Wide ones would lose more by clearing the workspace."""
+
+    def __init__(self, product: Any, schedule: Schedule, places: int32):
+        self.schedule, self.by_thread, self.together = schedule, by_thread(product), fetched_together(product)
+        self.whole = local(1, product.bands, 1, 1, 1) * self.by_thread
+        self.sums = self.global_tensor(float32, [max(places, 1), *self.whole.shape[1:]], requires_clean=True)
+
+    def spill(self, sums: list[RegisterTensor], tile: int32) -> None:
+        post(self.sums, self.view(sums, layout=self.whole), [self.schedule.place_of_sums(tile), 0, 0, 0, 0], self.whole)
+
+    def join(self, sums: list[RegisterTensor], tile: int32) -> None:
+        start = self.schedule.worker + 1
+        stop, several = start + self.schedule.others(tile), local(self.together, 1, 1, 1, 1) * self.whole
+        for first in self.range(start, stop, self.together, unroll=1):
+            arrived = collect(self.sums[:stop], [max(first, 0), 0, 0, 0, 0], several)
+            for other in self.static_range(self.together):
+                for band, each in enumerate(sums):
+                    flat = self.view(each, layout=self.by_thread)
+                    flat += arrived[other, band]

@@ -77,8 +77,7 @@ class PortableProduct(Product):
         for index in self.range(jobs.count, unroll=1):
             job = jobs.find(index)
             _, start, stop, place = job
-            early = jobs.output.load_early(place)
-            sums = [self.zero_sums() for _ in range(self.bands)]
+            early, sums = jobs.output.load_early(place), self.start_sums()
             feed, ahead = (weights, activations, x_ring, place, stop), self.stages - 1
             self.sync()
             for stage in self.range(ahead, unroll=1):
@@ -98,7 +97,7 @@ class PortableProduct(Product):
             if lagging is not None:
                 lagging.multiply()
                 self.copy_async_wait_all()
-            jobs.finish(sums, early, job)
+            jobs.finish(self.merged(sums), early, job)
         jobs.close()
 
     def fetch(self, feed: Feed, stage: int32, step: int32) -> None:

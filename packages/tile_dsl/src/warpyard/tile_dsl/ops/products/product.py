@@ -5,6 +5,8 @@ so that the weights are the operand that tensor cores take from registers and th
 # mypy: disable-error-code="valid-type, operator"
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import add
 from typing import Any
 
 from ...dtypes import DataType, float32, int32, void_p
@@ -15,18 +17,22 @@ from ...utils import cdiv
 from ..lowbit.packing import UNIT_COLUMNS, UNIT_ROWS
 from .cost import Rates, microseconds
 from .output import Output, StagedOutput
-from .partials import Partials
+from .partials import MailedPartials, Partials
 from .recipe import Recipe
 from .schedule import Schedule
 from .tokens import AllTokens, ExpertTokens, Place, Starts
 from .weights import PackedWeights, PlainWeights
+
+_NARROW_TOKENS = 16
+"""A tile up to this size has so few sums that its time goes into waiting for them."""
 
 
 class Product(Script):
     """A block's tile is `block_tokens` by `bands` bands, and each warp group has 64 rows of every band.
 
     `depth` warp groups share the same rows and take turns along K, which spares a narrow layer a join in memory.
-    `residents` blocks run on a multiprocessor.
+    `residents` blocks run on a multiprocessor. A band has `chains` sums, which take its fragments in turn, so that an
+    `mma.sync` need not wait for the one before it. The owner's part of a tile is `lead_units` longer than the others.
     """
 
     do_not_specialise = ("m", "bias", "token_scales")
@@ -44,8 +50,6 @@ class Product(Script):
     """Whether the tensor cores read the weights from shared memory."""
     staged = False
     """Whether results leave through shared memory."""
-    lead_units = 4
-    """By how much the owner's part of a tile is longer than the others."""
     rates: Rates
 
     def __init__(
@@ -70,6 +74,9 @@ class Product(Script):
         self.table_bytes = 12 * max(1 << (recipe.experts - 1).bit_length(), 32) if recipe.experts else 0
         self.fragments = UNIT_COLUMNS // recipe.fragment_columns
         self.group_fragments = self.fragments // (recipe.encoding.groups if recipe.encoding else 1)
+        self.mails = block_tokens <= _NARROW_TOKENS
+        self.lead_units = 0 if self.mails else 4
+        self.chains = 2 if block_tokens <= _NARROW_TOKENS and not recipe.scales_sums else 1
 
     @classmethod
     def planned(cls, *arguments: Any) -> Any:
@@ -93,6 +100,13 @@ class Product(Script):
         layout = wgmma_accumulator_layout(groups * UNIT_ROWS, tokens or self.block_tokens, groups)
         return self.register_tensor(dtype=dtype, layout=layout, init=0)
 
+    def start_sums(self) -> list[RegisterTensor]:
+        return [self.zero_sums() for _ in range(self.chains * self.bands)]
+
+    def merged(self, sums: list[RegisterTensor]) -> list[RegisterTensor]:
+        """One for each band."""
+        return [reduce(add, sums[band :: self.bands]) for band in range(self.bands)]
+
     def multiply(self, sums: list[RegisterTensor], bands: list[Any], x: SharedTensor, column: int) -> None:
         """Adds the product of a column of units with `x` from `column` onwards, using `mma.sync`."""
         width, apart = self.recipe.fragment_columns, self.recipe.scales_sums
@@ -103,7 +117,8 @@ class Product(Script):
             tokens = self.load_shared(x[:, start : start + together * width].transpose())
             for at in self.static_range(together):
                 group, place = divmod(first + at + 1, self.group_fragments)
-                for band, target, total in zip(bands, targets, sums, strict=True):
+                chain = slice(at % self.chains * self.bands, (at % self.chains + 1) * self.bands)
+                for band, target, total in zip(bands, targets[chain], sums[chain], strict=True):
                     self.dot(band.fragment(first + at), tokens[width * at : width * at + width], target, out=target)
                     if apart and place == 0:
                         self.fma(target.to(float32), band.scales[group - 1], total, out=total)
@@ -135,7 +150,10 @@ class Jobs(Class):
             block = block - idle if block >= idle else schedule.workers + block
         schedule.start(block)
         self.schedule, self.count = schedule, schedule.jobs
-        self.partials = Partials(product, schedule, places, left)
+        if product.mails:
+            self.partials: Any = MailedPartials(product, schedule, places)
+        else:
+            self.partials = Partials(product, schedule, places, left)
         self.output: Any = (StagedOutput if product.staged else Output)(product, pointers, m, n)
 
     def find(self, index: int32) -> tuple[Any, ...]:

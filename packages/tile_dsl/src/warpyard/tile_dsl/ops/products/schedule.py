@@ -84,16 +84,18 @@ class Schedule(Class):
         self.share, self.longer = self.fast_divmod(self.left * steps, self.slots)
         if cut.lined:
             begin, end, earliest = self.border(worker), self.border(worker + 1), 0
+            tile = self.fast_divmod(begin, steps)[0]
+            pieces = self.fast_divmod(end - 1, steps)[0] - tile + 1 if end > begin else 0
         elif worker < cut.parts * self.left:
             tile, part = self.fast_divmod(worker, cut.parts)
-            begin, end, earliest = tile * steps + self.part_start(part), tile * steps + self.part_start(part + 1), 0
+            begin, end = tile * steps + self.part_start(part), tile * steps + self.part_start(part + 1)
+            earliest, pieces = 0, 1
         else:
             tile, earliest = (worker - cut.parts * self.left) * cut.tails, steps - cut.tail
-            begin, end = tile * steps, min(tile + cut.tails, self.left) * steps if cut.tail > 0 else 0
-        self.begin, self.end, self.earliest = begin, end, earliest
-        self.first_tile = self.fast_divmod(begin, steps)[0]
-        self.pieces = self.fast_divmod(end - 1, steps)[0] - self.first_tile + 1 if end > begin else 0
-        self.jobs = self.pieces + self.rounds
+            pieces = max(min(cut.tails, self.left - tile), 0) if cut.tail > 0 else 0
+            begin, end = tile * steps, (tile + pieces) * steps
+        self.begin, self.end, self.earliest, self.first_tile, self.pieces = begin, end, earliest, tile, pieces
+        self.jobs = pieces + self.rounds
 
     def border(self, worker: int32) -> int32:
         """Where a worker's share of the line begins. The first `longer` shares have one step more."""
@@ -128,7 +130,9 @@ class Schedule(Class):
 
     def place(self, tile: int32) -> tuple[int32, int32]:
         """The tile's number along the tokens and along the rows."""
-        height = cdiv(_SWEEP_BYTES, self.product.column_bytes)
-        sweep, within = self.fast_divmod(tile, height * self.row_tiles)
-        tall = min(self.token_tiles - sweep * height, height)
-        return sweep * height + within % tall, within // tall
+        token_tile, row_tile, height = int32(0), tile, cdiv(_SWEEP_BYTES, self.product.column_bytes)
+        if self.token_tiles > 1:  # A product of few tokens is short enough for these divisions to show.
+            sweep, within = self.fast_divmod(tile, height * self.row_tiles)
+            row_tile, down = self.fast_divmod(within, min(self.token_tiles - sweep * height, height))
+            token_tile = sweep * height + down
+        return token_tile, row_tile
