@@ -166,7 +166,7 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     slots = multiprocessors * tile.residents
     tiles = max(round(token_tiles * cdiv(n, rows)), 1)
     rounds, left = divmod(tiles, slots)
-    cut = plan_cut(left, steps, tile.step_units, slots, not recipe.experts and token_tiles > 1)
+    cut = plan_cut(tile, left, steps, slots, not recipe.experts and token_tiles > 1)
     blocks = slots if rounds else cut.sharers
     together = cdiv(blocks, multiprocessors)
 

@@ -65,7 +65,7 @@ class HopperProduct(Product):
         # Groups that are summed apart need registers for that, so a wide tile takes them in two parts.
         self.part_tokens = block_tokens // 2 if block_tokens > 176 else block_tokens
         sums = (bands * block_tokens + recipe.scales_sums * self.part_tokens) // 2
-        self.moves_registers = sums > (96 if warp_groups == 2 else 64)
+        self.moves_registers = sums > (96 if warp_groups == 2 and bands == 1 else 64)
         self.budgets = (32, 160) if warp_groups > 2 else (24, 240) if recipe.scales_sums else (40, 232)
 
     def __call__(

@@ -32,7 +32,10 @@ class Product(Script):
 
     `depth` warp groups share the same rows and take turns along K, which spares a narrow layer a join in memory.
     `residents` blocks run on a multiprocessor. A band has `chains` sums, which take its fragments in turn, so that an
-    `mma.sync` need not wait for the one before it. The owner's part of a tile is `lead_units` longer than the others.
+    `mma.sync` need not wait for the one before it.
+
+    Handing over a tile's sums takes about as long as multiplying `join_units` units, and the owner's part is
+    `lead_units` longer than the others. A tile that `mails` its sums does so with no counter.
     """
 
     do_not_specialise = ("m", "bias", "token_scales")
@@ -75,7 +78,7 @@ class Product(Script):
         self.fragments = UNIT_COLUMNS // recipe.fragment_columns
         self.group_fragments = self.fragments // (recipe.encoding.groups if recipe.encoding else 1)
         self.mails = block_tokens <= _NARROW_TOKENS
-        self.lead_units = 0 if self.mails else 4
+        self.join_units, self.lead_units = (2, 0) if self.mails else (4, 4)
         self.chains = 2 if block_tokens <= _NARROW_TOKENS and not recipe.scales_sums else 1
 
     @classmethod

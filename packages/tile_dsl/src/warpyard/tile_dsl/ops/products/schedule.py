@@ -27,9 +27,6 @@ from ...surface import Class
 from ...translate import inline
 from ...utils import cdiv
 
-_JOIN_UNITS = 4
-"""About as many units can be multiplied in the time that it takes to hand over a tile's sums."""
-
 _GAIN_UNITS = 6
 """Tails or a line must spare each worker so many units, to pay for the further piece."""
 
@@ -51,16 +48,16 @@ class Cut(NamedTuple):
 
 
 @inline
-def plan_cut(tiles: int32, steps: int32, step_units: int, slots: int32, in_step: Any, known: Callable = int) -> Cut:
+def plan_cut(product: Any, tiles: int32, steps: int32, slots: int32, in_step: Any, known: Callable = int) -> Cut:
     """For the `tiles` left over, which stay `in_step` if they have weights in common. Quotients go through `known`."""
-    units = steps * step_units
-    finest = min(min(units // 4, 4 + units // 16), steps) if units > 2 * _JOIN_UNITS else 1
+    units, join = steps * product.step_units, product.join_units
+    finest = min(min(units // join, 4 + units // 16), steps) if units > 2 * join else 1
     parts = known(min(slots // max(tiles, 1), finest))
     spare = slots - parts * tiles if parts < finest else 0
     tails = known(max(tiles - 1, 0) // max(spare, 1) + 1)
     # A spare worker hands over sums after each tail, and should end when the others do.
-    length = known(max(units - parts * (tails - min(parts - 1, 1)) * _JOIN_UNITS, 0) // (parts * tails + 1))
-    tail = length // step_units if in_step and spare > 0 and length >= _GAIN_UNITS * parts else 0
+    length = known(max(units - parts * (tails - min(parts - 1, 1)) * join, 0) // (parts * tails + 1))
+    tail = length // product.step_units if in_step and spare > 0 and length >= _GAIN_UNITS * parts else 0
     lined = not in_step and spare * units > _GAIN_UNITS * slots * parts
     return Cut(parts, spare, lined, tail, tails, slots if lined or tail > 0 else parts * tiles)
 
@@ -74,7 +71,7 @@ class Schedule(Class):
         known = int32 if product.leaves_room else precomputed
         self.rounds = known(token_tiles * row_tiles // slots)
         self.left = token_tiles * row_tiles - self.rounds * slots
-        self.cut = cut = plan_cut(self.left, steps, product.step_units, slots, in_step, known)
+        self.cut = cut = plan_cut(product, self.left, steps, slots, in_step, known)
         self.workers = slots if self.rounds > 0 else cut.sharers
 
     def start(self, block: int32) -> None:
@@ -84,18 +81,16 @@ class Schedule(Class):
         self.share, self.longer = self.fast_divmod(self.left * steps, self.slots)
         if cut.lined:
             begin, end, earliest = self.border(worker), self.border(worker + 1), 0
-            tile = self.fast_divmod(begin, steps)[0]
-            pieces = self.fast_divmod(end - 1, steps)[0] - tile + 1 if end > begin else 0
         elif worker < cut.parts * self.left:
             tile, part = self.fast_divmod(worker, cut.parts)
-            begin, end = tile * steps + self.part_start(part), tile * steps + self.part_start(part + 1)
-            earliest, pieces = 0, 1
+            begin, end, earliest = tile * steps + self.part_start(part), tile * steps + self.part_start(part + 1), 0
         else:
             tile, earliest = (worker - cut.parts * self.left) * cut.tails, steps - cut.tail
-            pieces = max(min(cut.tails, self.left - tile), 0) if cut.tail > 0 else 0
-            begin, end = tile * steps, (tile + pieces) * steps
-        self.begin, self.end, self.earliest, self.first_tile, self.pieces = begin, end, earliest, tile, pieces
-        self.jobs = pieces + self.rounds
+            begin, end = tile * steps, min(tile + cut.tails, self.left) * steps if cut.tail > 0 else 0
+        self.begin, self.end, self.earliest = begin, end, earliest
+        self.first_tile = self.fast_divmod(begin, steps)[0]
+        self.pieces = self.fast_divmod(end - 1, steps)[0] - self.first_tile + 1 if end > begin else 0
+        self.jobs = self.pieces + self.rounds
 
     def border(self, worker: int32) -> int32:
         """Where a worker's share of the line begins. The first `longer` shares have one step more."""
