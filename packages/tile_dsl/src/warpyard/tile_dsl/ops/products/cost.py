@@ -53,6 +53,8 @@ class Rates(NamedTuple):
     partial: float = 43.7
     """A million partial sums into or out of one multiprocessor."""
     start: float = 2.03
+    warps: float = 0.0
+    """Starting, for each warp group of a multiprocessor. Dependent launch hides it."""
     crowding: float = 1.2
     """Starting, for a block that has no room beside another kernel. This and `doubling` show only between unlike
     kernels, so they were read off chains of layers and are not fitted."""
@@ -88,36 +90,46 @@ BYTE_RATES = Rates(
 """For Hopper with 8-bit activations."""
 
 PORTABLE_RATES = Rates(
-    product=0.529,
-    issue=0.0359,
-    decode=0.0369,
-    operands=4.72,
-    idle=0.155,
-    step=0.126,
-    fetch=7.99,
-    cache=0.115,
-    latency=0.551,
-    memory=0.28,
-    tile=0.489,
-    store=58.1,
-    join=0.991,
-    partial=124.0,
-    narrow=0.5,
+    product=0.665,
+    narrow=0.398,
+    issue=0.0615,
+    decode=0.0218,
+    operands=14.3,
+    scaling=1.64,
+    idle=0.117,
+    step=0.0964,
+    fetch=7.75,
+    cache=0.113,
+    latency=0.61,
+    memory=0.236,
+    tile=0.49,
+    store=156.0,
+    join=0.666,
+    mail=0.418,
+    partial=64.7,
+    start=1.25,
+    warps=0.215,
+    crowding=0.0,
     power=0.0,
 )
 
-LAGGING_RATES = PORTABLE_RATES._replace(
+LAGGING_RATES = Rates(
     product=0.476,
+    issue=0.0359,
     decode=0.0169,
     operands=23.2,
+    idle=0.155,
     step=0.0827,
+    fetch=7.99,
     cache=0.25,
     latency=0.944,
+    memory=0.28,
     tile=0.387,
     store=34.4,
     join=1.86,
     partial=42.1,
     start=0.851,
+    power=0.0,
 )
 """For the portable kernel's large tiles."""
 
@@ -168,7 +180,7 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     rounds, left = divmod(tiles, slots)
     cut = plan_cut(tile, left, steps, slots, not recipe.experts and token_tiles > 1)
     blocks = slots if rounds else cut.sharers
-    together = cdiv(blocks, multiprocessors)
+    together = tile.residents if blocks > multiprocessors else 1  # Blocks need not land evenly.
 
     units, elements = together * tile.step_units * tile.block_units, 1e-6 * tokens * UNIT_COLUMNS
     product = rates.product * elements * UNIT_ROWS * (1 + rates.power * (blocks / together / multiprocessors) ** 2)
@@ -199,5 +211,5 @@ def microseconds(tile: Any, m: int, n: int, k: int, device: Mapping[str, int], r
     ending = (rounds + (left > 0)) * (rates.tile + rates.store * results)
     meeting = rates.mail * cdiv(pieces - 1, fetched_together(tile)) if tile.mails else rates.join
     joining = meeting + rates.partial * results * pieces if pieces > 1 else 0.0
-    starting = rates.start + rates.crowding * (not (tile.leaves_room or recipe.experts)) / tile.residents**2
-    return starting + loop + ending + joining
+    crowding = rates.crowding * (not (tile.leaves_room or recipe.experts)) / tile.residents**2
+    return rates.start + rates.warps * warp_groups + crowding + loop + ending + joining
