@@ -61,7 +61,7 @@ class Partials(Class):
 
 
 class MailedPartials(Class):
-    """With no counter, which is quicker for narrow tiles. Wide ones would lose more by clearing the workspace."""
+    """With no counter, which is quicker for narrow tiles. Wider ones gain nothing, as they have more to clear."""
 
     def __init__(self, product: Any, schedule: Schedule, places: int32):
         self.schedule, self.by_thread, self.together = schedule, by_thread(product), fetched_together(product)

@@ -77,11 +77,12 @@ class PortableProduct(Product):
         for index in self.range(jobs.count, unroll=1):
             job = jobs.find(index)
             _, start, stop, place = job
-            early, sums = jobs.output.load_early(place), self.start_sums()
             feed, ahead = (weights, activations, x_ring, place, stop), self.stages - 1
-            self.sync()
+            if index > 0:
+                self.sync()
             for stage in self.range(ahead, unroll=1):
                 self.fetch(feed, stage, start + stage)
+            early, sums = jobs.output.load_early(place), self.start_sums()
             stage, free, lagging = int32(0), int32(ahead), Lagging(self, sums) if self.lags else None
             for step in self.range(start, stop, unroll=1):
                 self.copy_async_wait_group(ahead - 1)
