@@ -10,6 +10,8 @@ from warpyard import launcher
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import ops
 from warpyard.tile_dsl.dtypes import data_type
+from warpyard.tile_dsl.ops.calls import prepared
+from warpyard.tile_dsl.ops.products.experts import prepare_grouped
 from warpyard.tile_dsl.ops.products.routing import Ranking
 
 BF16 = ml_dtypes.bfloat16
@@ -40,13 +42,19 @@ def error(found, expected):
     return np.linalg.norm(found.astype(np.float64) - expected) / max(np.linalg.norm(expected), 1e-30)
 
 
-def check_grouped(x, weight, starts, bias=None, bound=2e-3):
-    matrices, borders = exact(weight), np.maximum.accumulate(np.clip(starts, 0, len(x)))
+def grouped(x, weight, borders, bias=None):
+    matrices = exact(weight)
     expected = np.zeros((len(x), matrices.shape[1]))
     for expert, (first, end) in enumerate(zip(borders, borders[1:], strict=False)):
         expected[first:end] = x[first:end].astype(np.float64) @ matrices[expert].T + (
             0 if bias is None else bias[expert]
         )
+    return expected
+
+
+def check_grouped(x, weight, starts, bias=None, bound=2e-3):
+    borders = np.maximum.accumulate(np.clip(starts, 0, len(x)))
+    expected = grouped(x, weight, borders, bias)
     found = call(ops.grouped_matmul, x, weight, starts, bias, out=np.full(expected.shape, np.nan, x.dtype))
     assert error(found, expected) <= bound
     assert not found[: borders[0]].any() and not found[borders[-1] :].any()
@@ -88,6 +96,44 @@ def test_grouped_in_fp8(m):
     x[:, 0] = 3.5
     weight = ops.quantize(normal(3, 70, 300), "float8_e4m3", activations="float8_e4m3")
     check_grouped(x, weight, np.array([0, m - 2, m - 2, m]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "activations", "m"),
+    [
+        ("float4_e2m1", None, 7),
+        *(
+            pytest.param(*case, marks=pytest.mark.full)
+            for case in [("float4_e2m1", None, 19), (None, None, 19), ("int4", "int8", 19)]
+        ),
+    ],
+)
+def test_each_configuration_for_few_tokens_follows_new_starts(path, dtype, activations, m):
+    """The starts decide where K is cut, so each launch meets a workspace that other cuts have used.
+
+    The tokens are whole numbers up to 127, which int8 keeps exactly.
+    """
+    x, weight = np.random.default_rng(0).integers(-127, 128, (m, 1024)).astype(np.float16), normal(4, 130, 1024) / 8
+    x[:, 0] = 127
+    weight = ops.quantize(weight, dtype, 32, activations=activations) if dtype else weight
+    held, spread, lone = weight if dtype else launcher.to_device(weight), [0, 1, 1, 3, m], [0, 0, m, m, m]
+    tokens, starts = launcher.to_device(x), [launcher.to_device(np.int32(each)) for each in (spread, lone)]
+    kernel, arguments = prepared(prepare_grouped, tokens, held, starts[0]).launches[-1]
+
+    def product(config, starts):
+        work = prepared(prepare_grouped, tokens, held, starts)
+        *before, (usual, last) = work.launches
+        for each, values in (*before, (usual.using(config=config), last)):
+            each(*values)
+        return work.result.numpy()
+
+    configs = list(kernel.call(*arguments).configs())
+    assert len(configs) > 1
+    for config in configs:
+        first, other, again = (product(config, starts[at]) for at in (0, 1, 0))
+        assert error(first, grouped(x, weight, spread)) <= 2e-3
+        assert error(other, grouped(x, weight, lone)) <= 2e-3
+        assert first.tobytes() == again.tobytes()
 
 
 def layer(x, gate_up, down, experts, shares, biases=(None, None), clamped=False):
