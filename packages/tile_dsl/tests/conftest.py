@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from warpyard import launcher
-from warpyard.launcher.devices.emulated import Emulator
 from warpyard.launcher.frontends import devices
 
 
@@ -28,27 +27,8 @@ def run():
 
 @pytest.fixture(autouse=True)
 def checked(monkeypatch):
-    """The emulator then also reports races and the use of values that nothing wrote."""
+    """The emulator then also reports races, the use of values that nothing wrote, and workspaces left unclean."""
     monkeypatch.setenv("WARPYARD_CHECK", "1")
-
-
-@pytest.fixture(autouse=True)
-def workspaces_left_clean(monkeypatch):
-    """Results would not show what a kernel leaves behind, since the emulator's threads always run in one order."""
-    prepare = Emulator.prepare
-
-    def watched(device, plan, stream=0):
-        launch = prepare(device, plan, stream)
-
-        def launch_and_look():
-            launch()
-            own = [memory for (_, ptx), memory in device._pool(0).items() if ptx == plan.variant.ptx]
-            dirty = sum(np.count_nonzero(device.read(memory.address, memory.nbytes)) for memory in own)
-            assert not dirty, f"{plan.variant.entry} left {dirty} bytes set in a workspace that must be clean"
-
-        return launch_and_look
-
-    monkeypatch.setattr(Emulator, "prepare", watched)
 
 
 @pytest.fixture

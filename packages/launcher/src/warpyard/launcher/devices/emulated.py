@@ -118,16 +118,32 @@ class Emulator(Device):
             if ptx is not None:
                 self.fill(memory.address, 0, memory.nbytes)
 
+    def _check_left_zero(self, entry: str, workspaces: list[tuple[int, int]]) -> None:
+        """Results may not show this fault: the threads always run in one order, and a test may launch only once."""
+        from ..emulator import KernelError
+
+        for number, (address, nbytes) in enumerate(workspaces, 1):
+            (places,) = self.read(address, nbytes).nonzero()
+            if len(places):
+                raise KernelError(
+                    f"Kernel {entry} left byte {places[0]} of its zeroed workspace {number} set "
+                    f"({len(places)} of {nbytes} bytes in all). Nothing clears it before the next launch.",
+                    "workspace",
+                )
+
     def prepare(self, plan: Plan, stream: int = 0) -> Callable[[], Any]:
         from ..emulator import Region, encode_tensor_map
 
         if plan.is_empty:
             return lambda: None
         module, regions, params = _module(plan.variant.ptx), list(_regions(plan)), []
+        zeroed: list[tuple[int, int]] = []
         for index, param in enumerate(plan.params):
             if isinstance(param, Scratch):
                 address = self.workspace(plan, index, param, 0).address if param.nbytes else 0
-                regions += [Region("workspace", address, param.nbytes)] * bool(address)
+                if address:
+                    regions.append(Region("workspace", address, param.nbytes))
+                    zeroed += [(address, param.nbytes)] * param.zeroed
                 params.append(address.to_bytes(8, "little"))
             else:
                 params.append(encode_tensor_map(param) if isinstance(param, TensorMapFields) else param)
@@ -147,6 +163,8 @@ class Emulator(Device):
                         target=self.target,
                         cooperative="cooperative" in plan.variant.launch.flags,
                     )
+                    if settings.check():
+                        self._check_left_zero(plan.variant.entry, zeroed)
                 except BaseException:
                     self._clean_workspaces()
                     raise
