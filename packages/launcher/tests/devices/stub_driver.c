@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 enum { OK, INVALID_VALUE, NOT_INITIALIZED = 3, INVALID_CONTEXT = 201, INVALID_HANDLE = 400, PER_THREAD = 2 };
+enum { DEVICE_ORDINAL = 9 };
 typedef int64_t Handle;
 typedef struct { unsigned sizes[7]; Handle stream; } Config;
 typedef struct { char *start; size_t size; int gpu; } Allocation;
@@ -67,6 +68,7 @@ int cuMemAlloc(char **address, size_t size) {
 
 int cuPointerGetAttribute(int *gpu, int which, char *address) {
     READY;
+    if (which != DEVICE_ORDINAL) return INVALID_VALUE;
     for (Allocation *each = allocations; each < allocations + allocated; each++)
         if (each->start <= address && address < each->start + each->size) return *gpu = each->gpu, OK;
     return INVALID_VALUE;

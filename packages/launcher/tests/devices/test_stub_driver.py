@@ -254,6 +254,16 @@ def test_the_second_gpu_is_used_alone_and_the_context_is_put_back():
 
 
 @on_stub()
+def test_an_address_finds_its_gpu_though_some_releases_of_the_bindings_always_name_the_first():
+    arrays = [launcher.zeros(1, device=gpu) for gpu in (0, 1)]
+    devices.driver.api().cuPointerGetAttribute = lambda *_: (0, 0)
+    for current in 0, 1:
+        driver().cuCtxSetCurrent(ctypes.c_int64(1 + current))
+        addresses = [arrays[0].address, np.uint64(arrays[1].address), 4096, 0]
+        assert [devices.gpu_holding(each) for each in addresses] == [0, 1, current, current]
+
+
+@on_stub()
 def test_bare_addresses_go_to_the_gpu_that_the_thread_is_using():
     kernel = copy()
     devices.gpu_count()

@@ -14,6 +14,7 @@ _LIBRARY = "libcuda.so.1"
 _NOT_INITIALISED, _LINK_TIME_STUB, _NO_DEVICE = 3, 34, 100
 _USE_EMULATOR = "set WARPYARD_DEVICE=emulator to run on the CPU"
 _CAPTURE_ACTIVE = 1
+_DEVICE_ORDINAL = 9
 _STICKY = {700, 702, 710, *range(714, 720), 721}
 
 
@@ -121,9 +122,8 @@ def current_ordinal() -> int:
 
 
 def ordinal_of(address: int) -> int:
-    if address:
-        which = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        status, ordinal = api().cuPointerGetAttribute(which, address)
-        if not status:
-            return int(ordinal)
+    """This goes through ctypes, because some releases of cuda.bindings (13.2.0, 13.4.1) answer 0 for every GPU."""
+    ordinal, pointer = ctypes.c_int(), ctypes.c_void_p(int(address))
+    if address and not library().cuPointerGetAttribute(ctypes.byref(ordinal), _DEVICE_ORDINAL, pointer):
+        return ordinal.value
     return current_ordinal()
