@@ -8,6 +8,7 @@ A default that is not a literal is written `...`.
 import importlib
 import inspect
 import re
+from enum import EnumType
 from importlib import metadata
 from inspect import Parameter
 from pathlib import Path
@@ -78,7 +79,7 @@ def test_released_names_still_work(home):
         except (AttributeError, KeyError):
             problems.append(f"{path} is gone")
             continue
-        if parameters:
+        if parameters and not isinstance(found, EnumType):  # That signature is Python's, and changed in 3.12.
             problems += [f"{path}: {why}" for why in breaks(signature(parameters), inspect.signature(found))]
     assert problems == []
 
