@@ -98,5 +98,7 @@ def test_ptx_that_a_driver_refuses_is_assembled_here_or_explained(make_scale):
     cubin = cubin_for_old_driver(variant, 13000, hopper)
     assert cubin.startswith(b"\x7fELF") and b"sm_90a" in cubin and b"sm_90a" not in variant.cubin
     future = dataclasses.replace(variant, ptx=re.sub(r"\.version \S+", ".version 19.9", variant.ptx))
+    assert cubin_for_old_driver(future, 13000, hopper).startswith(b"\x7fELF")
+    future = dataclasses.replace(future, ptx=future.ptx.replace("ret;", "teleport.sync; ret;"))
     with pytest.raises(DeviceError, match=r"PTX 19\.9, but this driver \(CUDA 13\.0\)"):
         cubin_for_old_driver(future, 13000, hopper)

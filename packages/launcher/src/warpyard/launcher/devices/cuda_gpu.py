@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import math
+import re
 import weakref
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     import numpy as np
 
 _PTX_TOO_NEW = 222
+_OLDEST_PTX = "9.0"
+"""What every assembler of CUDA 13 reads."""
 
 
 class Gpu(Device):
@@ -223,13 +226,16 @@ class Gpu(Device):
 
 
 def cubin_for_old_driver(variant: Variant, driver_version: int, device: Target) -> bytes:
-    """The wheels' assembler may read PTX that the driver does not, and the driver loads its cubins all the same."""
+    """The wheels' assembler may read PTX that the driver does not, and the driver loads its cubins all the same.
+
+    NVRTC labels all PTX with its own version, so the oldest is tried too. The assembler refuses what that one lacks.
+    """
     from .. import toolchain
 
-    try:
-        return toolchain.assemble(variant.ptx, device, variant.entry).cubin
-    except CompileError:
-        raise DeviceError(_too_new(variant, driver_version, device)) from None
+    for ptx in variant.ptx, re.sub(r"(?m)^\s*\.version\s+[\d.]+", f".version {_OLDEST_PTX}", variant.ptx):
+        with contextlib.suppress(CompileError):
+            return toolchain.assemble(ptx, device, variant.entry).cubin
+    raise DeviceError(_too_new(variant, driver_version, device))
 
 
 def _too_new(variant: Variant, driver_version: int, device: Target) -> str:
