@@ -1,6 +1,7 @@
 """Exported C, compiled and run against a stand-in driver."""
 
 import ctypes
+import dataclasses
 import json
 import shutil
 import struct
@@ -213,6 +214,21 @@ def test_code_for_the_device(tmp_path, capability, code):
     variants = variant("old", Launch(1, 1)), variant("new", Launch(1, 1), target=SM90A)
     run = Program(Artifact("k", "test", (), variants), tmp_path, capability=capability)
     assert run().code == code if code else "not built for sm_75" in run.refusal(status=NO_BINARY)
+
+
+@pytest.mark.parametrize(
+    ("stored", "body", "loaded"),
+    [
+        ("9.5", "", "9.0"),
+        ("10.0", "", "9.0"),
+        ("8.7", "", "8.7"),
+        ("9.1", ".local .b32 cell; st.volatile.local.b32 [cell], 1;", "9.1"),  # PTX 9.0 lacks this store.
+    ],
+)
+def test_ptx_asks_for_a_later_driver_only_if_it_needs_one(tmp_path, stored, body, loaded):
+    code = f"\n.target sm_80\n.address_size 64\n.visible .entry k() {{ {body} ret; }}\n"
+    only = dataclasses.replace(variant("", Launch(1, 1)), ptx=f".version {stored}{code}")
+    assert Program(Artifact("k", "test", (), (only,)), tmp_path, capability=90)().code == f".version {loaded}{code}"
 
 
 def test_a_default_that_cannot_fit_gives_way(tmp_path):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import math
-import re
 import weakref
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
     import numpy as np
 
 _PTX_TOO_NEW = 222
-_OLDEST_PTX = "9.0"
-"""What every assembler of CUDA 13 reads."""
 
 
 class Gpu(Device):
@@ -226,13 +223,11 @@ class Gpu(Device):
 
 
 def cubin_for_old_driver(variant: Variant, driver_version: int, device: Target) -> bytes:
-    """The wheels' assembler may read PTX that the driver does not, and the driver loads its cubins all the same.
-
-    NVRTC labels all PTX with its own version, so the oldest is tried too. The assembler refuses what that one lacks.
-    """
+    """The wheels' assembler may read PTX that the driver does not, and the driver loads its cubins all the same."""
     from .. import toolchain
+    from ..toolchain.ptx_header import with_oldest_version
 
-    for ptx in variant.ptx, re.sub(r"(?m)^\s*\.version\s+[\d.]+", f".version {_OLDEST_PTX}", variant.ptx):
+    for ptx in variant.ptx, with_oldest_version(variant.ptx):
         with contextlib.suppress(CompileError):
             return toolchain.assemble(ptx, device, variant.entry).cubin
     raise DeviceError(_too_new(variant, driver_version, device))

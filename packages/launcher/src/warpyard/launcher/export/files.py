@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from warpyard.core import ArgumentError, Artifact, Record, StorageError, TensorMap, Variant, Workspace, files
+from warpyard.core import (
+    ArgumentError,
+    Artifact,
+    CompileError,
+    Record,
+    StorageError,
+    TensorMap,
+    Variant,
+    Workspace,
+    files,
+)
 from warpyard.core.targets import DEVICE_ATTRIBUTES
 from warpyard.launcher.export import c_text, choice, plans
 from warpyard.launcher.export.interface import Interface, Parameter
 from warpyard.launcher.launching.variables import unset_constants
+from warpyard.launcher.toolchain import assemble
+from warpyard.launcher.toolchain.ptx_header import with_oldest_version
 
 
 @dataclass(frozen=True)
@@ -141,7 +154,7 @@ def _source(
         yield plans.plan_function(f"wy_plan_{number}", variant, interface)
         cubin, ptx = (
             images.setdefault(data, f"wy_code_{len(images)}") if data else "NULL"
-            for data in (variant.cubin, variant.ptx.encode())
+            for data in (variant.cubin, _ptx_for_old_drivers(variant).encode())
         )
         flags = [bool(variant.target.suffix), *(flag in variant.launch.flags for flag in ("dependent", "cooperative"))]
         numbers = ", ".join(str(int(entry)) for entry in (configs[variant.config], variant.target.number, *flags))
@@ -163,6 +176,15 @@ def _source(
     )
     yield f"const char *{name}_error(void) {{ return wy_message; }}"
     yield f"void {name}_unload(void) {{ wy_unload(); }}"
+
+
+def _ptx_for_old_drivers(variant: Variant) -> str:
+    """The program has no assembler to fall back on, so its PTX asks for a later driver only if it needs one."""
+    never_loaded = variant.cubin and variant.target.suffix
+    if not never_loaded and (oldest := with_oldest_version(variant.ptx)) != variant.ptx:
+        with contextlib.suppress(CompileError):
+            return assemble(oldest, variant.target, variant.entry).ptx
+    return variant.ptx
 
 
 def _record(record: Record, config: int) -> str:

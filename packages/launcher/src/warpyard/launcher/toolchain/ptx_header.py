@@ -9,6 +9,7 @@ from functools import lru_cache
 from warpyard.core import CompileError
 
 _COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_VERSION = re.compile(r"^[ \t]*\.version\s+(\d+)\.(\d+)", re.MULTILINE)
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^)]*)\))?([^{]*)\{")
 _PARAM = re.compile(r"\.([busf])(8|16|32|64|128)\b.*?([\w$%]+)\s*(?:\[\s*(\d+)\s*\])?\s*$", re.DOTALL)
 
@@ -40,6 +41,14 @@ class PtxHeader:
 def without_comments(ptx: str) -> str:
     """Strings go too."""
     return _COMMENT.sub(" ", ptx)
+
+
+def with_oldest_version(ptx: str) -> str:
+    """The same code, labelled with a version that all of CUDA 13 reads. It assembles unless it uses a later feature.
+
+    NVRTC labels all PTX with its own version, and an older driver or assembler refuses it for the label alone.
+    """
+    return _VERSION.sub(lambda line: ".version 9.0" if (int(line[1]), int(line[2])) > (9, 0) else line[0], ptx)
 
 
 def _param(text: str) -> PtxParam:
