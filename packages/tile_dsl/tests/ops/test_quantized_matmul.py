@@ -1,13 +1,13 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from warpyard import launcher
 from warpyard.core import ArgumentError
 from warpyard.tile_dsl import ops
-from warpyard.tile_dsl.dtypes import NARROW_TYPES
+from warpyard.tile_dsl.dtypes import NARROW_TYPES, data_type
 
 BF16 = ml_dtypes.bfloat16
 TOLERANCE = {np.float16: 2e-3, BF16: 1e-2}
@@ -122,9 +122,19 @@ def test_more_tiles_than_blocks(path):
     groups=st.integers(1, 12),
     group_size=st.sampled_from([32, 64, 128, None]),
 )
+@example(dtype=data_type("float4_e1m2"), wide=np.float16, m=1, n=1, groups=1, group_size=128)
 def test_random_problems(dtype, wide, m, n, groups, group_size):
+    """The terms of a lone sum may mostly cancel. It is held to their size, and to its own once they share a sign."""
     k = groups * (group_size or 101)
-    check(normal(m, k, dtype=wide), ops.quantize(normal(n, k, seed=1), dtype, group_size), normal(n, dtype=wide))
+    x, weight = normal(m, k, dtype=wide), ops.quantize(normal(n, k, seed=1), dtype, group_size)
+    bias = normal(n, dtype=wide)
+    if m * n < 4:
+        terms = x.astype(np.float64)[:, None] * weight.dequantize()
+        exact = terms.sum(-1) + bias.astype(np.float64)
+        error = np.linalg.norm(multiply(x, weight, bias).astype(np.float64) - exact)
+        assert error <= TOLERANCE[wide] * max(np.linalg.norm(terms), np.linalg.norm(exact))
+        x = np.copysign(x, weight.dequantize()[0]).astype(wide)
+    check(x, weight, bias)
 
 
 @pytest.mark.parametrize("dtype", ["int2", "uint4", "float4_e2m1"])
