@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from warpyard.core import ArgumentError, CompileError, DeviceError, Target, Variant
 from warpyard.core.targets import DEVICE_ATTRIBUTES
 
-from ..toolchain.ptx_header import read_header
+from ..toolchain.ptx_header import read_header, with_oldest_version
 from . import driver, streams
 from .base import Device, Memory, Pool
 from .context import Context
@@ -225,7 +225,6 @@ class Gpu(Device):
 def cubin_for_old_driver(variant: Variant, driver_version: int, device: Target) -> bytes:
     """The wheels' assembler may read PTX that the driver does not, and the driver loads its cubins all the same."""
     from .. import toolchain
-    from ..toolchain.ptx_header import with_oldest_version
 
     for ptx in variant.ptx, with_oldest_version(variant.ptx):
         with contextlib.suppress(CompileError):
